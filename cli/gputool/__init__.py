@@ -1,0 +1,1 @@
+"""The gputool command. Its Python interface is the gputool_core package."""

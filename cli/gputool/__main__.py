@@ -1,0 +1,3 @@
+from gputool.app import main
+
+main()

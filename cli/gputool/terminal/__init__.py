@@ -1,0 +1,1 @@
+"""What every command shares: options, input, output, progress and exit statuses."""

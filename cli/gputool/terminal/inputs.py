@@ -1,0 +1,38 @@
+"""A command's input: named files, `-`, or whatever is piped in."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gputool_core.errors import GputoolError, InputError
+
+STDIN = "-"
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    argument: str
+
+    @property
+    def name(self) -> str:
+        return "<stdin>" if self.argument == STDIN else self.argument
+
+    def read(self) -> bytes:
+        try:
+            if self.argument != STDIN:
+                return Path(self.argument).read_bytes()
+            return sys.stdin.buffer.read() if sys.stdin else b""
+        except OSError as error:
+            raise InputError(f"cannot read it: {error.strerror}", self.name) from error
+
+
+def named_or_piped(arguments: Sequence[str] | None, example: str) -> list[Input]:
+    """The named inputs, else standard input. On a terminal, give an example instead of waiting."""
+    if arguments:
+        if arguments.count(STDIN) > 1:
+            raise GputoolError("standard input (-) can be read only once")
+        return [Input(argument) for argument in arguments]
+    if sys.stdin is None or sys.stdin.isatty():
+        raise GputoolError(f"no input: name a file or pipe one in, for example\n  {example}")
+    return [Input(STDIN)]

@@ -1,0 +1,108 @@
+"""Results go to stdout; warnings and errors go to stderr. Users' text stays text in both."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from gputool.terminal.status import ExitStatus
+from gputool_core.errors import OutputError
+from gputool_core.files import atomic_write
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+JSON_SCHEMA = 1
+_PIPED_WIDTH = 1_000_000  # Wide enough that rich never folds or cuts a piped line.
+
+# Control codes, line separators, bidirectional overrides, surrogates and non-characters.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """Spell out, as `\\x1b`, any character that would act on a terminal instead of showing."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def prepare_streams() -> None:
+    """Make a name that the locale cannot encode come out escaped instead of raising."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def make_console(stream: TextIO) -> Console:
+    from rich.console import Console
+
+    return Console(
+        file=stream,
+        width=None if stream.isatty() else _PIPED_WIDTH,
+        markup=False,  # Markup eats `[abi:cxx11]`, and emoji codes eat `:x:`.
+        emoji=False,
+        highlight=False,
+    )
+
+
+def screen_width() -> int | None:
+    """The terminal's columns, or None when stdout is piped and nothing need fit."""
+    return make_console(sys.stdout).width if sys.stdout.isatty() else None
+
+
+def can_draw(characters: str) -> bool:
+    """Whether stdout's encoding has these characters; fall back to ASCII when not."""
+    try:
+        characters.encode(sys.stdout.encoding or "ascii")
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def show(*renderables: RenderableType) -> None:
+    """Print rich renderables. Pass users' text through `printable` first."""
+    console = make_console(sys.stdout)
+    with console.capture() as captured:
+        for renderable in renderables:
+            console.print(renderable)
+    show_text("".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines()))
+
+
+def show_json(result: Mapping[str, object]) -> None:
+    show_text(json.dumps({"schema": JSON_SCHEMA, **result}, indent=2, allow_nan=False) + "\n")
+
+
+def show_text(text: str) -> None:
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes again at exit, and would complain of the same fault.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # As after `| head`: end without a word.
+            sys.exit(ExitStatus.PIPE_CLOSED)
+        raise OutputError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def save_text(path: Path, text: str) -> None:
+    with atomic_write(path) as stream:
+        stream.write(text.encode())
+
+
+def warn(message: str) -> None:
+    _tell("warning", message)
+
+
+def report_error(message: str) -> None:
+    _tell("error", message)
+
+
+def _tell(label: str, message: str) -> None:
+    lines = "\n".join(map(printable, message.split("\n")))
+    sys.stderr.write(f"{label}: {lines}\n")

@@ -1,0 +1,1 @@
+"""Turns results into tables, charts, JSON objects and SVG."""

@@ -1,0 +1,19 @@
+"""NVIDIA's tools, from the pinned wheels. One that is missing fails the test; it never skips."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"
+
+
+def tool(name):
+    path = CUDA / "bin" / name
+    assert path.is_file(), f"{path} is missing; `make test` installs it"
+    return path
+
+
+def run_tool(name, *args, stdin=None):
+    done = subprocess.run([tool(name), *map(str, args)], input=stdin, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return done
