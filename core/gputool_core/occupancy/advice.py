@@ -1,0 +1,73 @@
+"""What would raise a launch's occupancy, and how near it is to falling. The model computes all."""
+
+from collections.abc import Iterator
+
+from gputool_core.devices import MAX_REGISTERS_PER_THREAD
+from gputool_core.occupancy.model import Launch, Limiter
+from gputool_core.occupancy.search import most_barriers, most_registers, most_smem
+
+
+def tuning_advice(launch: Launch, best_block_size: int) -> Iterator[str]:
+    """Sentences for a launch that fits."""
+    yield from _gain_a_block(launch)
+    yield from _raise_carveout(launch)
+    yield from _change_block(launch, best_block_size)
+    yield from _headroom(launch)
+
+
+def stage_advice(launch: Launch, stages: int) -> str:
+    """How deep a pipeline fits, taking the dynamic shared memory as `stages` equal parts."""
+    stage_bytes = -(-launch.dynamic_smem // stages)
+    fitting = max(launch.smem_ceiling - launch.static_smem, 0) // stage_bytes
+    return f"At {stage_bytes:,} bytes a stage, the most stages that fit is {fitting}."
+
+
+def _outcome(launch: Launch) -> str:
+    result = launch.occupancy()
+    blocks = f"{result.active_blocks} block{'s' * (result.active_blocks != 1)}"
+    return f"{blocks} per SM ({result.occupancy:.0%})"
+
+
+def _gain_a_block(launch: Launch) -> Iterator[str]:
+    now = launch.occupancy()
+    wanted, changed, changes = now.active_blocks + 1, launch, []
+    for limiter in now.limiters:  # All that bind must give way together.
+        if limiter is Limiter.REGISTERS and (count := most_registers(launch, wanted)):
+            changed = changed._replace(registers=count)
+            changes.append(f"{count} registers ({launch.registers - count} fewer)")
+        elif limiter is Limiter.SHARED_MEMORY and (size := most_smem(launch, wanted)) is not None:
+            changed = changed.with_smem(size)
+            changes.append(f"{size:,} bytes of shared memory ({launch.smem - size:,} fewer)")
+        elif limiter is Limiter.BARRIERS and (count := most_barriers(launch, wanted)):
+            changed = changed._replace(barriers=count)
+            changes.append(f"{count} barriers ({launch.barriers - count} fewer)")
+        else:
+            return
+    yield f"Going down to {' and '.join(changes)} gives {_outcome(changed)}."
+
+
+def _raise_carveout(launch: Launch) -> Iterator[str]:
+    if launch.carveout is None:
+        return
+    most = launch._replace(carveout=None).blocks()
+    if most > launch.blocks():
+        raised = (launch._replace(carveout=percent) for percent in range(launch.carveout, 101))
+        enough = next(option for option in raised if option.blocks() == most)
+        yield f"A carve-out of {enough.carveout}% gives {_outcome(enough)}."
+
+
+def _change_block(launch: Launch, best_block_size: int) -> Iterator[str]:
+    best = launch._replace(block_size=best_block_size)
+    if best.occupancy().active_warps > launch.occupancy().active_warps:
+        yield f"A block of {best_block_size} threads gives {_outcome(best)}."
+
+
+def _headroom(launch: Launch) -> Iterator[str]:
+    blocks = launch.blocks()
+    registers = most_registers(launch, blocks) or launch.registers
+    smem = most_smem(launch, blocks) or launch.smem
+    room = [f"{smem:,} bytes of shared memory ({smem - launch.smem:,} more)"]
+    if registers < MAX_REGISTERS_PER_THREAD:
+        room.insert(0, f"{registers} registers ({registers - launch.registers} more)")
+    loss = "A block is lost" if blocks > 1 else "It stops launching"
+    yield f"{loss} above {' or '.join(room)}."

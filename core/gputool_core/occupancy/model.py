@@ -1,0 +1,185 @@
+"""Blocks per SM: the least of five limits. Tests hold it equal to NVIDIA's cuda_occupancy.h."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from types import MappingProxyType
+from typing import NamedTuple
+
+from gputool_core.devices import (
+    MAX_BARRIERS_PER_BLOCK,
+    MAX_REGISTERS_PER_THREAD,
+    MAX_THREADS_PER_BLOCK,
+    WARP_SIZE,
+    Device,
+    find_device,
+)
+from gputool_core.errors import RuleError
+
+_WARP_REGISTER_UNIT = 256
+_BLOCK_WARP_UNIT = 4  # The launch check rounds to this even on sm_60, which has two partitions.
+
+
+class Limiter(StrEnum):
+    WARPS = "warps"
+    REGISTERS = "registers"
+    SHARED_MEMORY = "shared_memory"
+    BLOCKS = "blocks"
+    BARRIERS = "barriers"
+
+
+@dataclass(frozen=True, slots=True)
+class Occupancy:
+    """What one SM holds. No active blocks means that the kernel cannot launch."""
+
+    active_blocks: int
+    active_warps: int
+    occupancy: float  # Active warps over the most an SM holds, from 0 to 1.
+    limiters: tuple[Limiter, ...]  # Every limit that binds.
+    limits: Mapping[Limiter, int | None]  # The blocks that each allows; None for no limit.
+
+
+class Launch(NamedTuple):
+    """Everything that decides occupancy. Ask "what if" with `_replace`."""
+
+    device: Device
+    block_size: int
+    registers: int
+    static_smem: int = 0
+    dynamic_smem: int = 0
+    barriers: int = 1
+    carveout: int | None = None
+    opt_in: bool = True
+
+    @property
+    def warps(self) -> int:
+        return round_up(self.block_size, WARP_SIZE) // WARP_SIZE
+
+    @property
+    def smem(self) -> int:
+        return self.static_smem + self.dynamic_smem
+
+    @property
+    def smem_ceiling(self) -> int:
+        """The most static plus dynamic shared memory that a block may ask for."""
+        return self.device.smem_per_block_optin if self.opt_in else self.device.smem_per_block
+
+    @property
+    def allocated_smem(self) -> int:
+        return round_up(
+            self.smem + self.device.smem_reserved_per_block, self.device.smem_alloc_unit
+        )
+
+    @property
+    def warp_registers(self) -> int:
+        return round_up(self.registers * WARP_SIZE, _WARP_REGISTER_UNIT)
+
+    @property
+    def block_registers(self) -> int:
+        """What a launch compares with the device's registers per block."""
+        return self.warp_registers * round_up(self.warps, _BLOCK_WARP_UNIT)
+
+    def with_smem(self, total: int) -> "Launch":
+        return self._replace(static_smem=0, dynamic_smem=total)
+
+    def limits(self) -> tuple[int | None, ...]:
+        """The blocks that each resource allows, in the order of `Limiter`."""
+        device = self.device
+        too_many_threads = self.block_size > MAX_THREADS_PER_BLOCK
+        counts_barriers = device.barriers_per_sm and self.barriers
+        return (
+            0 if too_many_threads else device.max_warps_per_sm // self.warps,
+            self._register_limit(),
+            self._smem_limit(),
+            device.max_blocks_per_sm,
+            (device.barriers_per_sm or 0) // self.barriers if counts_barriers else None,
+        )
+
+    def blocks(self) -> int:
+        return min(limit for limit in self.limits() if limit is not None)
+
+    def occupancy(self) -> Occupancy:
+        limits = dict(zip(Limiter, self.limits(), strict=True))
+        blocks = self.blocks()
+        return Occupancy(
+            active_blocks=blocks,
+            active_warps=blocks * self.warps,
+            occupancy=blocks * self.warps / self.device.max_warps_per_sm,
+            limiters=tuple(name for name, limit in limits.items() if limit == blocks),
+            limits=MappingProxyType(limits),
+        )
+
+    def _register_limit(self) -> int | None:
+        if not self.registers:
+            return None
+        device = self.device
+        if (
+            self.registers > MAX_REGISTERS_PER_THREAD
+            or self.block_registers > device.regs_per_block
+        ):
+            return 0
+        # A warp's registers cannot straddle two partitions of the register file.
+        per_partition = device.regs_per_sm // device.register_partitions // self.warp_registers
+        return per_partition * device.register_partitions // self.warps
+
+    def _smem_limit(self) -> int | None:
+        if self.smem > self.smem_ceiling:
+            return 0
+        allocated, largest = self.allocated_smem, self.device.smem_per_sm
+        if not allocated:
+            return None
+        preferred = largest if self.carveout is None else self.carveout * largest // 100
+        needed = max(preferred, allocated)
+        return next((size for size in self.device.smem_configs if size >= needed), 0) // allocated
+
+
+def round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+def checked(launch: Launch) -> Launch:
+    """Refuse numbers that describe no launch at all, as opposed to one that does not fit."""
+    for name, low, high in (
+        ("block_size", 1, None),
+        ("registers", 0, None),
+        ("static_smem", 0, None),
+        ("dynamic_smem", 0, None),
+        ("barriers", 0, MAX_BARRIERS_PER_BLOCK),
+        ("carveout", 0, 100),
+    ):
+        value = getattr(launch, name)
+        if name == "carveout" and value is None:
+            continue
+        try:
+            number = operator.index(value)
+        except TypeError:
+            raise RuleError(name, f"{name} is {value!r}; use a whole number") from None
+        if number < low or (high is not None and number > high):
+            allowed = f"{low} or more" if high is None else f"{low} to {high}"
+            raise RuleError(name, f"{name} is {number}; use {allowed}")
+        if number is not value:  # NumPy's narrow integers would overflow in the arithmetic.
+            launch = launch._replace(**{name: number})  # type: ignore[arg-type]
+    return launch
+
+
+def compute_occupancy(
+    device: Device | str,
+    block_size: int,
+    registers: int,
+    static_smem: int = 0,
+    dynamic_smem: int = 0,
+    barriers: int = 1,
+    carveout: int | None = None,
+    opt_in: bool = True,
+) -> Occupancy:
+    """Return what one SM of `device` holds of a kernel.
+
+    Shared memory is in bytes, without the driver's reserved 1 KiB. `carveout` is the preferred
+    percentage of the SM's shared memory (None: all of it). `opt_in` says whether the host raises
+    the kernel's 48 KiB limit when it needs to.
+    """
+    if not isinstance(device, Device):
+        device = find_device(str(device))
+    numbers = block_size, registers, static_smem, dynamic_smem, barriers, carveout
+    return checked(Launch(device, *numbers, opt_in)).occupancy()

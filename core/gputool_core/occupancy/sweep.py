@@ -1,0 +1,61 @@
+"""Occupancy as one figure of a launch varies and the others stay."""
+
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from gputool_core.devices import MAX_REGISTERS_PER_THREAD, MAX_THREADS_PER_BLOCK, WARP_SIZE
+from gputool_core.occupancy.model import Launch, Occupancy
+from gputool_core.occupancy.search import most_registers, most_smem
+
+
+class Step(NamedTuple):
+    """A run of values, ends included, that all give the same blocks and warps."""
+
+    first: int
+    last: int
+    result: Occupancy
+
+
+class Sweep(NamedTuple):
+    axis: "Axis"
+    current: int
+    steps: tuple[Step, ...]
+
+
+class Axis(StrEnum):
+    BLOCK = "block"
+    REGISTERS = "registers"
+    SMEM = "smem"
+
+
+def sweep(launch: Launch, axis: Axis, most_threads: int = MAX_THREADS_PER_BLOCK) -> Sweep:
+    if axis is Axis.BLOCK:
+        return Sweep(axis, launch.block_size, tuple(_block_steps(launch, most_threads)))
+    if axis is Axis.REGISTERS:
+        steps = _steps(
+            range(1, MAX_REGISTERS_PER_THREAD + 1),
+            lambda count: launch._replace(registers=count),
+            most_registers,
+        )
+        return Sweep(axis, launch.registers, tuple(steps))
+    steps = _steps(range(max(launch.smem_ceiling, launch.smem) + 1), launch.with_smem, most_smem)
+    return Sweep(axis, launch.smem, tuple(steps))
+
+
+def _block_steps(launch: Launch, most_threads: int) -> Iterator[Step]:
+    for first in range(1, min(most_threads, MAX_THREADS_PER_BLOCK) + 1, WARP_SIZE):
+        last = min(first + WARP_SIZE - 1, most_threads)
+        yield Step(first, last, launch._replace(block_size=last).occupancy())
+
+
+def _steps(
+    values: range, launch_at: Callable[[int], Launch], most: Callable[[Launch, int], int | None]
+) -> Iterator[Step]:
+    first = values[0]
+    while first <= values[-1]:
+        launch = launch_at(first)
+        blocks = launch.blocks()
+        last = (most(launch, blocks) or first) if blocks else values[-1]
+        yield Step(first, last, launch.occupancy())
+        first = last + 1

@@ -1,0 +1,166 @@
+"""Whether a kernel launches; if not, what stops it and the figure that would cure it."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from math import prod
+from typing import NamedTuple
+
+from gputool_core.arch import Arch
+from gputool_core.devices import (
+    ARCHITECTURES,
+    MAX_BLOCK_SHAPE,
+    MAX_REGISTERS_PER_THREAD,
+    MAX_THREADS_PER_BLOCK,
+    WARP_SIZE,
+)
+from gputool_core.occupancy.model import Launch
+from gputool_core.occupancy.search import largest_block, most_registers
+
+Shape = tuple[int, ...]
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    NEEDS_OPT_IN = "needs-opt-in"
+    FAILS = "fails"
+    UNCERTAIN = "uncertain"
+
+
+class KernelRules(NamedTuple):
+    """What a kernel's own code demands of a launch; NVIDIA's calculator ignores all of it."""
+
+    arch: Arch  # What the kernel is compiled for.
+    max_threads: int | None = None
+    required_shape: Shape | None = None
+
+    @property
+    def most_threads(self) -> int:
+        required = self.required_shape and prod(self.required_shape)
+        return min(required or self.max_threads or MAX_THREADS_PER_BLOCK, MAX_THREADS_PER_BLOCK)
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    fixes: tuple[str, ...]
+
+
+def obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> tuple[Obstacle, ...]:
+    """Every reason that the launch fails. A `shape` of one number is a count of threads."""
+    found = (
+        *_thread_obstacles(launch, rules, shape),
+        *_register_obstacles(launch, rules),
+        *_smem_obstacles(launch, rules),
+    )
+    if found or launch.blocks():
+        return found
+    exhausted = " and ".join(launch.occupancy().limiters).replace("_", " ")
+    return (Obstacle(f"an SM has too little room for one block: {exhausted}", ()),)
+
+
+def needs_opt_in(launch: Launch) -> bool:
+    return launch.smem > launch.device.smem_per_block
+
+
+def opt_in_advice(launch: Launch) -> str:
+    default = launch.device.smem_per_block
+    call = (
+        "Before launching, call cudaFuncSetAttribute(kernel, "
+        f"cudaFuncAttributeMaxDynamicSharedMemorySize, {launch.dynamic_smem})"
+    )
+    if launch.static_smem > default:
+        return (
+            f"{call}. NVIDIA's calculator needs this above {default:,} bytes; whether the driver "
+            "does for static memory alone is not confirmed on hardware."
+        )
+    return f"{call}, or keep dynamic shared memory to {default - launch.static_smem:,} bytes."
+
+
+def shape_text(shape: Shape) -> str:
+    while len(shape) > 1 and shape[-1] == 1:
+        shape = shape[:-1]
+    return "x".join(map(str, shape))
+
+
+def _largest_block_fix(launch: Launch, rules: KernelRules) -> tuple[str, ...]:
+    largest = largest_block(launch.with_smem(0), rules.most_threads)
+    if not largest or rules.required_shape:
+        return ()
+    return (f"The largest block that launches is {largest} threads.",)
+
+
+def _thread_obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> Iterator[Obstacle]:
+    threads, required = launch.block_size, rules.required_shape
+    if required and (
+        threads != prod(required) or (len(shape) > 1 and shape_text(shape) != shape_text(required))
+    ):
+        yield Obstacle(
+            f"the block is {shape_text(shape)} threads, but .reqntid demands {shape_text(required)}",
+            (f"Launch it with a block of {shape_text(required)} threads.",),
+        )
+    elif threads > rules.most_threads:
+        limit = (
+            "a block holds" if rules.most_threads == MAX_THREADS_PER_BLOCK else ".maxntid allows"
+        )
+        yield Obstacle(
+            f"the block is {threads:,} threads, but {limit} at most {rules.most_threads:,}",
+            _largest_block_fix(launch, rules),
+        )
+    elif len(shape) == len(MAX_BLOCK_SHAPE) and shape[-1] > MAX_BLOCK_SHAPE[-1]:
+        yield Obstacle(
+            f"the block is {shape[-1]} threads deep, but z may be at most {MAX_BLOCK_SHAPE[-1]}",
+            (f"Put the {shape[-1]} threads along x or y.",),
+        )
+
+
+def _register_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle]:
+    registers, limit = launch.registers, launch.device.regs_per_block
+    if registers > MAX_REGISTERS_PER_THREAD:
+        cause = f"a thread uses {registers:,} registers, but may have {MAX_REGISTERS_PER_THREAD}"
+    elif launch.block_size <= MAX_THREADS_PER_BLOCK and launch.block_registers > limit:
+        per_thread = launch.warp_registers // WARP_SIZE
+        warps = launch.block_registers // launch.warp_registers
+        cause = (
+            f"{launch.block_size} threads of {registers} registers take "
+            f"{launch.block_registers:,} (allocated as {warps} warps of {per_thread} per thread), "
+            f"but a block may have {limit:,}"
+        )
+    else:
+        return
+    most = most_registers(launch, 1)
+    fewer = (f"A block of {launch.block_size} threads launches with {most} registers or fewer.",)
+    yield Obstacle(cause, _largest_block_fix(launch, rules) + (fewer if most else ()))
+
+
+def _smem_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle]:
+    device, total = launch.device, launch.smem
+    default, largest = device.smem_per_block, device.smem_per_block_optin
+    # ptxas lifts the limit on static shared memory only for arch-specific targets.
+    if launch.static_smem > default and rules.arch.suffix != "a":
+        excess = launch.static_smem - default
+        fixes = [f"Cut static shared memory by {excess:,} bytes."]
+        if total <= largest:
+            specific = f", or compile for sm_{device.arch.number}a" * (device.arch.number >= 90)
+            fixes.append(f"Or make {excess:,} bytes of it dynamic and opt in{specific}.")
+        yield Obstacle(
+            f"static shared memory is {launch.static_smem:,} bytes, {excess:,} over "
+            f"the limit of {default:,} for {rules.arch}",
+            tuple(fixes),
+        )
+    elif default < total <= largest and not launch.opt_in:
+        yield Obstacle(
+            f"static plus dynamic shared memory is {total:,} bytes, {total - default:,} over "
+            f"the limit of {default:,} without opting in",
+            (opt_in_advice(launch),),
+        )
+    if total > largest and (launch.dynamic_smem or rules.arch.suffix == "a"):
+        roomy = [
+            name for name, other in ARCHITECTURES.items() if other.smem_per_block_optin >= total
+        ]
+        yield Obstacle(
+            f"shared memory is {total:,} bytes ({total / 1024:.4g} KiB) per block, but "
+            f"{device.name} allows {largest:,} at most",
+            (
+                f"Cut shared memory by {total - largest:,} bytes.",
+                *[f"That much shared memory fits on {', '.join(roomy)}."] * bool(roomy),
+            ),
+        )
