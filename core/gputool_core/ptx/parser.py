@@ -1,0 +1,199 @@
+"""Parses PTX down to each function's header. `body.py` reads a function's instructions."""
+
+import re
+from typing import Any
+
+from gputool_core.arch import Arch
+from gputool_core.errors import RuleError
+from gputool_core.ptx.banners import remove_banners
+from gputool_core.ptx.declarations import (
+    LINKAGES,
+    STATE_SPACES,
+    parse_parameters,
+    parse_variables,
+    skip_debug_directive,
+    skip_parentheses,
+)
+from gputool_core.ptx.lexer import Lexer, PtxError, Source
+from gputool_core.ptx.syntax import Function, LaunchBounds, PtxModule
+from gputool_core.text import decode_text
+
+_VERSION = re.compile(r"([0-9]{1,3})\.([0-9]{1,3})")
+_HEADER = re.compile(r"(?<![\w$])\.version\s++[0-9]")
+_CODE_BEFORE_HEADER = re.compile(
+    r"^[ \t]*+(?:#[ \t]*+(?:define|if|include)|\.(?:target|entry|func|visible|weak|extern)\b)",
+    re.MULTILINE,
+)
+_SHAPE_DIRECTIVES = ("maxntid", "reqntid", "reqnctapercluster")
+_COUNT_DIRECTIVES = ("minnctapersm", "maxnreg", "maxclusterrank")
+_STARTS_A_DEFINITION = LINKAGES | STATE_SPACES | {".entry", ".func", ".version"}
+
+
+def parse_ptx(data: bytes | str, name: str = "<ptx>") -> list[PtxModule]:
+    """Return the modules of a PTX file, or of the several that `cuobjdump -ptx` prints."""
+    text = decode_text(data, name)
+    if not text.strip():
+        raise PtxError("it is empty; if it was piped, did the command before fail?", name)
+    code, options_by_line = remove_banners(text)
+    source = Source.from_text(name, code)
+    lexer = Lexer(source, _find_header(source, had_banners=code != text))
+    banners = sorted(options_by_line.items(), reverse=True)
+    modules, line, counted_to = [], 1, 0
+    while lexer.token:
+        module = _parse_module(lexer)
+        line += source.text.count("\n", counted_to, module.start)
+        counted_to = module.start
+        while banners and banners[-1][0] <= line:
+            module.recorded_options = banners.pop()[1]
+        modules.append(module)
+    return modules
+
+
+def _find_header(source: Source, had_banners: bool) -> int:
+    """Skip whatever a compiler or a shell printed before the PTX, but never PTX itself."""
+    header = _HEADER.search(source.text)
+    stray = _CODE_BEFORE_HEADER.search(
+        source.text, 0, header.start() if header else len(source.text)
+    )
+    if stray and "#" in stray[0] and header:
+        raise Lexer(source, stray.start()).unexpected(".version")
+    if stray:
+        message = "the PTX has no header; it must start with .version and .target"
+        raise source.error(message, stray.start())
+    if header:
+        return header.start()
+    if had_banners:
+        raise PtxError(
+            "cuobjdump found machine code but no PTX; build with -gencode arch=compute_XX,"
+            "code=compute_XX to embed some",
+            source.name,
+        )
+    raise PtxError(
+        "this is not PTX: it has no .version directive. Make some with `nvcc -ptx`", source.name
+    )
+
+
+def _parse_module(lexer: Lexer) -> PtxModule:
+    start = lexer.start
+    lexer.expect(".version")
+    if not (version := _VERSION.fullmatch(lexer.token)):
+        raise lexer.unexpected("a version such as 8.5")
+    lexer.take()
+    lexer.expect(".target")
+    target, debug = _parse_target(lexer)
+    if target is None:
+        raise lexer.source.error(".target names no architecture such as sm_90", start)
+    module = PtxModule(
+        lexer.source, start, start, (int(version[1]), int(version[2])), target, debug
+    )
+    while lexer.token not in ("", ".version"):
+        _parse_statement(lexer, module)
+    module.end = lexer.previous_end
+    return module
+
+
+def _parse_target(lexer: Lexer) -> tuple[Arch | None, bool]:
+    position, words = lexer.start, [lexer.name()]
+    while lexer.accept(","):
+        words.append(lexer.name())
+    try:
+        targets = [Arch.parse(word) for word in words if word.startswith(("sm_", "compute_"))]
+    except RuleError as error:
+        raise lexer.source.error(str(error), position) from error
+    return targets[0] if targets else None, "debug" in words
+
+
+def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
+    linkage = None
+    while lexer.token in LINKAGES:
+        linkage = lexer.take()
+    if lexer.token in (".entry", ".func"):
+        _parse_function(lexer, module, linkage)
+    elif lexer.token in STATE_SPACES:
+        module.variables += parse_variables(lexer, linkage)
+    elif linkage:
+        raise lexer.unexpected("a kernel, function or variable")
+    elif lexer.accept(".target"):  # A later one may raise the first.
+        target = _parse_target(lexer)[0] or module.target
+        module.target = max(module.target, target, key=lambda arch: arch.preference)
+    elif lexer.accept(".address_size"):
+        lexer.integer()
+    elif lexer.accept(".alias"):
+        alias = lexer.name()
+        lexer.expect(",")
+        module.aliases[alias] = lexer.name()
+        lexer.expect(";")
+    elif lexer.accept(".section"):
+        while lexer.token not in ("{", ""):
+            lexer.take()
+        lexer.skip_braces("this section")
+    elif lexer.accept("@"):  # `@@DWARF ...`, the debug data of PTX 1.x, runs to the line's end.
+        end = lexer.source.text.find("\n", lexer.start)
+        lexer.seek(end if end >= 0 else len(lexer.source.text))
+    elif not skip_debug_directive(lexer) and not lexer.accept(";"):
+        _skip_unknown_directive(lexer)
+
+
+def _skip_unknown_directive(lexer: Lexer) -> None:
+    """Pass over a `.pragma`, or a directive newer than this parser, and its plain arguments."""
+    if not lexer.token.startswith(".") or len(lexer.token) == 1:
+        raise lexer.unexpected("a directive")
+    lexer.take()
+    while lexer.token[:1] not in (".", "", ";", "{", "}", "#"):
+        lexer.take()
+
+
+def _parse_function(lexer: Lexer, module: PtxModule, linkage: str | None) -> None:
+    position, is_kernel = lexer.start, lexer.take() == ".entry"
+    if lexer.accept(".attribute"):
+        skip_parentheses(lexer)
+    results = parse_parameters(lexer)
+    name = lexer.name()
+    parameters = (*results, *parse_parameters(lexer))
+    bounds = _parse_bounds(lexer)
+    span = None
+    if lexer.token == "{":
+        start = lexer.end
+        lexer.skip_braces(f"the body of {name}")
+        span = start, lexer.previous_end - 1
+    elif not lexer.accept(";") and not (linkage == ".extern" and lexer.token):
+        raise lexer.unexpected(f"the body of {name}")
+
+    earlier = module.functions.get(name)
+    if earlier and span and earlier.body_span:
+        raise lexer.source.error(f"{name} is defined twice", position)
+    if span or not earlier:
+        module.functions.pop(name, None)
+        declared = earlier.first_declared if earlier else position
+        module.functions[name] = Function(
+            name, is_kernel, linkage, parameters, bounds, declared, span
+        )
+
+
+def _parse_bounds(lexer: Lexer) -> LaunchBounds:
+    found: dict[str, Any] = {}
+    while lexer.token.startswith(".") and lexer.token not in _STARTS_A_DEFINITION:
+        directive = lexer.token[1:].replace("maxnctapersm", "minnctapersm")  # Its name before 2.0.
+        if directive in _SHAPE_DIRECTIVES:
+            lexer.take()
+            shape = [_positive(lexer, directive)]
+            while len(shape) < 3 and lexer.accept(","):
+                shape.append(_positive(lexer, directive))
+            found[directive] = (*shape, 1, 1)[:3]
+        elif directive in _COUNT_DIRECTIVES:
+            lexer.take()
+            found[directive] = _positive(lexer, directive)
+        elif lexer.accept(".explicitcluster"):
+            found[directive] = True
+        elif lexer.accept(".pragma"):
+            lexer.skip_statement()
+        else:
+            _skip_unknown_directive(lexer)
+    return LaunchBounds(**found)
+
+
+def _positive(lexer: Lexer, directive: str) -> int:
+    position, value = lexer.start, lexer.integer()
+    if not value:
+        raise lexer.source.error(f".{directive} is 0; it must be 1 or more", position)
+    return value

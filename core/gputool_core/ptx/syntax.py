@@ -1,0 +1,119 @@
+"""What the parser makes of PTX."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+from gputool_core.arch import Arch
+from gputool_core.ptx.lexer import Source
+
+# Opcodes that only read their first operand, and the modifiers under which they do write it.
+_NO_RESULT = frozenset({"bar", "barrier", "bra", "brx", "nanosleep", "stackrestore", "tcgen05"})
+_RESULT_MODIFIERS = frozenset({"red", "ld"})
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchBounds:
+    """A kernel's tuning directives, under their PTX names. Shapes have three dimensions."""
+
+    maxntid: tuple[int, ...] | None = None
+    reqntid: tuple[int, ...] | None = None
+    minnctapersm: int | None = None
+    maxnreg: int | None = None
+    reqnctapercluster: tuple[int, ...] | None = None
+    maxclusterrank: int | None = None
+    explicitcluster: bool = False
+
+    @property
+    def max_threads(self) -> int | None:
+        shape = self.reqntid or self.maxntid
+        return prod(shape) if shape else None
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """One declared name, or the `count` names of a range such as `%r<8>`."""
+
+    name: str
+    space: str  # As written: .reg, .shared, .global and so on.
+    size: int | None  # Bytes; None for an array whose size is left open, and 0 for a predicate.
+    alignment: int
+    position: int
+    count: int | None = None
+    linkage: str | None = None
+    mentions: frozenset[str] = frozenset()  # The names in its initialiser.
+    points_to_shared: bool = False
+
+    @property
+    def words(self) -> int:
+        """The 32-bit registers that a value of this size fills."""
+        return -(-(self.size or 0) // 4)
+
+
+# An operand's tokens, with each declared name replaced by its variable.
+Operand = tuple[Variable | str, ...]
+
+
+class Instruction(NamedTuple):
+    opcode: str  # `ld`
+    modifiers: tuple[str, ...]  # (`global`, `v4`, `f32`)
+    operands: tuple[Operand, ...]
+    guard: Variable | None
+
+    @property
+    def results(self) -> Operand:
+        """The operand that it writes: the first, unless that is an address or only read."""
+        first = self.operands[0] if self.operands else ()
+        if not first or first[0] == "[":
+            return ()
+        if self.opcode == "call":
+            return first if first[0] == "(" else ()
+        if self.opcode in _NO_RESULT and not _RESULT_MODIFIERS.intersection(self.modifiers):
+            return ()
+        return first
+
+
+class Function(NamedTuple):
+    """A kernel or device function. Its body is read only when something needs it."""
+
+    name: str
+    is_kernel: bool
+    linkage: str | None
+    parameters: tuple[Variable, ...]  # Results too.
+    bounds: LaunchBounds
+    first_declared: int
+    body_span: tuple[int, int] | None  # None for a prototype.
+
+
+class Body(NamedTuple):
+    instructions: list[Instruction]
+    branch_targets: dict[int, tuple[int, ...]]  # From the index of a branch to where it may go.
+    declared: list[Variable]
+    mentioned: set[Variable]
+    outer_names: set[str]  # Names that no variable answers to: functions and special registers.
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class PtxModule:
+    """From one `.version` directive to the next: what ptxas takes as a file."""
+
+    source: Source
+    start: int
+    end: int
+    version: tuple[int, int]
+    target: Arch
+    debug: bool = False
+    recorded_options: tuple[str, ...] = ()  # The ptxas options in cuobjdump's banner.
+    functions: dict[str, Function] = field(default_factory=dict)  # In order of definition.
+    variables: list[Variable] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> Mapping[str, Function]:
+        functions = self.functions.values()
+        return {each.name: each for each in functions if each.is_kernel and each.body_span}
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
