@@ -22,10 +22,15 @@ def stage_advice(launch: Launch, stages: int) -> str:
     return f"At {stage_bytes:,} bytes a stage, the most stages that fit is {fitting}."
 
 
+def percent(fraction: float) -> str:
+    """`62.5%`, `25%`: a decimal only where there is one."""
+    return f"{fraction * 100:.1f}".removesuffix(".0") + "%"
+
+
 def _outcome(launch: Launch) -> str:
     result = launch.occupancy()
     blocks = f"{result.active_blocks} block{'s' * (result.active_blocks != 1)}"
-    return f"{blocks} per SM ({result.occupancy:.0%})"
+    return f"{blocks} per SM ({percent(result.occupancy)})"
 
 
 def _gain_a_block(launch: Launch) -> Iterator[str]:

@@ -4,9 +4,16 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from gputool_core.devices import MAX_REGISTERS_PER_THREAD, MAX_THREADS_PER_BLOCK, WARP_SIZE
+from gputool_core.devices import MAX_REGISTERS_PER_THREAD, WARP_SIZE
 from gputool_core.occupancy.model import Launch, Occupancy
 from gputool_core.occupancy.search import most_registers, most_smem
+from gputool_core.occupancy.verdict import KernelRules
+
+
+class Axis(StrEnum):
+    BLOCK = "block"
+    REGISTERS = "registers"
+    SMEM = "smem"
 
 
 class Step(NamedTuple):
@@ -18,20 +25,14 @@ class Step(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    axis: "Axis"
+    axis: Axis
     current: int
     steps: tuple[Step, ...]
 
 
-class Axis(StrEnum):
-    BLOCK = "block"
-    REGISTERS = "registers"
-    SMEM = "smem"
-
-
-def sweep(launch: Launch, axis: Axis, most_threads: int = MAX_THREADS_PER_BLOCK) -> Sweep:
+def sweep(launch: Launch, rules: KernelRules, axis: Axis) -> Sweep:
     if axis is Axis.BLOCK:
-        return Sweep(axis, launch.block_size, tuple(_block_steps(launch, most_threads)))
+        return Sweep(axis, launch.block_size, tuple(_block_steps(launch, rules)))
     if axis is Axis.REGISTERS:
         steps = _steps(
             range(1, MAX_REGISTERS_PER_THREAD + 1),
@@ -43,9 +44,11 @@ def sweep(launch: Launch, axis: Axis, most_threads: int = MAX_THREADS_PER_BLOCK)
     return Sweep(axis, launch.smem, tuple(steps))
 
 
-def _block_steps(launch: Launch, most_threads: int) -> Iterator[Step]:
-    for first in range(1, min(most_threads, MAX_THREADS_PER_BLOCK) + 1, WARP_SIZE):
-        last = min(first + WARP_SIZE - 1, most_threads)
+def _block_steps(launch: Launch, rules: KernelRules) -> Iterator[Step]:
+    """A step for each count of warps that the kernel's own bounds allow."""
+    most = rules.most_threads
+    for first in [most] if rules.required_shape else range(1, most + 1, WARP_SIZE):
+        last = min(first + WARP_SIZE - 1, most)
         yield Step(first, last, launch._replace(block_size=last).occupancy())
 
 

@@ -94,7 +94,7 @@ def _thread_obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> Itera
         threads != prod(required) or (len(shape) > 1 and shape_text(shape) != shape_text(required))
     ):
         yield Obstacle(
-            f"the block is {shape_text(shape)} threads, but .reqntid demands {shape_text(required)}",
+            f"the block is {shape_text(shape)}, but .reqntid demands {shape_text(required)}",
             (f"Launch it with a block of {shape_text(required)} threads.",),
         )
     elif threads > rules.most_threads:
@@ -158,7 +158,7 @@ def _smem_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle]:
         ]
         yield Obstacle(
             f"shared memory is {total:,} bytes ({total / 1024:.4g} KiB) per block, but "
-            f"{device.name} allows {largest:,} at most",
+            f"the limit is {largest:,}",
             (
                 f"Cut shared memory by {total - largest:,} bytes.",
                 *[f"That much shared memory fits on {', '.join(roomy)}."] * bool(roomy),

@@ -63,10 +63,11 @@ def _in_address_order(graph: CallGraph, reach: Reach, mentioned: set[Variable]) 
     """The order decides the padding, and it is not the order of declaration.
 
     Arrays in use come first: those with external linkage, then the rest; within each, the
-    module's own and then each function's. Arrays that a function declares and never uses follow.
+    module's own and then each function's. Arrays declared and never used follow: the kernel's,
+    then its callees' by function name.
     """
     owners, unused = {}, []
-    for function in sorted(reach.functions, key=lambda each: (not each.linkage, each.body_span)):
+    for function in sorted(reach.functions, key=lambda each: (not each.is_kernel, each.name)):
         for variable in graph.body(function).declared:
             if variable.space == ".shared":
                 owners[variable.position] = function

@@ -1,0 +1,1 @@
+"""Estimates the registers that ptxas would give a kernel, without ptxas."""

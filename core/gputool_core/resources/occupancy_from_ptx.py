@@ -1,0 +1,96 @@
+"""PTX text in, occupancy out. The interface follows OxiCUDA's type of the same name."""
+
+import os
+from collections.abc import Sequence
+
+from gputool_core.devices import Device, find_device
+from gputool_core.occupancy.model import Occupancy
+from gputool_core.ptx.parser import parse_ptx
+from gputool_core.resources.from_ptx import Method, choose_method, measure
+from gputool_core.resources.kernel import KernelResources, RegisterUsage
+from gputool_core.resources.report import LaunchRequest, assess
+from gputool_core.resources.selection import (
+    Choice,
+    Variant,
+    kernels_in,
+    on_devices,
+    on_nearest_targets,
+    unknown_kernel,
+)
+
+
+class OccupancyFromPtx:
+    """The kernels of some PTX, and their occupancy on any device that can run them.
+
+    Build one with `parse`. With no arguments, the constructor gives one that has no kernels.
+    """
+
+    def __init__(self) -> None:
+        self._method = Method("estimate")
+        self._variants: Sequence[Variant] = ()
+        self._kernels: tuple[KernelResources, ...] = ()
+        self._measured: dict[tuple[Variant, str], KernelResources] = {}
+
+    @classmethod
+    def parse(
+        cls,
+        text: str | bytes,
+        registers_from: str = "auto",
+        *,
+        ptxas: str | os.PathLike[str] | None = None,
+        ptxas_args: Sequence[str] = (),
+    ) -> "OccupancyFromPtx":
+        """Read PTX, counting registers by `auto`, `ptxas`, `estimate` or `declared`.
+
+        Raises NoKernelError if it has no `.entry`, and PtxError if it is not valid PTX.
+        """
+        parsed = cls()
+        parsed._variants = kernels_in(parse_ptx(text))
+        parsed._method = choose_method(registers_from, ptxas, ptxas_args)
+        parsed._kernels = tuple(parsed._measure(on_nearest_targets(parsed._variants)))
+        return parsed
+
+    @property
+    def kernels(self) -> tuple[KernelResources, ...]:
+        """Every kernel in source order, with the figures for its own target."""
+        return self._kernels
+
+    def kernel(self, name: str) -> KernelResources | None:
+        """The first kernel with this entry name, or None."""
+        return next((kernel for kernel in self._kernels if kernel.name == name), None)
+
+    def register_usage(self, name: str) -> RegisterUsage | None:
+        kernel = self.kernel(name)
+        return kernel.register_usage if kernel else None
+
+    def estimate_for(
+        self, name: str, sm_major: int, sm_minor: int, block_size: int, shared_memory: int = 0
+    ) -> Occupancy:
+        """Occupancy at a compute capability. `shared_memory` is dynamic, in bytes per block."""
+        return self.estimate_with_info(name, f"{sm_major}.{sm_minor}", block_size, shared_memory)
+
+    def estimate_with_info(
+        self, name: str, device: Device | str, block_size: int, shared_memory: int = 0
+    ) -> Occupancy:
+        """Occupancy on a named or custom device, with registers counted for its architecture.
+
+        Raises UnknownKernelError, or TargetError if the device cannot run the kernel's PTX.
+        """
+        variants = [variant for variant in self._variants if variant.name == name]
+        if not variants:
+            raise unknown_kernel(name, (variant.name for variant in self._variants))
+        device = device if isinstance(device, Device) else find_device(device)
+        (kernel,) = self._measure(on_devices(variants, [device]).choices[:1])
+        return assess(kernel, device, LaunchRequest((block_size,), shared_memory)).result
+
+    def __repr__(self) -> str:
+        return f"OccupancyFromPtx({[kernel.name for kernel in self._kernels]})"
+
+    def __deepcopy__(self, memo: object) -> "OccupancyFromPtx":
+        return self  # Nothing that a caller can see ever changes.
+
+    def _measure(self, choices: Sequence[Choice]) -> list[KernelResources]:
+        new = [each for each in choices if (each.variant, str(each.arch)) not in self._measured]
+        for choice, kernel in zip(new, measure(new, self._method) if new else (), strict=True):
+            self._measured[choice.variant, str(choice.arch)] = kernel
+        return [self._measured[each.variant, str(each.arch)] for each in choices]
