@@ -2,7 +2,7 @@
 
 import re
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,6 +24,20 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")
 FormatOption = Annotated[
     Format | None, typer.Option("--format", case_sensitive=False, help="Default: table.")
 ]
+
+
+def size_option(help_text: str) -> Any:
+    return typer.Option(parser=parse_size, metavar="SIZE", help=help_text)
+
+
+def count_option(help_text: str, lowest: int = 1) -> Any:
+    def parse(value: str | int) -> int:
+        text = str(value).strip()
+        if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) < lowest:
+            raise typer.BadParameter(f"{value!r} is not a whole number of {lowest} or more")
+        return int(text)
+
+    return typer.Option(parser=parse, metavar="N", help=help_text)
 
 
 def chosen_format(output_format: Format | None, as_json: bool) -> Format:

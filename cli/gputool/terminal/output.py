@@ -27,6 +27,16 @@ _UNPRINTABLE = re.compile(
 )
 
 
+class HasPlainText:
+    """A renderable that can lay itself out for a pipe."""
+
+    __slots__ = ()
+
+    @property
+    def plain_text(self) -> str:
+        raise NotImplementedError
+
+
 def printable(text: str) -> str:
     """Spell out, as `\\x1b`, any character that would act on a terminal instead of showing."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -67,11 +77,18 @@ def can_draw(characters: str) -> bool:
 
 def show(*renderables: RenderableType) -> None:
     """Print rich renderables. Pass users' text through `printable` first."""
-    console = make_console(sys.stdout)
-    with console.capture() as captured:
-        for renderable in renderables:
-            console.print(renderable)
-    show_text("".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines()))
+    if not sys.stdout.isatty() and all(
+        isinstance(each, str | HasPlainText) for each in renderables
+    ):
+        # Far faster than rich, both to import and on a table of thousands of rows.
+        text = "".join(f"{getattr(each, 'plain_text', each)}\n" for each in renderables)
+    else:
+        console = make_console(sys.stdout)
+        with console.capture() as captured:
+            for renderable in renderables:
+                console.print(renderable)
+        text = captured.get()
+    show_text("".join(line.rstrip(" ") + "\n" for line in text.splitlines()))
 
 
 def show_json(result: Mapping[str, object]) -> None:

@@ -5,15 +5,20 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gputool.terminal.output import can_draw, printable
+from gputool.terminal.output import HasPlainText, can_draw, printable
 
 if TYPE_CHECKING:
     import rich.table
+    from rich.console import Console, ConsoleOptions, RenderResult
+    from rich.text import Text
 
+_GAP = "  "
+_NARROWEST_FOLD = 20
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=[\w+-]+:)")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -26,8 +31,8 @@ class Column:
 
 
 @dataclass(frozen=True, slots=True)
-class Styled:
-    """A cell with a rich style, which only the terminal shows."""
+class Styled(HasPlainText):
+    """A cell or a line with a rich style, which only the terminal shows."""
 
     text: str
     style: str
@@ -35,28 +40,84 @@ class Styled:
     def __str__(self) -> str:
         return self.text
 
+    def __rich__(self) -> Text:
+        return _rich_text(self)
+
+    @property
+    def plain_text(self) -> str:
+        return printable(self.text)
+
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class Table(HasPlainText):
+    """A table whose columns all lack headings has no heading row."""
+
     columns: Sequence[Column]
     rows: Sequence[Sequence[str | Styled]]
 
-    def __rich__(self) -> rich.table.Table:
-        import rich.table
-        from rich.text import Text
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        widths = self._widths(self._cells())
+        fixed = sum(
+            width for width, each in zip(widths, self.columns, strict=True) if not each.folds
+        )
+        room = options.max_width - fixed - len(_GAP) * (len(widths) - 1)
+        if self.columns[0].folds and room < min(widths[0], _NARROWEST_FOLD):
+            yield from self._stacked(widths)
+        else:
+            yield self._rich_table(squeezed=room < 0)
 
-        table = rich.table.Table(box=None, pad_edge=False, header_style="bold")
+    def _rich_table(self, squeezed: bool) -> rich.table.Table:
+        import rich.table
+
+        table = rich.table.Table(box=None, pad_edge=False, show_header=self._has_headings)
         for column in self.columns:
             table.add_column(
-                Text(column.heading),
+                _rich_text(column.heading),
                 justify="right" if column.numeric else "left",
-                no_wrap=not column.folds,
+                no_wrap=not column.folds and not squeezed,  # Fold a figure; never cut it.
                 overflow="fold",
             )
         for row in self.rows:
-            styles = (cell.style if isinstance(cell, Styled) else "" for cell in row)
-            table.add_row(*map(Text, (printable(str(cell)) for cell in row), styles))
+            table.add_row(*map(_rich_text, row))
         return table
+
+    def _stacked(self, widths: list[int]) -> Iterator[Text]:
+        """With no room beside the other cells, each first cell takes a line above them."""
+        from rich.text import Text
+
+        for row in [[Styled(column.heading, "bold") for column in self.columns], *self.rows]:
+            yield _rich_text(row[0])
+            cells = [_rich_text(cell) for cell in row[1:]]
+            for cell, column, width in zip(cells, self.columns[1:], widths[1:], strict=True):
+                cell.align("right" if column.numeric else "left", width)
+            line = Text(_GAP).join([Text(), *cells])
+            line.rstrip()
+            yield line
+
+    @property
+    def plain_text(self) -> str:
+        cells = self._cells()
+        widths = self._widths(cells)
+        sides = [str.rjust if column.numeric else str.ljust for column in self.columns]
+        return "\n".join(
+            _GAP.join(
+                pad(cell, width + len(cell) - _width(cell))
+                for cell, pad, width in zip(row, sides, widths, strict=True)
+            )
+            for row in cells
+        )
+
+    @property
+    def _has_headings(self) -> bool:
+        return any(column.heading for column in self.columns)
+
+    def _cells(self) -> list[list[str]]:
+        headings = [[column.heading for column in self.columns]] * self._has_headings
+        return [[printable(str(cell)) for cell in row] for row in (*headings, *self.rows)]
+
+    def _widths(self, cells: list[list[str]]) -> list[int]:
+        places = range(len(self.columns))
+        return [max((_width(row[place]) for row in cells), default=0) for place in places]
 
     def markdown(self) -> str:
         lines = [
@@ -65,6 +126,19 @@ class Table:
             *([markdown_text(str(cell)) for cell in row] for row in self.rows),
         ]
         return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
+
+
+def _rich_text(cell: str | Styled) -> Text:
+    from rich.text import Text
+
+    return Text(printable(str(cell)), cell.style if isinstance(cell, Styled) else "")
 
 
 def markdown_text(text: str) -> str:

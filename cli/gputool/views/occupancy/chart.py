@@ -1,0 +1,114 @@
+"""A sweep, as rows of bars or as an SVG of step lines."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from gputool.views.occupancy import wording
+from gputool.views.svg import GRID, MUTED, PAPER, Svg
+from gputool.views.table import Column, Styled, Table, bar
+from gputool_core.occupancy.advice import percent
+from gputool_core.occupancy.sweep import Axis, Step, Sweep
+from gputool_core.resources.report import KernelReport
+
+AXIS_NAMES = {
+    Axis.BLOCK: "Threads per block",
+    Axis.REGISTERS: "Registers per thread",
+    Axis.SMEM: "Shared bytes per block",
+}
+
+_BAR_WIDTH = 20
+_PLOT_WIDTH, _PLOT_HEIGHT = 330, 180
+_LEFT, _TOP, _RIGHT, _BOTTOM = 56, 62, 24, 54
+_MIN_WIDTH = 640
+_TITLE_PIXELS_PER_CHARACTER = 8.5
+_LINE, _MARK, _BAND = "#0969da", "#cf222e", "#ffe3e0"
+
+
+def sweep_table(sweep: Sweep) -> Table:
+    columns = [
+        Column(AXIS_NAMES[sweep.axis], numeric=True),
+        Column("Blocks/SM", numeric=True),
+        Column("Occupancy"),
+        Column("Limiter", folds=True),
+    ]
+    return Table(columns, [_sweep_row(sweep, step) for step in sweep.steps])
+
+
+def _sweep_row(sweep: Sweep, step: Step) -> list[str | Styled]:
+    first, last, result = step
+    values = f"{last:,}" if first == last else f"{first:,}-{last:,}"
+    drawn = f"{bar(result.occupancy, _BAR_WIDTH)} {percent(result.occupancy):>5}"
+    return [
+        Styled(f"now > {values}", "bold") if first <= sweep.current <= last else values,
+        str(result.active_blocks),
+        Styled(
+            drawn if result.active_blocks else "cannot launch",
+            wording.occupancy_style(result.occupancy),
+        ),
+        wording.limiter_names(result.limiters),
+    ]
+
+
+def sweeps_svg(rows: Sequence[tuple[KernelReport, str, Sequence[Sweep]]]) -> str:
+    """One row of charts for each report, under its caption."""
+    cell_width, cell_height = _LEFT + _PLOT_WIDTH + _RIGHT, _TOP + _PLOT_HEIGHT + _BOTTOM
+    charts = len(rows[0][2])
+    width = max(cell_width * charts, _MIN_WIDTH)
+    plot_width = width / charts - _LEFT - _RIGHT
+    svg = Svg(width, cell_height * len(rows), "Occupancy")
+    labels = wording.kernel_labels([report for report, _, _ in rows])
+    for row, (report, caption, sweeps) in enumerate(rows):
+        top, device = row * cell_height, f" on {wording.device_name(report.device)}"
+        room = int(width / _TITLE_PIXELS_PER_CHARACTER) - len(device)
+        label = labels[row] if len(labels[row]) <= room else labels[row][: room - 1] + "…"
+        svg.text(12, top + 22, label + device, font_size=14, font_weight="bold")
+        svg.text(12, top + 40, caption, fill=MUTED)
+        for column, sweep in enumerate(sweeps):
+            _plot(svg, report, sweep, column * width / charts + _LEFT, top + _TOP, plot_width)
+    return str(svg)
+
+
+def _plot(
+    svg: Svg, report: KernelReport, sweep: Sweep, left: float, top: float, width: float
+) -> None:
+    highest = max(sweep.steps[-1].last, 1)
+
+    def x(value: float) -> float:
+        return left + width * min(value, highest) / highest
+
+    def y(fraction: float) -> float:
+        return top + _PLOT_HEIGHT * (1 - fraction)
+
+    usage = report.kernel.register_usage
+    if sweep.axis is Axis.REGISTERS and usage.low < usage.high:
+        band = x(usage.high) - x(usage.low)
+        svg.add("rect", x=x(usage.low), y=top, width=band, height=_PLOT_HEIGHT, fill=_BAND)
+    for fraction in (0, 0.25, 0.5, 0.75, 1):
+        svg.add("line", x1=left, x2=left + width, y1=y(fraction), y2=y(fraction), stroke=GRID)
+        svg.text(left - 8, y(fraction) + 4, percent(fraction), "end", MUTED)
+    _label_axis(svg, sweep.axis, highest, x, y(0))
+    corners = (
+        f"{x(value):.1f},{y(step.result.occupancy):.1f}"
+        for step in sweep.steps
+        for value in (max(step.first - 1, 0), step.last)
+    )
+    svg.add("polyline", points=" ".join(corners), fill="none", stroke=_LINE, stroke_width=2)
+    now_x, now_y = x(sweep.current), y(report.result.occupancy)
+    svg.add("circle", cx=now_x, cy=now_y, r=4.5, fill=_MARK)
+    label = f"{sweep.current:,}: {wording.doubt(report)}{percent(report.result.occupancy)}"
+    anchor: Literal["start", "end"] = "start" if now_x < left + width * 0.7 else "end"
+    beside = now_x + (7 if anchor == "start" else -7)
+    svg.text(
+        beside, now_y - 7, label, anchor, _MARK, stroke=PAPER, stroke_width=3, paint_order="stroke"
+    )
+
+
+def _label_axis(
+    svg: Svg, axis: Axis, highest: int, x: Callable[[float], float], base: float
+) -> None:
+    spacing = 1 << max(highest.bit_length() - 3, 0)  # Four to eight ticks, on powers of two.
+    for tick in range(0, highest + 1, spacing):
+        in_kib = axis is Axis.SMEM and tick and not tick % 1024
+        svg.add("line", x1=x(tick), x2=x(tick), y1=base, y2=base + 4, stroke=MUTED)
+        svg.text(x(tick), base + 17, f"{tick // 1024}K" if in_kib else str(tick), "middle", MUTED)
+    svg.text(x(highest / 2), base + 36, AXIS_NAMES[axis], "middle")

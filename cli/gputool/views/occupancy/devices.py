@@ -1,0 +1,70 @@
+"""The list of architectures and named GPUs."""
+
+from dataclasses import asdict
+
+from gputool.terminal.options import Format
+from gputool.terminal.output import show_json, show_text
+from gputool.views.page import Heading, Section, show_page
+from gputool.views.table import Column, Table, csv_text
+from gputool_core.devices import ARCHITECTURES, GPUS, KIB, Device
+
+
+def show_devices(output_format: Format) -> None:
+    architectures = [_record(device) for device in ARCHITECTURES.values()]
+    gpus = [_record(device) for device in GPUS.values()]
+    if output_format is Format.JSON:
+        show_json({"architectures": architectures, "gpus": gpus})
+    elif output_format is Format.CSV:
+        fields = [field for field in gpus[0] if field != "smem_configs"]
+        show_text(
+            csv_text(fields, ([each[field] for field in fields] for each in architectures + gpus))
+        )
+    else:
+        page: list[Section] = [
+            [Heading("Architectures")],
+            [_architecture_table()],
+            ["Limits are per SM; Block is the most shared memory one block can opt in to."],
+            [Heading("GPUs")],
+            [_gpu_table()],
+            ["Boards that share a name can differ in SMs: --sms overrides the count."],
+        ]
+        show_page(page, markdown=output_format is Format.MARKDOWN)
+
+
+def _record(device: Device) -> dict[str, object]:
+    derived = {"arch": str(device.arch), "smem_per_sm": device.smem_per_sm}
+    return {"name": device.name, **asdict(device), **derived}
+
+
+def _architecture_table() -> Table:
+    numbers = ("Warps", "Blocks", "Registers", "Shared", "Block")
+    columns = [Column("Arch"), Column("Family"), *(Column(each, numeric=True) for each in numbers)]
+    rows = [
+        [
+            device.name,
+            device.family or "-",
+            str(device.max_warps_per_sm),
+            str(device.max_blocks_per_sm),
+            f"{device.regs_per_sm:,}",
+            f"{device.smem_per_sm // KIB} KiB",
+            f"{device.smem_per_block_optin // KIB} KiB",
+            "provisional" * device.provisional,
+        ]
+        for device in ARCHITECTURES.values()
+    ]
+    return Table([*columns, Column("Note")], rows)
+
+
+def _gpu_table() -> Table:
+    return Table(
+        [
+            Column("GPU"),
+            Column("Arch"),
+            Column("SMs", numeric=True),
+            Column("SM count from", folds=True),
+        ],
+        [
+            [gpu.name, str(gpu.arch), str(gpu.sm_count), gpu.sm_count_source or ""]
+            for gpu in GPUS.values()
+        ],
+    )
