@@ -1,0 +1,68 @@
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from gputool_core.arch import Arch
+from gputool_core.devices import GPUS, find_device
+from gputool_core.errors import RuleError
+from support.ptx import kernel, module
+from support.toolkit import tool
+
+
+@pytest.mark.parametrize("name", ["sm_90", "sm90", "90", "9.0", "compute_90", "SM_90", " sm_90A "])
+def test_an_architecture_has_many_spellings(name):
+    assert find_device(name).arch.number == 90
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "sms"),
+    [
+        ("Tesla V100-SXM2-16GB", 70, 80),
+        ("t4", 75, 40),
+        ("A10", 86, 72),
+        ("NVIDIA A100 80GB PCIe", 80, 108),
+        ("L4", 89, 58),
+        ("l40s", 89, 142),
+        ("NVIDIA H100 80GB HBM3", 90, 132),
+        ("H100-PCIe", 90, 114),
+        ("H200", 90, 132),
+        ("B200", 100, 148),
+        ("NVIDIA B300 SXM6 AC", 103, 148),
+        ("RTX3090", 86, 82),
+        ("NVIDIA GeForce RTX 4090", 89, 128),
+        ("rtx 5090", 120, 170),
+        ("NVIDIA GeForce RTX 5090 Laptop GPU", 120, 82),
+        ("sm_101", 110, None),
+    ],
+)
+def test_gpus_are_found_by_the_names_people_and_nvidia_smi_use(name, arch, sms):
+    device = find_device(name)
+    assert (device.arch.number, device.sm_count) == (arch, sms)
+
+
+def test_no_gpu_hides_another():
+    assert all(find_device(name) is device for name, device in GPUS.items())
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"),
+    [("sm_91", "sm_90"), ("sm_80a", "sm_80"), ("H1000", "H100"), ("RTX 4090 Ti", "RTX 4090")],
+)
+def test_an_unknown_name_is_an_error_with_the_nearest_match(name, nearest):
+    with pytest.raises(RuleError, match=f"the nearest is {nearest};"):
+        find_device(name)
+
+
+def test_a_custom_device_must_make_sense():
+    with pytest.raises(RuleError, match="register_partitions is 0"):
+        replace(find_device("H100"), register_partitions=0)
+
+
+@pytest.mark.parametrize("target", ["sm_86", "sm_90", "sm_90a", "sm_100f", "sm_101a", "sm_120f"])
+def test_ptx_runs_where_ptxas_can_compile_it(target):
+    text = module(kernel(), target=target).encode()
+    for gpu in ("sm_80", "sm_87", "sm_90a", "sm_100a", "sm_103a", "sm_110a", "sm_121a"):
+        command = [tool("ptxas"), "-arch", gpu, "-", "-o", "/dev/null"]
+        compiles = subprocess.run(command, input=text, capture_output=True).returncode == 0
+        assert Arch.parse(target).ptx_runs_on(Arch.parse(gpu)) == compiles, gpu
