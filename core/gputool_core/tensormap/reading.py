@@ -1,0 +1,147 @@
+"""Finds descriptors in what people have at hand: JSON, CUTLASS's error dump, or their bytes."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from gputool_core.errors import InputError
+from gputool_core.swizzle import MODES
+from gputool_core.tensormap import encoding
+from gputool_core.tensormap.descriptor import FILLS, INTERLEAVES, Descriptor
+from gputool_core.tensormap.dtypes import DATA_TYPES
+from gputool_core.tensormap.findings import TensorMapError
+from gputool_core.text import decode_text
+
+_NUMBER = r"0[xX][0-9a-fA-F]{1,16}\b|-?[0-9]{1,20}\b"
+_DUMP_SCALARS = ("format", "dim", "gmem_address", "interleave", "swizzle", "l2Promotion", "oobFill")
+_DUMP_LISTS = ("globalDim", "globalStrides", "boxDim", "elementStrides")
+# No anchor at the start of a line: launchers put a rank or a time there.
+_DUMP_FIELD = re.compile(
+    rf"\b(TMA Desc Addr|initialize the TMA descriptor|{'|'.join(_DUMP_SCALARS + _DUMP_LISTS)})"
+    rf"(?::[^\S\n]*|[^\S\n]+)({_NUMBER}|\(nil\)|[(\[{{][-_0-9, ]{{1,200}}[)\]}}])"
+)
+_XXD_LINE = re.compile(r"[0-9a-f]{7,8}: ((?:[0-9a-f]{2,8} )+) .{1,32}")
+_HEXDUMP_LINE = re.compile(r"[0-9a-f]{8}  ((?:[0-9a-f]{2} +)+)\|.*\|")
+_FORMATS = "give descriptor JSON, CUTLASS's `TMA Desc Addr` dump, or the 128 bytes as hex"
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    descriptor: Descriptor
+    address: int | None = None  # Of the 128 bytes themselves, which a dump gives.
+    driver_status: int | None = None  # The CUresult, which a dump gives.
+
+
+def read_descriptors(data: bytes, source: str | None = None) -> list[Found]:
+    """The different descriptors in the input; at least one. Only a log can hold several."""
+    try:
+        if _is_raw(data):
+            return [Found(Descriptor.from_dict(encoding.decode(data)))]
+        text = decode_text(data, source).strip()
+        text = re.sub(r"\A```\w*\s|```\Z", "", text).strip()  # Pasted from a bug report.
+        if not text:
+            raise InputError(f"it is empty; {_FORMATS}", source)
+        if "globalDim" in text and not re.search(r'"globalDim"\s*:', text):
+            return _read_dumps(text, source)
+        if (raw := _hex_bytes(text)) is not None:
+            return [Found(Descriptor.from_dict(encoding.decode(raw)))]
+        if text.startswith(("{", "[")):
+            return [Found(_read_json(text, source))]
+        raise InputError(f"found no descriptor; {_FORMATS}", source)
+    except TensorMapError as error:
+        raise InputError(str(error), source) from error
+
+
+def _is_raw(data: bytes) -> bool:
+    # Bytes 7 and 11 are the tops of the address and the flags; 54 is never used. Text in UTF-16
+    # has its zeros all on even places or all on odd ones.
+    return len(data) == encoding.ENCODED_BYTES and data[7] < 2 and data[11] == data[54] == 0
+
+
+def _read_json(text: str, source: str | None) -> Descriptor:
+    try:
+        content = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"this is not valid JSON: {error.msg}", source, error.lineno) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError("this JSON nests too deeply or has too long a number", source) from error
+    if isinstance(content, dict) and isinstance(content.get("descriptor"), dict):
+        content = {"schema": content.get("schema"), **content["descriptor"]}  # Our own output.
+    return Descriptor.from_dict(content)
+
+
+def _hex_bytes(text: str) -> bytes | None:
+    """Read plain hex, a C array, or the output of xxd, `hexdump -C` or a debugger's `x` command."""
+    raw = bytearray()
+    for line in text.lower().splitlines():
+        if listing := _XXD_LINE.fullmatch(line) or _HEXDUMP_LINE.fullmatch(line):
+            line = listing[1]
+        elif raw and line == f"{len(raw):08x}" and "|" in text:  # hexdump ends with the length.
+            continue
+        elif line == "*" and len(raw) >= encoding.DEFINED_BYTES:  # And folds the closing zeros.
+            return bytes(raw[: encoding.DEFINED_BYTES])
+        line = re.sub(r"^\s*(0x)?[0-9a-f]{4,16}( <.*>)?:\s", "", line)
+        for token in re.findall(r"[^\s,;:{}\[\]\"']+", line):
+            digits = token.removeprefix("0x")
+            if digits != token and len(digits) == 1:
+                digits = f"0{digits}"
+            if not re.fullmatch(r"(?:[0-9a-f]{2})+", digits):
+                return None
+            is_number = digits != token and len(digits) <= 16  # A word, stored little-endian.
+            raw += bytes.fromhex(digits)[:: -1 if is_number else 1]
+    return bytes(raw) or None
+
+
+def _read_dumps(text: str, source: str | None) -> list[Found]:
+    dumps: list[dict[str, list[int]]] = [{}]
+    # A dump quoted in a Python exception has its newlines escaped.
+    for name, value in _DUMP_FIELD.findall(text.replace("\\n", "\n")):
+        if name == "TMA Desc Addr" or (name == "format" and name in dumps[-1]):
+            dumps.append({})
+        digits = re.findall(_NUMBER, value.replace("(nil)", "0"))
+        dumps[-1].setdefault(name, [int(n, 16 if "x" in n.lower() else 10) for n in digits])
+    whole = [dump for dump in dumps if not _lacking(dump)]
+    if not whole:
+        raise InputError(
+            f"the dump has no readable {', '.join(_lacking(max(dumps, key=len)))}; paste one "
+            "whole block, from a single process",
+            source,
+        )
+    by_descriptor: dict[Descriptor, Found] = {}
+    for found in map(_from_dump, whole):
+        by_descriptor.setdefault(found.descriptor, found)
+    return list(by_descriptor.values())
+
+
+def _lacking(dump: Mapping[str, list[int]]) -> list[str]:
+    lacking = [name for name in _DUMP_SCALARS if len(dump.get(name, ())) != 1]
+    slots = 1 if "dim" in lacking else min(dump["dim"][0], 5)
+    return lacking + [name for name in _DUMP_LISTS if name not in dump or len(dump[name]) < slots]
+
+
+def _from_dump(dump: Mapping[str, list[int]]) -> Found:
+    def enum(name: str, choices: Iterable[object]) -> object:
+        return dict(enumerate(choices)).get(dump[name][0], f"code {dump[name][0]}")
+
+    rank = max(dump["dim"][0], 0)
+    beyond = [1] * (min(rank, 16) - len(dump["globalDim"]))  # A rank past the five printed slots.
+    descriptor = {
+        "mode": "tiled",
+        "dtype": enum("format", DATA_TYPES),
+        "address": dump["gmem_address"][0],
+        "dims": dump["globalDim"][:rank] + beyond,
+        # The first is the element's size, which the driver is not given.
+        "strides": dump["globalStrides"][1:rank] + [0] * len(beyond),
+        "box": dump["boxDim"][:rank] + beyond,
+        "element_strides": dump["elementStrides"][:rank] + beyond,
+        "interleave": enum("interleave", INTERLEAVES),
+        "swizzle": enum("swizzle", MODES),
+        "oob_fill": enum("oobFill", FILLS),
+        "l2": dump["l2Promotion"][0],
+    }
+    return Found(
+        Descriptor.from_dict(descriptor),
+        address=next(iter(dump.get("TMA Desc Addr", ())), None),
+        driver_status=next(iter(dump.get("initialize the TMA descriptor", ())), None),
+    )
