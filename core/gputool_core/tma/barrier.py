@@ -1,0 +1,133 @@
+"""The mbarrier: a count of arrivals and of bytes that flips a phase when both reach zero.
+
+The subroutines act on four integers, in a list or an int64 array, and kernels may call them too.
+"""
+
+import operator
+from typing import Any
+
+from gputool_core.errors import RuleError
+from gputool_core.jit import subroutine
+from gputool_core.tma.faults import DeviceFault
+
+State = Any  # Indexed by the four names below.
+PHASE, EXPECTED, PENDING, TX = range(4)
+STATE_WORDS = 4
+MAX_COUNT = 2**20 - 1  # Of arrivals, and of bytes either way.
+
+
+@subroutine
+def initialise(state: State, count: int) -> None:
+    state[PHASE] = state[TX] = 0
+    state[EXPECTED] = state[PENDING] = count
+
+
+@subroutine
+def update(state: State, arrivals: int, tx_change: int, drops: int) -> bool:
+    """Every operation, as one step. Returns False, changing nothing, if it leaves the ranges."""
+    pending, tx = state[PENDING] - arrivals, state[TX] + tx_change
+    if pending < 0 or abs(tx) > MAX_COUNT:
+        return False
+    state[EXPECTED] -= drops
+    state[PENDING], state[TX] = pending, tx
+    if pending == 0 and tx == 0:
+        state[PHASE] += 1
+        state[PENDING] = state[EXPECTED]
+    return True
+
+
+@subroutine
+def has_completed(state: State, parity: int) -> bool:
+    return bool(state[PHASE] & 1 != parity)
+
+
+class MBarrier:
+    """A barrier that waits for `count` arrivals, and for every expected byte, in each phase."""
+
+    __slots__ = ("_state",)
+
+    def __init__(self, count: int) -> None:
+        count = _whole("the count", count)
+        if not 1 <= count <= MAX_COUNT:
+            raise DeviceFault(
+                "launch_failure", f"a barrier's count is {count}; use 1 to {MAX_COUNT}"
+            )
+        self._state = [0] * STATE_WORDS
+        initialise(self._state, count)
+
+    @property
+    def phase(self) -> int:
+        """How many phases have completed."""
+        return self._state[PHASE]
+
+    @property
+    def expected(self) -> int:
+        """The arrivals that each new phase needs."""
+        return self._state[EXPECTED]
+
+    @property
+    def pending(self) -> int:
+        """The arrivals that this phase still needs."""
+        return self._state[PENDING]
+
+    @property
+    def tx(self) -> int:
+        """The bytes expected and not yet delivered; negative when the bytes came first."""
+        return self._state[TX]
+
+    def arrive(self, n: int = 1) -> None:
+        self._update(arrivals=_at_least(1, "arrivals", n))
+
+    def arrive_drop(self, n: int = 1) -> None:
+        """Arrive, and take no part in later phases."""
+        n = _at_least(1, "arrivals", n)
+        self._update(arrivals=n, drops=n)
+
+    def expect_tx(self, n: int) -> None:
+        self._update(tx_change=_at_least(0, "bytes", n))
+
+    def complete_tx(self, n: int) -> None:
+        """Credit the bytes of a finished copy, which `load` returns."""
+        self._update(tx_change=-_at_least(0, "bytes", n))
+
+    def arrive_expect_tx(self, n: int) -> None:
+        """Expect `n` bytes and arrive once, with no chance for the phase to end in between."""
+        self._update(arrivals=1, tx_change=_at_least(0, "bytes", n))
+
+    def test_wait(self, parity: int) -> bool:
+        """Whether the phase of this parity is over. Parity 1 passes on a new barrier."""
+        if _whole("the parity", parity) not in (0, 1):
+            raise RuleError("barrier", f"the parity is {parity}; use 0 or 1 (phase & 1)")
+        return has_completed(self._state, int(parity))
+
+    def __repr__(self) -> str:
+        counts = f"{self.pending} of {self.expected} arrivals and {self.tx} bytes pending"
+        return f"<MBarrier in phase {self.phase}, {counts}>"
+
+    def _update(self, arrivals: int = 0, tx_change: int = 0, drops: int = 0) -> None:
+        if update(self._state, arrivals, tx_change, drops):
+            return
+        if arrivals > self.pending:
+            raise DeviceFault(
+                "launch_failure",
+                f"{arrivals} arrived at a barrier with only {self.pending} pending",
+            )
+        raise RuleError(
+            "barrier",
+            f"the barrier's byte count would be {self.tx + tx_change}; keep it within "
+            f"{MAX_COUNT} either way",
+        )
+
+
+def _whole(name: str, value: int) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise RuleError("barrier", f"{name} is {value!r}; use a whole number") from None
+
+
+def _at_least(lowest: int, noun: str, value: int) -> int:
+    value = _whole(f"the number of {noun}", value)
+    if value < lowest:
+        raise RuleError("barrier", f"the number of {noun} is {value}; use at least {lowest}")
+    return value

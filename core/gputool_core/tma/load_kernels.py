@@ -1,0 +1,177 @@
+"""Global to shared memory. Other kernels may call `load_checked`, or check once and `load_tile`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputool_core.jit import kernel, subroutine
+from gputool_core.swizzle import LINE_BYTES
+from gputool_core.tensormap.descriptor import CHUNK_BYTES
+from gputool_core.tma import plan as at
+from gputool_core.tma.memory import (
+    Words,
+    address_of,
+    bytes_at,
+    move_chunk,
+    move_line,
+    prefetch,
+    read32,
+    read64,
+    words_at,
+    write32,
+    write64,
+)
+from gputool_core.tma.walk import (
+    OUTSIDE,
+    ZERO,
+    first_cursor,
+    is_legal,
+    next_run,
+    row_count,
+    swizzle_mask,
+)
+
+Bytes = NDArray[np.uint8]
+Integers = NDArray[np.int64]
+
+REFUSED = -1
+
+_CACHE_LINE = 64
+_TARGET_AHEAD = 4096  # The hardware's own prefetcher stops at the end of a page.
+_HALF = CHUNK_BYTES // 2
+_FLIPS = 0x0808_0808_0808_0808  # The bit of each mask that swaps a chunk's halves.
+_EXPONENT, _SIGN, _TF32_DROPPED = 0x7F80_0000, 0x8000_0000, 0x1FFF
+
+
+@kernel
+def load_checked(plan: Integers, operands: Integers | bytes, tensor: Bytes, shared: Bytes) -> int:
+    """Do one copy and return the bytes it credits, or do nothing and return REFUSED."""
+    plan_words, operand_words = words_at(address_of(plan)), words_at(address_of(operands))
+    if not is_legal(plan_words, operand_words, tensor.size, shared.size):
+        return REFUSED
+    return load_tile(plan_words, operand_words, address_of(tensor), address_of(shared), ZERO)
+
+
+@kernel
+def first_illegal(plan: Integers, table: Integers, tensor_bytes: int, shared_bytes: int) -> int:
+    """The index of the first row of operands that may not be loaded, or the number of rows."""
+    for index in range(len(table)):
+        operands = words_at(address_of(table) + 8 * at.OPERAND_WORDS * index)
+        if not is_legal(words_at(address_of(plan)), operands, tensor_bytes, shared_bytes):
+            return index
+    return len(table)
+
+
+@kernel
+def load_each(plan: Integers, table: Integers, tensor: Bytes, shared: Bytes) -> None:
+    """Do the copies in order. `first_illegal` must have passed them all."""
+    plan_words = words_at(address_of(plan))
+    for index in range(len(table)):
+        operands = words_at(address_of(table) + 8 * at.OPERAND_WORDS * index)
+        ahead = 0
+        if index + 1 < len(table):
+            following = words_at(address_of(table) + 8 * at.OPERAND_WORDS * (index + 1))
+            ahead = source_distance(plan_words, operands, following)
+        load_tile(plan_words, operands, address_of(tensor), address_of(shared), ahead)
+
+
+@subroutine
+def source_distance(plan: Words, operands: Words, following: Words) -> int:
+    """The bytes from one copy's first row to another's: what to pass `load_tile` as `ahead`."""
+    distance: int = (following[at.COORDS] - operands[at.COORDS]) * plan[at.ELEMENT_BYTES]
+    for axis in range(at.OUTER_AXES):
+        moved = following[at.COORDS + 1 + axis] - operands[at.COORDS + 1 + axis]
+        moved += following[at.OFFSETS + axis] - operands[at.OFFSETS + axis]
+        distance += moved * plan[at.STRIDES + axis]
+    return distance
+
+
+@subroutine
+def load_tile(plan: Words, operands: Words, tensor: int, shared: int, ahead: int) -> int:
+    """Do a copy that `is_legal` passed, prefetching `ahead` bytes past each row that it reads."""
+    row_bytes: int = plan[at.ROW_BYTES]
+    column = operands[at.COORDS] * plan[at.ELEMENT_BYTES]
+    # The bytes of each row that lie in the tensor. Only `end` can fall within a chunk.
+    begin, end = max(-column, 0), min(plan[at.TENSOR_ROW_BYTES] - column, row_bytes)
+    rows, row, cursor = row_count(plan, operands), ZERO, first_cursor(operands)
+    while row < rows:
+        length, offset, cursor = next_run(plan, operands, cursor, row)
+        address = operands[at.SMEM_ADDRESS] + row * plan[at.PITCH]
+        source = tensor + offset + column
+        if (offset != OUTSIDE) & (end - begin == row_bytes):
+            _copy_rows(plan, shared, address, source, length, ahead)
+        else:
+            _copy_edge(plan, shared, address, source, length, begin, end * (offset != OUTSIDE))
+        row += length
+    if plan[at.ROUNDS_TO_TF32] | plan[at.FLUSHES_SUBNORMALS] | plan[at.MASKS] & _FLIPS:
+        _convert_tile(plan, shared, operands[at.SMEM_ADDRESS], rows)
+    return rows * row_bytes
+
+
+@subroutine
+def _copy_rows(plan: Words, shared: int, address: int, source: int, rows: int, ahead: int) -> None:
+    row_bytes, pitch, masks = plan[at.ROW_BYTES], plan[at.PITCH], plan[at.MASKS] & ~_FLIPS
+    step = plan[at.STRIDES] * plan[at.STEPS]
+    if row_bytes == LINE_BYTES:
+        for _ in range(rows):
+            if step > LINE_BYTES:  # The processor foresees dense rows by itself.
+                prefetch(source + ahead + _CACHE_LINE - 1)
+                prefetch(source + ahead + LINE_BYTES - 1)
+            prefetch(shared + address + _TARGET_AHEAD)
+            prefetch(shared + address + _TARGET_AHEAD + _CACHE_LINE)
+            move_line(shared + address, source, swizzle_mask(masks, address))
+            address += LINE_BYTES
+            source += step
+        return
+    for _ in range(rows):
+        prefetch(source + ahead)
+        mask = swizzle_mask(masks, address)
+        for byte in range(0, row_bytes, CHUNK_BYTES):
+            move_chunk(shared + (address + byte ^ mask), source + byte)
+        address += pitch
+        source += step
+
+
+@subroutine
+def _copy_edge(
+    plan: Words, shared: int, address: int, source: int, rows: int, begin: int, end: int
+) -> None:
+    """Rows of which only the bytes from `begin` to `end`, if any, are in the tensor."""
+    row_bytes, fill, masks = plan[at.ROW_BYTES], plan[at.FILL], plan[at.MASKS] & ~_FLIPS
+    for _ in range(rows):
+        mask = swizzle_mask(masks, address)
+        for byte in range(0, row_bytes, CHUNK_BYTES):
+            target = shared + (address + byte ^ mask)
+            inside = (end - byte) * (byte >= begin)
+            if inside >= CHUNK_BYTES:
+                move_chunk(target, source + byte)
+                continue
+            write64(target, fill)
+            write64(target + _HALF, fill)
+            while inside > 0:
+                inside -= 1
+                bytes_at(target)[inside] = bytes_at(source + byte)[inside]
+        address += plan[at.PITCH]
+        source += plan[at.STRIDES] * plan[at.STEPS]
+
+
+@subroutine
+def _convert_tile(plan: Words, shared: int, address: int, rows: int) -> None:
+    """Round, flush and flip a loaded tile in place. Both kinds of fill come through unchanged."""
+    dropped = _TF32_DROPPED * plan[at.ROUNDS_TO_TF32]
+    subnormal_keeps = _SIGN if plan[at.FLUSHES_SUBNORMALS] else -1
+    for _ in range(rows):
+        mask = swizzle_mask(plan[at.MASKS], address)
+        for byte in range(0, plan[at.ROW_BYTES], CHUNK_BYTES):
+            chunk = shared + (address + byte ^ mask & ~_HALF)
+            if mask & _HALF:
+                low = read64(chunk)
+                write64(chunk, read64(chunk + _HALF))
+                write64(chunk + _HALF, low)
+            for lane in range(0, CHUNK_BYTES, 4):
+                bits = read32(chunk + lane)
+                if bits & _EXPONENT == 0:
+                    bits &= subnormal_keeps
+                if bits & _EXPONENT != _EXPONENT:  # To nearest, ties to even; not `cvt.rna`.
+                    bits = bits + (0xFFF + (bits >> 13 & 1) & dropped) & ~dropped
+                write32(chunk + lane, bits)
+        address += plan[at.PITCH]

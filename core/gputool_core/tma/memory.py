@@ -1,0 +1,108 @@
+"""Raw memory access for kernels. Nothing here checks a bound, and nothing needs alignment.
+
+Addresses are plain integers, so a kernel is compiled once for every dtype and counts no
+references. Take the address only of a kernel's argument: numba frees a local array after its last
+use by name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+Words = Any  # A pointer to int64.
+
+_BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_CHUNK, _HALF_LINE = ir.VectorType(_WORD, 2), ir.VectorType(_WORD, 8)
+
+
+def _operation(result: Any, *parameters: Any) -> Callable[[Any], Any]:
+    """Make a function that emits LLVM code, given a builder and values, callable from kernels."""
+
+    def define(emit: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = emit(builder, *values)
+            return context.get_dummy_value() if result is types.void else value
+
+        typers = {
+            1: lambda context, a: (result(*parameters), generate),
+            2: lambda context, a, b: (result(*parameters), generate),
+            3: lambda context, a, b, c: (result(*parameters), generate),
+        }
+        return intrinsic(typers[len(parameters)])
+
+    return define
+
+
+def _load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def _store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def address_of(typing_context: Any, buffer: Any) -> Any:
+    """The address of an array's first byte, or of a bytes object's."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(context.make_array(buffer)(context, builder, values[0]).data, _WORD)
+
+    return types.int64(buffer), generate
+
+
+def _pointer_maker(element: Any, kind: Any) -> Any:
+    define = _operation(types.CPointer(element), types.int64)
+    return define(lambda builder, address: builder.inttoptr(address, kind.as_pointer()))
+
+
+words_at = _pointer_maker(types.int64, _WORD)
+bytes_at = _pointer_maker(types.uint8, _BYTE)
+
+
+def _reader(bits: int) -> Any:
+    define = _operation(types.int64, types.int64)
+    return define(lambda builder, at: builder.zext(_load(builder, at, ir.IntType(bits)), _WORD))
+
+
+def _writer(bits: int) -> Any:
+    define = _operation(types.void, types.int64, types.int64)
+    return define(
+        lambda builder, at, word: _store(builder, at, builder.trunc(word, ir.IntType(bits)))
+    )
+
+
+read16, read32, read64 = map(_reader, (16, 32, 64))
+write16, write32, write64 = map(_writer, (16, 32, 64))
+
+
+@_operation(types.void, types.int64, types.int64)
+def move_chunk(builder: Any, target: Any, source: Any) -> None:
+    """Copy 16 bytes as one vector."""
+    _store(builder, target, _load(builder, source, _CHUNK))
+
+
+@_operation(types.void, types.int64, types.int64, types.int64)
+def move_line(builder: Any, target: Any, source: Any, mask: Any) -> None:
+    """Copy 128 bytes, so that the chunk at `source + i` lands at `target + (i ^ mask)`."""
+    # Each half is one vector, permuted in registers: two wide stores beat eight narrow ones.
+    halves = [_load(builder, builder.add(source, _WORD(at)), _HALF_LINE) for at in (0, 64)]
+    for at, half in zip((0, 64), halves, strict=True):
+        for bit in (16, 32):
+            order = ir.Constant(ir.VectorType(_INT, 8), [word ^ bit // 8 for word in range(8)])
+            swaps = builder.icmp_unsigned("!=", builder.and_(mask, _WORD(bit)), _WORD(0))
+            half = builder.select(swaps, builder.shuffle_vector(half, half, order), half)
+        place = builder.xor(builder.and_(mask, _WORD(64)), _WORD(at))
+        _store(builder, builder.add(target, place), half)
+
+
+@_operation(types.void, types.int64)
+def prefetch(builder: Any, address: Any) -> None:
+    """Ask for a cache line. Any address will do: a prefetch never faults."""
+    pointer = builder.inttoptr(address, _BYTE.as_pointer())
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], signature)
+    builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])  # Read, keep close, data.

@@ -1,0 +1,129 @@
+"""A tensor map and a copy's operands, flattened to the int64 words that kernels read."""
+
+import struct
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputool_core.errors import RuleError
+from gputool_core.swizzle import LINE_BYTES
+from gputool_core.tensormap.copy import GATHERED_ROWS, unmodelled
+from gputool_core.tensormap.copy_rules import offset_limit
+from gputool_core.tensormap.tensor_map import TensorMap
+
+OUTER_AXES = 4  # Dimensions 1 to 4. Those that a map lacks have size 1.
+
+# The words of a plan.
+(
+    IS_IM2COL,
+    CAN_GATHER,
+    CAN_STORE,
+    ELEMENT_BYTES,
+    ROW_BYTES,
+    ROWS,
+    PITCH,
+    TENSOR_ROW_BYTES,
+    TENSOR_BYTES,
+    MASKS,  # Byte k is the swizzle's XOR mask for line k modulo 8.
+    FILL,
+    ROUNDS_TO_TF32,
+    FLUSHES_SUBNORMALS,
+    MAX_OFFSET,
+    _AXES,
+) = range(15)
+# These have a word for each outer axis. The walk runs from FIRSTS to LASTS, counted from the
+# coordinates of a tiled copy, or from the offsets of an im2col copy.
+SIZES, STRIDES, STEPS, FIRSTS, LASTS, PLAN_WORDS = range(_AXES, _AXES + 21, OUTER_AXES)
+
+# The words of one copy's operands. Those that it does not use are zero.
+SMEM_ADDRESS = 0
+COORDS = 1  # Five, innermost first.
+OFFSETS = GATHER_ROWS = 6  # Four.
+GATHERS = 10  # 1 for gather4 and scatter4.
+OPERAND_WORDS = 11
+
+_NAN_FILL = 0x7FF7_7FF7_7FF7_7FF7  # Measured by warplens on a B200, for every element size.
+_ENDLESS = 2**62  # More than any array's size, with room left to add a coordinate.
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    words: NDArray[np.int64]
+    rank: int
+    expect_tx: int
+    # These pack operands, and refuse a wrong number of them or anything but 64-bit integers.
+    plain: struct.Struct
+    with_offsets: struct.Struct
+    with_rows: struct.Struct
+
+
+# By identity: hashing a map's fields would cost as much as copying a tile.
+_plans: dict[int, Plan] = {}
+
+
+def plan_for(tensor_map: TensorMap) -> Plan:
+    plan = _plans.get(id(tensor_map))
+    if plan is None:
+        plan = _plans[id(tensor_map)] = _build(tensor_map)
+        weakref.finalize(tensor_map, _plans.pop, id(tensor_map), None)
+    return plan
+
+
+def _build(tensor_map: TensorMap) -> Plan:
+    if not isinstance(tensor_map, TensorMap):
+        raise RuleError("operands", f"got {type(tensor_map).__name__}; give a TensorMap")
+    if transfer := unmodelled(tensor_map):
+        raise RuleError(
+            "not-modelled",
+            f"{transfer} is not emulated: the descriptor is valid, but no source establishes "
+            "which bytes the hardware moves",
+        )
+    rank = tensor_map.rank
+    return Plan(
+        _words(tensor_map),
+        rank,
+        tensor_map.expect_tx,
+        plain=_operand_format(rank, 0),
+        with_offsets=_operand_format(rank, len(tensor_map.lower)),
+        with_rows=_operand_format(1, GATHERED_ROWS + 1),
+    )
+
+
+def _operand_format(coords: int, extras: int) -> struct.Struct:
+    gap, rest = OFFSETS - COORDS - coords, OPERAND_WORDS - OFFSETS - extras
+    return struct.Struct(f"q{coords}q{8 * gap}x{extras}q{8 * rest}x")
+
+
+def _words(tensor_map: TensorMap) -> NDArray[np.int64]:
+    im2col, data_type = tensor_map.is_im2col, tensor_map.data_type
+    lines = range(0, 8 * LINE_BYTES, LINE_BYTES)
+    masks = bytes(tensor_map.pattern.apply(line) ^ line for line in lines)
+    words = np.zeros(PLAN_WORDS, np.int64)
+    words[IS_IM2COL] = im2col
+    words[CAN_GATHER] = tensor_map.box[1:] == (1,)
+    words[CAN_STORE] = min((0, *tensor_map.lower)) == 0 == max((0, *tensor_map.upper))
+    words[ELEMENT_BYTES] = data_type.bits // 8
+    words[ROW_BYTES] = tensor_map.row_bytes
+    words[ROWS] = tensor_map.rows
+    words[PITCH] = tensor_map.pitch
+    words[TENSOR_ROW_BYTES] = tensor_map.tensor_row_bytes
+    words[TENSOR_BYTES] = min(tensor_map.tensor_bytes, _ENDLESS)
+    words[MASKS] = int.from_bytes(masks, "little")
+    words[FILL] = _NAN_FILL if tensor_map.oob_fill == "nan" else 0
+    words[ROUNDS_TO_TF32] = data_type.rounds_to_tf32
+    words[FLUSHES_SUBNORMALS] = data_type.flushes_subnormals
+    words[MAX_OFFSET] = offset_limit(tensor_map) if im2col else 0
+
+    steps = tensor_map.element_strides[1:]
+    walks = [range(extent) for extent in tensor_map.box[1:]]
+    if im2col:  # The images are walked one by one, and never wrap.
+        steps, walks = (*steps[:-1], 1), [*tensor_map.pixel_box, range(-_ENDLESS, _ENDLESS)]
+    words[SIZES : SIZES + OUTER_AXES] = words[STEPS : STEPS + OUTER_AXES] = 1
+    for axis, walk in enumerate(walks):
+        words[SIZES + axis] = tensor_map.dims[axis + 1]
+        words[STRIDES + axis] = tensor_map.strides[axis]
+        words[STEPS + axis] = steps[axis]
+        words[FIRSTS + axis], words[LASTS + axis] = walk.start, walk.stop - 1
+    return words
