@@ -1,0 +1,150 @@
+"""A tile as it lies in shared memory: a row for each 128-byte line, a cell for each 16 bytes.
+
+A cell's colour is its place within the tile's row, so a swizzle shows as colours that trade places.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from gputool.terminal.output import screen_width
+from gputool.views.svg import GRID, INK, MUTED, PAPER, Svg
+from gputool_core.swizzle import LINE_BYTES
+from gputool_core.tensormap.copy import BANK_BYTES, Copy, Location
+from gputool_core.tensormap.descriptor import CHUNK_BYTES
+from gputool_core.tensormap.findings import commas, count
+
+# Light enough for dark text, and still distinct among a terminal's 256 colours.
+_COLOURS = ("#87afff", "#ffaf5f", "#87d787", "#ff8787", "#d7afff", "#ffff87", "#87ffff", "#ffafd7")
+_OUTSIDE = "#d0d0d0"
+_OFFSETS = range(0, LINE_BYTES, CHUNK_BYTES)
+_TERMINAL_LINES = 8  # The longest period of any swizzle.
+_PICTURE_LINES = 32
+_CELL_WIDTH, _CELL_HEIGHT, _LEFT, _TOP, _MARGIN = 76, 20, 76, 96, 16
+_UNTOUCHED = "."
+_FLIPPED = "~"
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    label: str
+    colour: str | None  # None where the copy leaves the bytes alone.
+    located: bool = False
+
+
+def lines(copy: Copy, location: Location | None) -> Iterator[Text]:
+    grid = _grid(copy, location, _TERMINAL_LINES)
+    margin = max(len("bank"), *(len(str(address)) for address in grid))
+    widest = max(len(cell.label) for cells in grid.values() for cell in cells)
+    room = ((screen_width() or 80) - margin - 1) // len(_OFFSETS)
+    width = max(widest + 1, min(room, widest + 2))
+    yield Text(_heading(copy, grid), "bold")
+    banks = "".join(f" {offset // BANK_BYTES}".ljust(width) for offset in _OFFSETS)
+    yield Text(f"{'bank':>{margin}} {banks}", "dim", no_wrap=True)
+    for address in _with_gaps(grid):
+        line = Text(no_wrap=True)
+        line.append(f"{'...' if address is None else address:>{margin}} ", "dim")
+        for cell in () if address is None else grid[address]:
+            style = f"#000000 on {cell.colour}" if cell.colour else "dim"
+            text = f"{'>' if cell.located else ' '}{cell.label}".ljust(width)
+            line.append(text, f"bold reverse {style}" if cell.located else style)
+        yield line
+    yield from (Text(sentence, "dim") for sentence in _legend(copy, grid, location, "'>'"))
+
+
+def picture(copy: Copy, location: Location | None) -> str:
+    grid = _grid(copy, location, _PICTURE_LINES)
+    addresses, legend = list(_with_gaps(grid)), list(_legend(copy, grid, location, "The frame"))
+    bottom = _TOP + len(addresses) * _CELL_HEIGHT
+    descriptor = copy.descriptor
+    title = (
+        f"{descriptor.dtype} tile of {copy.row_count} x {descriptor.row_elements}, "
+        f"swizzle {descriptor.swizzle}, at coords {commas(copy.coords)}"
+    )
+    width = _LEFT + len(_OFFSETS) * _CELL_WIDTH + _MARGIN
+    svg = Svg(width, bottom + (len(legend) + 1) * 18 + 6, title)
+    svg.text(_MARGIN, 28, title, font_size=15, font_weight="bold")
+    svg.text(_MARGIN, 50, _heading(copy, grid), fill=MUTED)
+    svg.text(_LEFT - 8, _TOP - 8, "address", "end", MUTED)
+    for column, offset in enumerate(_OFFSETS):
+        banks = f"banks {offset // BANK_BYTES}-{(offset + CHUNK_BYTES) // BANK_BYTES - 1}"
+        svg.text(
+            _LEFT + (column + 0.5) * _CELL_WIDTH, _TOP - 8, banks, "middle", MUTED, font_size=11
+        )
+    for row, address in enumerate(addresses):
+        y = _TOP + row * _CELL_HEIGHT
+        svg.text(_LEFT - 8, y + 14, "..." if address is None else str(address), "end", MUTED)
+        for column, cell in enumerate(() if address is None else grid[address]):
+            _draw_cell(svg, _LEFT + column * _CELL_WIDTH, y, cell)
+    for row, sentence in enumerate(legend):
+        svg.text(_MARGIN, bottom + 24 + row * 18, sentence, fill=MUTED)
+    return str(svg)
+
+
+def _draw_cell(svg: Svg, x: int, y: int, cell: Cell) -> None:
+    svg.add(
+        "rect",
+        x=x + 1,
+        y=y + 1,
+        width=_CELL_WIDTH - 2,
+        height=_CELL_HEIGHT - 2,
+        fill=cell.colour or PAPER,
+        stroke=INK if cell.located else cell.colour or GRID,
+        stroke_width=2 if cell.located else 0.5,
+    )
+    svg.text(x + _CELL_WIDTH / 2, y + 14, cell.label, "middle", INK if cell.colour else MUTED)
+
+
+Grid = dict[int, list[Cell]]
+
+
+def _grid(copy: Copy, location: Location | None, most_lines: int) -> Grid:
+    """The first lines of the tile, and the one that holds the located element."""
+    target = location.smem_address // CHUNK_BYTES * CHUNK_BYTES if location else None
+    addresses = set(copy.line_addresses[:most_lines])
+    if target is not None:
+        addresses.add(target // LINE_BYTES * LINE_BYTES)
+    return {
+        line: [_cell(copy, line + offset, line + offset == target) for offset in _OFFSETS]
+        for line in sorted(addresses)
+    }
+
+
+def _cell(copy: Copy, address: int, located: bool) -> Cell:
+    chunk = copy.chunk_at(address)
+    if chunk is None:
+        return Cell(_UNTOUCHED, None)
+    edge = "" if chunk.inside == copy.chunk_elements else "+" if chunk.inside else "*"
+    label = f"{chunk.row}:{chunk.column}{edge}{_FLIPPED * chunk.flipped}"
+    colour = _COLOURS[chunk.column // copy.chunk_elements % len(_COLOURS)]
+    return Cell(label, colour if chunk.inside else _OUTSIDE, located)
+
+
+def _with_gaps(grid: Grid) -> Iterator[int | None]:
+    for index, address in enumerate(grid):
+        if index and address - LINE_BYTES not in grid:
+            yield None
+        yield address
+
+
+def _heading(copy: Copy, grid: Grid) -> str:
+    total = len(copy.line_addresses)
+    shown = f"{len(grid)} of " if len(grid) < total else ""
+    return f"Shared memory: {shown}{count(total, 'line')} of {LINE_BYTES} bytes"
+
+
+def _legend(copy: Copy, grid: Grid, location: Location | None, marker: str) -> Iterator[str]:
+    yield "A cell is 16 bytes: the tile's row:column of its first element."
+    meanings = {
+        "*": f"a cell outside the tensor, which is {'dropped' if copy.store else 'filled'}",
+        "+": f"a cell partly outside, which is {'stored whole' if copy.store else 'part filled'}",
+        _FLIPPED: "swapped 8-byte halves",
+        _UNTOUCHED: "bytes left alone",
+    }
+    labels = "".join(cell.label for cells in grid.values() for cell in cells)
+    for mark, meaning in meanings.items():
+        if mark in labels:
+            yield f"'{mark}' marks {meaning}."
+    if location:
+        yield f"{marker} marks element {commas(location.element)}."
