@@ -11,13 +11,12 @@ from gputool_core.tma.memory import (
     Words,
     address_of,
     bytes_at,
+    convert_chunk,
     move_chunk,
     move_line,
     prefetch,
-    read32,
     read64,
     words_at,
-    write32,
     write64,
 )
 from gputool_core.tma.walk import (
@@ -39,7 +38,6 @@ _CACHE_LINE = 64
 _TARGET_AHEAD = 4096  # The hardware's own prefetcher stops at the end of a page.
 _HALF = CHUNK_BYTES // 2
 _FLIPS = 0x0808_0808_0808_0808  # The bit of each mask that swaps a chunk's halves.
-_EXPONENT, _SIGN, _TF32_DROPPED = 0x7F80_0000, 0x8000_0000, 0x1FFF
 
 
 @kernel
@@ -157,8 +155,7 @@ def _copy_edge(
 @subroutine
 def _convert_tile(plan: Words, shared: int, address: int, rows: int) -> None:
     """Round, flush and flip a loaded tile in place. Both kinds of fill come through unchanged."""
-    dropped = _TF32_DROPPED * plan[at.ROUNDS_TO_TF32]
-    subnormal_keeps = _SIGN if plan[at.FLUSHES_SUBNORMALS] else -1
+    rounds, flushes = plan[at.ROUNDS_TO_TF32], plan[at.FLUSHES_SUBNORMALS]
     for _ in range(rows):
         mask = swizzle_mask(plan[at.MASKS], address)
         for byte in range(0, plan[at.ROW_BYTES], CHUNK_BYTES):
@@ -167,11 +164,5 @@ def _convert_tile(plan: Words, shared: int, address: int, rows: int) -> None:
                 low = read64(chunk)
                 write64(chunk, read64(chunk + _HALF))
                 write64(chunk + _HALF, low)
-            for lane in range(0, CHUNK_BYTES, 4):
-                bits = read32(chunk + lane)
-                if bits & _EXPONENT == 0:
-                    bits &= subnormal_keeps
-                if bits & _EXPONENT != _EXPONENT:  # To nearest, ties to even; not `cvt.rna`.
-                    bits = bits + (0xFFF + (bits >> 13 & 1) & dropped) & ~dropped
-                write32(chunk + lane, bits)
+            convert_chunk(chunk, rounds, flushes)
         address += plan[at.PITCH]

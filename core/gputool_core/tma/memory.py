@@ -99,6 +99,29 @@ def move_line(builder: Any, target: Any, source: Any, mask: Any) -> None:
         _store(builder, builder.add(target, place), half)
 
 
+@_operation(types.void, types.int64, types.int64, types.int64)
+def convert_chunk(builder: Any, address: Any, rounds: Any, flushes: Any) -> None:
+    """On four f32 values in place, if asked: flush subnormals, then round to tf32."""
+    lanes = ir.VectorType(_INT, 4)
+
+    def each(value: int) -> Any:
+        return ir.Constant(lanes, [value] * 4)
+
+    def where(wanted: Any, lanes_to_change: Any, changed: Any, bits: Any) -> Any:
+        is_wanted = builder.icmp_unsigned("!=", wanted, _WORD(0))
+        return builder.select(is_wanted, builder.select(lanes_to_change, changed, bits), bits)
+
+    bits = _load(builder, address, lanes)
+    exponent = builder.and_(bits, each(0x7F80_0000))
+    subnormal = builder.icmp_unsigned("==", exponent, each(0))
+    bits = where(flushes, subnormal, builder.and_(bits, each(0x8000_0000)), bits)
+    # To nearest, ties to even, at 10 mantissa bits. `cvt.rna` differs: its ties go away from zero.
+    is_odd = builder.and_(builder.lshr(bits, each(13)), each(1))
+    rounded = builder.and_(builder.add(builder.add(bits, each(0xFFF)), is_odd), each(~0x1FFF))
+    finite = builder.icmp_unsigned("!=", exponent, each(0x7F80_0000))
+    _store(builder, address, where(rounds, finite, rounded, bits))
+
+
 @_operation(types.void, types.int64)
 def prefetch(builder: Any, address: Any) -> None:
     """Ask for a cache line. Any address will do: a prefetch never faults."""
