@@ -59,8 +59,8 @@ class Descriptor:
         if not isinstance(descriptor, Mapping):
             _malformed(f"a descriptor is an object, not {_shown(descriptor)}", "give its fields")
         given = {name: value for name, value in descriptor.items() if value is not None}
-        if (schema := given.pop("schema", SCHEMA)) != SCHEMA:
-            _malformed(f"the descriptor has schema {_shown(schema)}", "upgrade gputool to read it")
+        if (schema := _integer("schema", given.pop("schema", SCHEMA))) != SCHEMA:
+            _malformed(f"the descriptor has schema {schema}", "upgrade gputool to read it")
         known = [field.name for field in fields(cls)]
         for name in given:
             if name not in known:

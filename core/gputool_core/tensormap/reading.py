@@ -44,9 +44,10 @@ def read_descriptors(data: bytes, source: str | None = None) -> list[Found]:
             raise InputError(f"it is empty; {_FORMATS}", source)
         if "globalDim" in text and not re.search(r'"globalDim"\s*:', text):
             return _read_dumps(text, source)
+        text = re.sub(r"(?m)^[ \t]*(//|#).*", "", text)  # Lines of comment.
         if (raw := _hex_bytes(text)) is not None:
             return [Found(Descriptor.from_dict(encoding.decode(raw)))]
-        if text.startswith(("{", "[")):
+        if text.lstrip().startswith(("{", "[")):
             return [Found(_read_json(text, source))]
         raise InputError(f"found no descriptor; {_FORMATS}", source)
     except TensorMapError as error:

@@ -67,6 +67,8 @@ def test_a_dump_is_read_however_it_was_pasted(text):
             for at, line in LINES
         ),
         json.dumps(MAP.to_dict()),
+        f"// operand A\n{json.dumps(MAP.to_dict() | {'schema': '1'})}",
+        f"# operand A\n{RAW.hex()}",
         json.dumps({"schema": 1, "valid": True, "descriptor": MAP.to_dict()}).encode("utf-8-sig"),
         json.dumps(MAP.to_dict() | {"address": "0x7f3a40000000", "dtype": "float16"}),
     ],
