@@ -1,4 +1,4 @@
-"""Names of compilation targets, and which GPU can run the PTX written for each."""
+"""Names of compilation targets, and which GPU can run the code built for each."""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ __all__ = ["Arch"]
 
 _NAME = re.compile(r"(?:sm_?|compute_?)?([1-9][0-9]?)\.?([0-9])([af]?)", re.IGNORECASE)
 _RENAMED = {101: 110}  # CUDA 13 renumbered Thor.
+# NVIDIA promises no binary compatibility to or from its embedded chips, and nvlink gives none.
+_EMBEDDED = frozenset({32, 53, 62, 72, 87, 88, 110})
 _SPECIFICITY = ("", "f", "a")
 
 
@@ -25,8 +27,7 @@ class Arch:
         found = _NAME.fullmatch(name.strip())
         if not found:
             raise RuleError("arch-name", f"{name!r} is not an architecture such as sm_90")
-        number = int(found[1] + found[2])
-        return cls(_RENAMED.get(number, number), found[3].lower())
+        return cls(int(found[1] + found[2]), found[3].lower()).renumbered
 
     def __str__(self) -> str:
         return f"sm_{self.number}{self.suffix}"
@@ -40,12 +41,25 @@ class Arch:
         return self.number % 10
 
     @property
+    def renumbered(self) -> "Arch":
+        """Today's name for the target. A binary keeps the number that it was built under."""
+        return Arch(_RENAMED[self.number], self.suffix) if self.number in _RENAMED else self
+
+    @property
     def preference(self) -> tuple[int, int]:
         """Of the variants that a GPU can run, it takes the one where this is greatest."""
         return self.number, _SPECIFICITY.index(self.suffix)
 
     def ptx_runs_on(self, gpu: "Arch") -> bool:
         """The rule that `ptxas --help` gives under --gpu-name."""
-        if self.suffix == "a":
-            return gpu.number == self.number
-        return gpu.number >= self.number and (self.suffix != "f" or gpu.major == self.major)
+        code = self.renumbered
+        if code.suffix == "a":
+            return gpu.number == code.number
+        return gpu.number >= code.number and (code.suffix != "f" or gpu.major == code.major)
+
+    def cubin_runs_on(self, gpu: "Arch") -> bool:
+        """The rule by which nvlink picks a cubin: the same major version, and no lower a minor."""
+        code = self.renumbered
+        if code.suffix == "a" or _EMBEDDED & {code.number, gpu.number}:
+            return gpu.number == code.number
+        return gpu.major == code.major and gpu.number >= code.number

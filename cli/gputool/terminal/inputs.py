@@ -4,10 +4,15 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gputool_core.errors import GputoolError, InputError
 
+if TYPE_CHECKING:
+    from gputool_core.binary.storage import Bytes
+
 STDIN = "-"
+_SMALL_FILE = 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +30,19 @@ class Input:
             return sys.stdin.buffer.read() if sys.stdin else b""
         except OSError as error:
             raise InputError(f"cannot read it: {error.strerror}", self.name) from error
+
+    def open(self) -> "Bytes":
+        """Like `read`, but a large input stays on disk, and is read where it is sliced."""
+        from gputool_core.binary.storage import stream_bytes, unreadable
+
+        if self.argument == STDIN:
+            return stream_bytes(sys.stdin.buffer, self.name) if sys.stdin else b""
+        try:
+            with Path(self.argument).open("rb") as stream:
+                data = stream_bytes(stream, self.name)
+        except OSError as error:
+            raise unreadable(error, self.name) from error
+        return data[:] if len(data) <= _SMALL_FILE else data  # That frees its descriptor.
 
 
 def named_or_piped(arguments: Sequence[str] | None, example: str) -> list[Input]:

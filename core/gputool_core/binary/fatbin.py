@@ -1,0 +1,213 @@
+"""Reads fatbins. NVIDIA publishes no layout; this one was found by experiment.
+
+A fatbin is a header and a run of entries. An entry is a header, optional extras and a payload.
+A group is an entry whose payload holds several images, compressed together.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from struct import Struct
+from typing import NamedTuple
+
+from gputool_core.arch import Arch
+from gputool_core.binary.compression import Compression, CorruptStreamError, decompress
+from gputool_core.binary.image import FatbinEntry, Image, Kind
+from gputool_core.binary.region import BinaryError, Region, decode_name, padded
+from gputool_core.binary.storage import Bytes
+
+FATBIN_MAGIC = b"\x50\xed\x55\xba"
+HEADER = Struct("<4sHHQ")  # Magic, version, header size, and the size of the entries.
+ENTRY = Struct("<HHIQIIHHIIIQQQ")
+PAIR = Struct("<II")
+ENTRY_MARK = 0x0101
+ALIGNMENT = 8
+
+KINDS = {1: Kind.PTX, 2: Kind.CUBIN, 8: Kind.LTO_IR}
+SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
+COMPRESSION_FLAGS = {Compression.OPAQUE: 0x10000, Compression.LZ4: 0x2000, Compression.ZSTD: 0x8000}
+DEBUG_FLAG = 0x2
+
+_GROUP = 0x100
+_SIGNATURE = HEADER.pack(FATBIN_MAGIC, 1, HEADER.size, 0)[:8]
+_LONGEST_PADDING = 16
+
+
+class EntryHeader(NamedTuple):
+    kind: int
+    mark: int
+    header_size: int  # For a member of a group: its offset in the group's payload.
+    stored_size: int
+    compressed_size: int
+    pair_offset: int  # Of an (offset, length) pair, which points at the options.
+    minor: int
+    major: int
+    number: int
+    identifier_offset: int
+    identifier_size: int
+    flags: int
+    reserved: int
+    size: int
+
+
+class _Payload(NamedTuple):
+    stored: Region
+    compression: Compression
+    size: int
+
+
+def read_fatbins(region: Region) -> Iterator[list[Image]]:
+    """The fatbins that fill a file or a section, with nothing but zeros between them."""
+    offset = region.skip_zeros(0)
+    while offset < region.size:
+        images, end = _read_fatbin(region, offset)
+        yield images
+        offset = region.skip_zeros(end)
+
+
+def search_fatbins(region: Region) -> Iterator[list[Image]]:
+    """The fatbins among other data. A match counts only if its entries fill it exactly."""
+    end = 0
+    for offset in region.find_all(_SIGNATURE):
+        if offset >= end:
+            try:
+                images, end = _read_fatbin(region, offset)
+            except BinaryError:
+                continue
+            yield images
+
+
+def _read_fatbin(region: Region, start: int) -> tuple[list[Image], int]:
+    magic, version, header_size, size = region.unpack(HEADER, start, "a fatbin's header")
+    if magic != FATBIN_MAGIC:
+        raise region.error(start, f"a fatbin should start here, not the bytes {magic.hex(' ')}")
+    if version != 1 or header_size < HEADER.size:
+        message = f"unknown fatbin version {version}, with a header of {header_size} bytes"
+        raise region.error(start + 4, message)
+    body = region.part(start + header_size, size, "a fatbin's contents")
+    label = f"{region.offset + start:#x}"
+    images: list[Image] = []
+    offset = 0
+    while offset < size:
+        header = EntryHeader(*body.unpack(ENTRY, offset, "an entry's header"))
+        if header.header_size < ENTRY.size:
+            message = f"an entry's header claims {header.header_size} bytes; the least is 64"
+            raise body.error(offset + 4, message)
+        entry = body.part(offset, header.header_size + header.stored_size, "an entry")
+        images += (_read_group if header.kind == _GROUP else _read_entry)(entry, header, label)
+        offset += entry.size
+    return images, start + header_size + size
+
+
+def _read_entry(entry: Region, header: EntryHeader, fatbin: str) -> Iterator[Image]:
+    payload = _payload(entry, header)
+    size, is_text = payload.size, KINDS.get(header.kind) is Kind.PTX
+    if is_text and payload.compression is Compression.NONE:
+        tail = payload.stored[-_LONGEST_PADDING:]
+        size -= len(tail) - len(tail.rstrip(b"\0"))
+    identifier, options, _ = _extras(entry.part(0, header.header_size, "a header"), header)
+    yield _image(header, payload, fatbin, options)._replace(
+        size=size,
+        content=partial(_entry_content, payload, is_text),
+        entry=FatbinEntry(header.kind, header.flags, identifier, entry),
+    )
+
+
+def _read_group(entry: Region, group: EntryHeader, fatbin: str) -> Iterator[Image]:
+    payload = _payload(entry, group)
+    if payload.compression is Compression.OPAQUE:
+        yield from _read_entry(entry, group, fatbin)
+        return
+    head = entry.part(0, group.header_size, "a group's header")
+    count, table_size = head.unpack(PAIR, ENTRY.size, "a group's table")
+    table = head.part(ENTRY.size, table_size, "a group's table")
+    offset = PAIR.size
+    for _ in range(count):
+        header = EntryHeader(*table.unpack(ENTRY, offset, "the header of a group's member"))
+        start, size = header.header_size, header.stored_size
+        if start + size > payload.size:
+            message = f"a member ends at byte {start + size:,} of a group of {payload.size:,}"
+            raise table.error(offset, message)
+        rest = table.part(offset, table.size - offset, "a group's table")
+        identifier, options, header_size = _extras(rest, header)
+        # The members are compressed together, so each is given its share.
+        before, through = (
+            group.stored_size * n // (payload.size or 1) for n in (start, start + size)
+        )
+        is_text = KINDS.get(header.kind) is Kind.PTX
+        yield _image(header, payload, fatbin, options)._replace(
+            size=size,
+            stored_size=through - before,
+            content=partial(_member_content, payload, start, size, is_text),
+            entry=FatbinEntry(header.kind, header.flags, identifier, None),
+        )
+        offset += header_size
+
+
+def _image(header: EntryHeader, payload: _Payload, fatbin: str, options: bytes) -> Image:
+    """What entries and members have in common. The walker gives the name."""
+    kind = KINDS.get(header.kind, Kind.UNKNOWN)
+    suffix = next((each for each, flag in SUFFIX_FLAGS.items() if header.flags & flag), "")
+    return Image(
+        name="",
+        kind=kind,
+        size=payload.size,
+        stored_size=header.stored_size,
+        content=bytes,
+        source=payload.stored.source,
+        arch=Arch(header.number, suffix) if header.number else None,
+        compression=payload.compression,
+        fatbin=fatbin,
+        ptx_version=(header.major, header.minor) if kind is Kind.PTX else None,
+        options=tuple(decode_name(options.strip(b"\0")).split()),
+    )
+
+
+def _payload(entry: Region, header: EntryHeader) -> _Payload:
+    stored = entry.part(header.header_size, header.stored_size, "an entry's payload")
+    flagged = (each for each, flag in COMPRESSION_FLAGS.items() if header.flags & flag)
+    compression = next(flagged, Compression.NONE)
+    if compression in (Compression.NONE, Compression.OPAQUE):
+        return _Payload(stored, compression, stored.size)
+    exact = stored.part(0, header.compressed_size, "an entry's compressed data")
+    return _Payload(exact, compression, header.size)
+
+
+def _extras(head: Region, header: EntryHeader) -> tuple[str | None, bytes, int]:
+    """The identifier, the compiler's options, and the size of the header with them."""
+    identifier, options, end = None, b"", ENTRY.size
+    try:
+        if header.identifier_offset:
+            offset, size = header.identifier_offset, header.identifier_size
+            identifier = decode_name(head.read(offset, size, "an entry's identifier")) or None
+            end = max(end, offset + size + 1)
+        if header.pair_offset:
+            offset, size = head.unpack(PAIR, header.pair_offset, "an entry's options")
+            if KINDS.get(header.kind) in (Kind.PTX, Kind.LTO_IR):
+                options = head.read(offset, size, "an entry's options")
+            end = max(end, header.pair_offset + PAIR.size, offset + size + 1)
+    except BinaryError:
+        if header.kind in KINDS:  # An unknown kind may use these fields in its own way.
+            raise
+    return identifier, options, padded(end, ALIGNMENT)
+
+
+def _unpacked(payload: _Payload) -> Bytes:
+    if payload.compression in (Compression.NONE, Compression.OPAQUE):
+        return payload.stored
+    try:
+        return decompress(payload.stored[:], payload.compression, payload.size)
+    except CorruptStreamError as error:
+        raise payload.stored.error(0, str(error)) from error
+
+
+_unpacked_group = lru_cache(maxsize=2)(_unpacked)  # Its members are read one after another.
+
+
+def _entry_content(payload: _Payload, is_text: bool) -> Bytes:
+    data = _unpacked(payload)
+    return data[:].rstrip(b"\0") if is_text else data
+
+
+def _member_content(payload: _Payload, start: int, size: int, is_text: bool) -> Bytes:
+    data = _unpacked_group(payload)[start : start + size]
+    return data.rstrip(b"\0") if is_text else data

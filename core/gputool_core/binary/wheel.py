@@ -1,0 +1,95 @@
+"""The members of a wheel, or of any other zip file."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+
+from gputool_core.binary.compression import is_plausible
+from gputool_core.binary.region import Region
+from gputool_core.binary.storage import CHUNK_BYTES, spool
+
+_HEAD_BYTES = 1 << 14  # PTX may open with a licence.
+_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    OSError,
+    OverflowError,
+    RuntimeError,  # An encrypted member.
+    ValueError,
+)
+
+
+def wheel_members(
+    region: Region, is_wanted: Callable[[bytes], bool], progress: Callable[[int, int], None]
+) -> list[tuple[str, Region]]:
+    """Inflate, into one temporary file, the members whose first bytes are wanted."""
+    try:
+        wheel = zipfile.ZipFile(_Stream(region))
+    except _ZIP_ERRORS as error:
+        message = "a zip file should end with its directory; this one is truncated or damaged"
+        raise region.error(region.size, message) from error
+    members = [each for each in wheel.infolist() if each.file_size]
+    total = sum(each.file_size for each in members)
+    if not is_plausible(region.size, total):
+        message = f"its members claim {total:,} bytes, which is outside the limits on decompression"
+        raise region.error(0, message)
+    spans: list[tuple[str, int, int]] = []
+
+    def inflate() -> Iterator[bytes]:
+        written = passed = 0
+        for member in members:
+            start = written
+            for piece in _pieces(wheel, member, is_wanted, region):
+                written += len(piece)
+                progress(passed + written - start, total)
+                yield piece
+            passed += member.file_size
+            if written > start:
+                spans.append((member.filename, start, written - start))
+
+    inflated = Region(spool(inflate(), region.source), region.source)
+    return [(name, inflated.member(start, size, name)) for name, start, size in spans]
+
+
+def _pieces(
+    wheel: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    is_wanted: Callable[[bytes], bool],
+    region: Region,
+) -> Iterator[bytes]:
+    offset = max(member.header_offset, 0)
+    # zipfile puts no limit on what the other methods produce in one step.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise region.error(offset, f"{member.filename} is not deflated as in a wheel; unzip it")
+    try:
+        with wheel.open(member) as stream:
+            if is_wanted(piece := stream.read(_HEAD_BYTES)):
+                while piece:
+                    yield piece
+                    piece = stream.read(CHUNK_BYTES)
+    except _ZIP_ERRORS as error:
+        raise region.error(offset, f"cannot inflate {member.filename}: {error}") from error
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, region: Region) -> None:
+        self._region = region
+        self._position = 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._region.size)[whence]
+        if position < 0:
+            raise OSError("an offset lies before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._region[self._position : None if size < 0 else self._position + size]
+        self._position += len(data)
+        return data
