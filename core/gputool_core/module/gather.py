@@ -1,0 +1,246 @@
+"""Turns parts into images. Only headers are read here; the data waits for the writer."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+
+from gputool_core.arch import Arch
+from gputool_core.binary.archive import archive_members
+from gputool_core.binary.elf import EM_GRAPHCORE_IPU, Elf, Extent
+from gputool_core.binary.image import Image, Kind, elf_image, whole
+from gputool_core.binary.naming import base_name, last_number
+from gputool_core.binary.region import Region
+from gputool_core.binary.storage import Bytes, PathBytes, chunks, stream_bytes, unreadable
+from gputool_core.binary.walk import Format, binary_format
+from gputool_core.errors import InputError, RuleError
+from gputool_core.module.contents import EMPTY_INPUT, file_name, is_binary, read_contents
+from gputool_core.module.parts import Part, parse_flags
+from gputool_core.module.ptx_images import may_hold_ptx, starts_as_ptx
+from gputool_core.module.tiles import parse_tiles
+from gputool_core.names import listed
+
+_PIPED_EXTENSIONS = {Format.PTX: ".ptx", Format.CUBIN: ".cubin", Format.ELF: ".elf"}
+
+
+class Gathered:
+    """The images of some parts, in the order given."""
+
+    def __init__(self, parts: Iterable[Part], tile_pattern: str | None = None) -> None:
+        self._skipped: list[str] = []
+        self._has_ipu_code = False
+        self._pattern = None if tile_pattern is None else _compile(tile_pattern)
+        self.images = [image for part in parts for image in self._part(part)]
+
+    def warnings(self, knows_target: bool) -> list[str]:
+        warnings = []
+        if self._skipped:
+            warnings.append(f"left out, as not ELF, cubin, fatbin or PTX: {listed(self._skipped)}")
+        if self._has_ipu_code and not knows_target:
+            warnings.append(
+                "IPU code does not say which chip it is for, so no chip's tiles and memory were "
+                "checked; give the target ipu-mk1, ipu-mk2 or ipu-c600"
+            )
+        return warnings
+
+    def _part(self, part: Part) -> list[Image]:
+        if isinstance(part.source, str | PathLike):
+            source = os.fspath(part.source)
+            data = None if Path(source).is_dir() else _open(source)
+        else:
+            source, data = part.name or "data", part.source
+        name = file_name(part.name or source)
+        tiles = _tiles(part, source)
+        if part.address is not None:
+            if data is None:
+                raise InputError("a folder has no bytes to put at an address", source)
+            image = _raw_image(part, part.address, data, name, source)
+            return [image._replace(tile=tile) for tile in tiles or (0,)]
+        if part.memory_size is not None or part.flags is not None:
+            raise InputError("memory_size and flags are for raw bytes; give an address", source)
+
+        if data is not None and binary_format(data) is Format.ELF:
+            image = self._elf(Region(data, source), name)
+            images = [image._replace(tile=tile) for tile in tiles or (self._lone_tile(image),)]
+        elif data is None or binary_format(data) is Format.ARCHIVE:
+            images = self._collection(data, source)
+        else:
+            images = _unpacked(data, name, source, part)
+        if tiles and (data is None or binary_format(data) is not Format.ELF):
+            raise InputError(
+                "TILES= takes one ELF file, or raw bytes with @ADDRESS. CUDA code has no tile, "
+                "and the members of a folder or an archive get theirs from their names",
+                source,
+            )
+        return [_relabelled(each, part.arch) for each in images] if part.arch else images
+
+    def _collection(self, archive: Bytes | None, source: str) -> list[Image]:
+        members = _files(source) if archive is None else archive_members(Region(archive, source))
+        images: list[Image] = []
+        for path, region in members:
+            found, name = binary_format(region), base_name(path)
+            if found is Format.ELF:
+                image = self._elf(region, name)
+                images.append(image._replace(tile=self._tile_in_name(path, region.source)))
+            elif found in (Format.CUBIN, Format.FATBIN) or (not found and starts_as_ptx(region)):
+                images += _unpacked(region, name, region.source)
+            else:
+                self._skipped.append(region.source)
+        if not images:
+            raise InputError("it holds no ELF file, cubin, fatbin or PTX", source)
+        return images
+
+    def _elf(self, region: Region, name: str) -> Image:
+        elf = Elf(region)
+        image = elf_image(elf, _with_extension(name, Format.ELF))
+        if not image.known_extents:
+            raise InputError(
+                "this ELF file has no segments to load; link it first, or take out its CUDA code "
+                "with `gputool inspect-segments --extract`",
+                region.source,
+            )
+        elf.check_section_table()
+        self._has_ipu_code |= elf.machine == EM_GRAPHCORE_IPU
+        return image
+
+    def _lone_tile(self, image: Image) -> int:
+        if self._pattern:
+            return self._tile_in_name(image.name, image.source)
+        return last_number(image.name) or 0
+
+    def _tile_in_name(self, path: str, source: str) -> int:
+        if self._pattern is None:
+            if (tile := last_number(path)) is None:
+                message = "its name has no tile number; rename it, or give it as TILES=PATH"
+                raise InputError(message, source)
+            return tile
+        found = self._pattern.search(path)
+        group = "tile" if "tile" in self._pattern.groupindex else min(self._pattern.groups, 1)
+        digits = (found and found[group]) or ""
+        if not re.fullmatch(r"[0-9]{1,18}", digits):
+            message = f"the tile pattern '{self._pattern.pattern}' finds no number in its name"
+            raise InputError(message, source)
+        return int(digits)
+
+
+def digest_of(image: Image) -> str:
+    digest = sha256()
+    for chunk in chunks(image.content()):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        message = f"the tile pattern '{pattern}' is not a regular expression: {error}"
+        raise RuleError("tile-pattern", message) from error
+
+
+def _open(path: str) -> Bytes:
+    try:
+        if stat.S_ISREG(Path(path).stat().st_mode):
+            return PathBytes(path)
+        with Path(path).open("rb") as pipe:
+            return stream_bytes(pipe, path)
+    except OSError as error:
+        raise unreadable(error, path) from error
+
+
+def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, Region]]:
+    """The files in a folder and below it, except hidden ones, each with its path from there."""
+    try:
+        for entry in sorted(os.scandir(folder), key=lambda each: each.name):
+            if entry.name.startswith("."):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files(entry.path, f"{prefix}{entry.name}/")
+            elif entry.is_file() or not Path(entry.path).exists():  # A broken link is an error.
+                yield prefix + entry.name, Region(PathBytes(entry.path), entry.path)
+    except OSError as error:
+        raise unreadable(error, folder) from error
+
+
+def _tiles(part: Part, source: str) -> tuple[int, ...]:
+    if part.tiles is None:
+        return ()
+    if isinstance(part.tiles, str):
+        tiles = parse_tiles(part.tiles)
+    else:
+        tiles = (part.tiles,) if isinstance(part.tiles, int) else tuple(map(int, part.tiles))
+    if not tiles:
+        raise InputError("its list of tiles is empty", source)
+    seen: set[int] = set()
+    for tile in tiles:
+        if tile in seen:
+            raise RuleError("duplicate-tile", f"tile {tile} is given twice for {source}")
+        seen.add(tile)
+    return tiles
+
+
+def _raw_image(part: Part, address: int, data: Bytes, name: str, source: str) -> Image:
+    if not len(data) and not part.memory_size:
+        raise InputError(EMPTY_INPUT, source)
+    memory_size = len(data) if part.memory_size is None else part.memory_size
+    extent = Extent(address, len(data), memory_size, parse_flags(part.flags or "rw"), 0)
+    return whole(data, name, Kind.RAW, source)._replace(known_extents=(extent,))
+
+
+def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> list[Image]:
+    """The images of PTX, a cubin, a fatbin or another module."""
+    if not len(data):
+        raise InputError(EMPTY_INPUT, source)
+    if part and source.endswith(".toml"):
+        raise InputError("give a manifest with --manifest", source)
+    if not is_binary(data) and not may_hold_ptx(data):
+        raise InputError(
+            "this is not PTX, a cubin, a fatbin, an ELF file or an archive; "
+            "give raw bytes as TILES=PATH@ADDRESS",
+            source,
+        )
+    contents = read_contents(data, source, name=name)
+    if contents.format is Format.WHEEL:
+        message = "take a wheel's images out first, with `gputool inspect-segments --extract`"
+        raise InputError(message, source)
+    if contents.format is Format.FATBIN:
+        return _fatbin_images(contents.images, data, source)
+    if contents.format is Format.MODULE:
+        return list(contents.images)
+    return [e._replace(name=_with_extension(e.name, contents.format)) for e in contents.images]
+
+
+def _fatbin_images(images: Iterable[Image], data: Bytes, source: str) -> list[Image]:
+    file_digest = digest_of(whole(data, "", Kind.RAW, source))[:12]  # Files may share a name.
+    settled = [
+        # A compressed image's size counts its padding, and its segments are not yet known.
+        each._replace(
+            size=len(each.content()),
+            known_extents=each.extents(),
+            fatbin=f"{file_digest}:{each.fatbin}",
+        )
+        for each in images
+    ]
+    if not settled:
+        raise InputError("the fatbin holds no image", source)
+    return settled
+
+
+def _with_extension(name: str, found: Format) -> str:
+    is_piped = name.partition(".")[0] == "stdin" and not name.endswith(_PIPED_EXTENSIONS[found])
+    return name + _PIPED_EXTENSIONS[found] if is_piped else name
+
+
+def _relabelled(image: Image, label: str) -> Image:
+    arch = Arch.parse(label)
+    if (
+        image.kind is not Kind.CUBIN
+        or not image.arch
+        or image.arch.renumbered.number != arch.number
+    ):
+        message = f"arch = {label!r} can only change the suffix of a cubin for sm_{arch.number}"
+        raise InputError(message, image.source)
+    return image._replace(arch=Arch(image.arch.number, arch.suffix))
