@@ -59,8 +59,8 @@ class Image(NamedTuple):
             raise BinaryError(message, self.source)
         return self.content()[:]
 
-    def cubin(self) -> Cubin:
-        return Cubin(self.read(), self._own_source)
+    def cubin(self, already_read: bytes | None = None) -> Cubin:
+        return Cubin(already_read or self.read(), self._own_source)
 
     def extents(self) -> tuple[Extent, ...]:
         if self.known_extents is not None:
