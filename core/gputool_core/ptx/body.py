@@ -38,7 +38,7 @@ class _BodyParser:
         self._scope = Scope(module_scope, function.parameters)
         self._resolved: dict[str, Variable | str] = {}  # Valid until the names in scope change.
         self._branches: list[tuple[int, Scope, int]] = []
-        self._body = Body([], {}, [], set(), set())
+        self._body = Body([], {}, set(), [], set(), set())
 
     def parse(self) -> Body:
         lexer, text, position = self._lexer, self._source.text, self._start
@@ -74,7 +74,8 @@ class _BodyParser:
         elif skip_debug_directive(lexer) or lexer.accept(";"):
             pass
         elif lexer.token.startswith("."):
-            lexer.skip_statement()
+            if '"nounroll"' in lexer.skip_statement():
+                self._body.rolled.add(len(self._body.instructions))
         else:
             raise lexer.unexpected("an instruction")
 

@@ -89,6 +89,7 @@ class Function(NamedTuple):
 class Body(NamedTuple):
     instructions: list[Instruction]
     branch_targets: dict[int, tuple[int, ...]]  # From the index of a branch to where it may go.
+    rolled: set[int]  # Where a pragma forbids unrolling the loop that starts there.
     declared: list[Variable]
     mentioned: set[Variable]
     outer_names: set[str]  # Names that no variable answers to: functions and special registers.

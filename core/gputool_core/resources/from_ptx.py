@@ -117,7 +117,9 @@ def _kernel(
     from gputool_core.resources.estimate.model import estimate_registers  # Only some runs need it.
 
     options = [*recorded_options(module), *method.arguments]
-    return replace(from_text, register_usage=estimate_registers(graph, function, arch, options))
+    return replace(
+        from_text, register_usage=estimate_registers(graph, function, needs, arch, options)
+    )
 
 
 def _with_ptxas_figures(kernel: KernelResources, needs: Needs, build: Assembled) -> KernelResources:
