@@ -45,7 +45,7 @@ Shape = tuple[int, ...]
 
 
 class Kernel(NamedTuple):
-    """Sizes are bytes, and None is unknown. In a relocatable cubin, linking may add to them."""
+    """Sizes are bytes, and None is unknown."""
 
     name: str
     registers: int | None
@@ -61,6 +61,7 @@ class Kernel(NamedTuple):
     cluster_shape: Shape | None
     explicit_cluster: bool
     max_cluster_blocks: int | None
+    awaits_linking: bool  # Then the figures leave out its callees'.
 
 
 class CubinSection(NamedTuple):
@@ -226,6 +227,7 @@ class Cubin:
             _shape(records.get(attributes.CLUSTER_SHAPE)),
             attributes.EXPLICIT_CLUSTER in records,
             int.from_bytes(most_blocks, "little") if most_blocks else None,
+            self.relocatable,
         )
 
 

@@ -1,0 +1,1 @@
+"""What `inspect-segments` and `pack-module` show."""

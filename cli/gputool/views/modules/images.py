@@ -1,0 +1,124 @@
+"""Tables of CUDA images: one row each, or totals when there are many."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from gputool.views.modules import wording
+from gputool.views.modules.memory import SEGMENT_COLUMNS, segment_cells
+from gputool.views.page import Section
+from gputool.views.table import Column, Table, bar
+from gputool_core.binary.cubin import Cubin, CubinSection
+from gputool_core.binary.elf import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE
+from gputool_core.binary.image import Image
+from gputool_core.module.selection import Listed
+
+_BAR_WIDTH = 16
+_MOST_SECTIONS = 150
+_SECTION_FLAGS = {"r": SHF_ALLOC, "w": SHF_WRITE, "x": SHF_EXECINSTR}
+
+
+def image_table(images: Sequence[Image]) -> Table:
+    is_located = any(each.location for each in images)
+    columns = [
+        Column("Image", folds=True),
+        Column("Kind"),
+        Column("Arch"),
+        Column("Size", numeric=True),
+        Column("Stored", numeric=True),
+        Column("Codec"),
+        *[Column("Location", folds=True)] * is_located,
+    ]
+    rows = [
+        [
+            each.name,
+            wording.kind(each) + (" {}.{}".format(*each.ptx_version) if each.ptx_version else ""),
+            str(each.arch or "-"),
+            f"{each.size:,}",
+            f"{each.stored_size:,}",
+            each.compression,
+            *[each.location or "-"] * is_located,
+        ]
+        for each in images
+    ]
+    return Table(columns, rows)
+
+
+def totals(images: Sequence[Image], is_capped: bool) -> Iterator[Section]:
+    """Sizes by architecture and, if the images lie in several places, by place."""
+    by_arch = sorted(images, key=lambda e: (e.arch.preference if e.arch else (0, 0), e.kind))
+    columns = [Column("Arch"), Column("Kind")]
+    yield [_totals_table(by_arch, columns, lambda e: (str(e.arch or "-"), wording.kind(e)))]
+    if len({each.location for each in images}) > 1:
+        columns = [Column("Location", folds=True)]
+        table = _totals_table(images, columns, lambda e: (e.location or "-",), largest_first=True)
+        rows, rest = wording.first_rows(table.rows, is_capped, "they are smaller")
+        yield [Table(table.columns, rows)]
+        yield rest
+
+
+def _totals_table(
+    images: Sequence[Image],
+    columns: list[Column],
+    key: Callable[[Image], tuple[str, ...]],
+    largest_first: bool = False,
+) -> Table:
+    groups: dict[tuple[str, ...], list[Image]] = defaultdict(list)
+    for image in images:
+        groups[key(image)].append(image)
+    stored = {labels: sum(each.stored_size for each in group) for labels, group in groups.items()}
+    largest = max(stored.values()) or 1
+    rows = [
+        [
+            *labels,
+            f"{len(groups[labels]):,}",
+            wording.size(sum(each.size for each in groups[labels])),
+            wording.size(stored[labels]),
+            bar(stored[labels] / largest, _BAR_WIDTH),
+        ]
+        for labels in (sorted(stored, key=lambda k: -stored[k]) if largest_first else stored)
+    ]
+    figures = [Column(heading, numeric=True) for heading in ("Images", "Size", "Stored")]
+    return Table([*columns, *figures, Column("")], rows)
+
+
+def segment_sections(listed: Sequence[Listed]) -> Iterator[Section]:
+    rows = [
+        [image.name * (not place), *segment_cells(extent)]
+        for image, segments, _ in listed
+        for place, extent in enumerate(segments or ())
+    ]
+    yield [Table([Column("Image", folds=True), *SEGMENT_COLUMNS], rows) if rows else "No segments."]
+
+
+def section_table(cubin: Cubin, show_all: bool) -> Table:
+    sections = cubin.sections()
+    if not show_all and len(sections) > _MOST_SECTIONS:
+        sections = _folded(sections)
+    columns = [Column("Section", folds=True), Column("File size", True), Column("Size", True)]
+    rows = [
+        [each.name, f"{each.file_size:,}", f"{each.size:,}", _flags(each.flags)]
+        for each in sections
+    ]
+    return Table([*columns, Column("Flags")], rows)
+
+
+def _flags(flags: int) -> str:
+    return "".join(letter if flags & flag else "-" for letter, flag in _SECTION_FLAGS.items())
+
+
+def _folded(sections: list[CubinSection]) -> list[CubinSection]:
+    """`.text.a` and `.text.b` become `.text.* (2)`."""
+    functions = {e.name.removeprefix(".text.") for e in sections if e.name.startswith(".text.")}
+    families: dict[str, list[CubinSection]] = defaultdict(list)
+    for section in sections:
+        prefix, _, last = section.name.rpartition(".")
+        families[f"{prefix}.*" if last in functions else section.name].append(section)
+    return [
+        CubinSection(
+            f"{name} ({len(family):,})" if len(family) > 1 else family[0].name,
+            sum(each.file_size for each in family),
+            sum(each.size for each in family),
+            family[0].flags,
+        )
+        for name, family in families.items()
+    ]

@@ -1,0 +1,135 @@
+"""Segments and memory maps. Tiles whose segments lie alike share their rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gputool.terminal.output import can_draw, screen_width
+from gputool.views.modules import wording
+from gputool.views.page import Section
+from gputool.views.table import Column, Table
+from gputool_core.binary.elf import PF_W, PF_X, Extent
+from gputool_core.binary.image import Image, Kind
+from gputool_core.module.parts import format_flags
+from gputool_core.module.selection import Listed
+from gputool_core.module.targets import GENERIC, TARGETS, Target
+from gputool_core.module.tiles import format_tiles
+
+_MAP_WIDTHS = (16, 64)
+_BESIDE_THE_MAP = 44  # Columns that a map's row needs for its figures.
+_LEGEND = ("code", "read-only", "writable", "zeroed", "free")
+_CODE, _READ_ONLY, _WRITABLE, _ZEROED, _FREE = range(5)
+_NARROW_IT = "narrow it with --tile, or see all with --segments"
+
+SEGMENT_COLUMNS = (
+    Column("Address", numeric=True),
+    Column("File size", numeric=True),
+    Column("Memory size", numeric=True),
+    Column("Flags"),
+)
+
+
+class _Layout(NamedTuple):
+    """The segments that some tiles have in common, or those of one ELF file that has no tile."""
+
+    label: str
+    extents: Sequence[Extent]
+    images: Sequence[list[str]]  # For each segment, the names of the images that hold it.
+
+
+def segment_cells(extent: Extent) -> list[str]:
+    sizes = f"{extent.file_size:,}", f"{extent.memory_size:,}"
+    return [f"{extent.address:#x}", *sizes, format_flags(extent.flags)]
+
+
+def has_addresses(image: Image) -> bool:
+    """A cubin's segments all claim address 0, and the driver places them."""
+    return image.kind in (Kind.ELF, Kind.RAW)
+
+
+def memory_sections(
+    listed: Sequence[Listed], target_name: str | None, is_capped: bool
+) -> Iterator[Section]:
+    layouts = [each for each in _layouts(listed) if each.extents]
+    if not layouts:
+        yield ["No segments."]
+        return
+    on_tiles = any(each.image.tile is not None for each in listed)
+    label = Column("Tiles" if on_tiles else "Image", folds=not on_tiles)
+    yield from _maps(layouts, label, TARGETS.get(target_name or "", GENERIC), is_capped)
+    rows = [
+        [layout.label * (not place), *segment_cells(extent), _names(names)]
+        for layout in layouts
+        for place, (extent, names) in enumerate(zip(layout.extents, layout.images, strict=True))
+    ]
+    shown, rest = wording.first_rows(rows, is_capped, _NARROW_IT)
+    columns = [label, *SEGMENT_COLUMNS, Column("Image", folds=True)]
+    yield [Table(columns, shown) if on_tiles else Table(columns[:-1], [row[:-1] for row in shown])]
+    yield rest
+
+
+def _layouts(listed: Sequence[Listed]) -> Iterator[_Layout]:
+    by_tile: dict[int, list[tuple[Extent, str]]] = defaultdict(list)
+    for image, segments, _ in listed:
+        if image.tile is None:
+            yield _Layout(image.name, segments or (), [[]] * len(segments or ()))
+        else:
+            by_tile[image.tile] += [(each, image.name) for each in segments or ()]
+    alike: dict[tuple[tuple[int, ...], ...], list[int]] = defaultdict(list)
+    for tile, placed in sorted(by_tile.items()):
+        placed.sort()
+        alike[tuple(extent[:-1] for extent, _ in placed)].append(tile)  # Whatever the offsets.
+    for tiles in alike.values():
+        extents = [extent for extent, _ in by_tile[tiles[0]]]
+        names = [[by_tile[tile][place][1] for tile in tiles] for place in range(len(extents))]
+        yield _Layout(format_tiles(tiles), extents, names)
+
+
+def _names(names: list[str]) -> str:
+    return names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1) if names else ""
+
+
+def _maps(
+    layouts: list[_Layout], label: Column, target: Target, is_capped: bool
+) -> Iterator[Section]:
+    is_bounded = target.tile_bytes != GENERIC.tile_bytes
+    if is_bounded:
+        start, end = target.base, target.base + target.tile_bytes
+    else:
+        extents = [each for layout in layouts for each in layout.extents]
+        start = min(each.address for each in extents)
+        end = max(start + 1, *(each.address + each.memory_size for each in extents))
+    shown, rest = wording.first_rows(layouts, is_capped, _NARROW_IT)
+    beside = _BESIDE_THE_MAP + max(len(each.label) for each in shown) - len("0-1471")
+    width = min(max((screen_width() or 100) - beside, _MAP_WIDTHS[0]), _MAP_WIDTHS[1])
+    marks = "█▓▒░·" if can_draw("█▓▒░·") else "#=+-."
+    rows = []
+    for layout in shown:
+        used = sum(each.memory_size for each in layout.extents)
+        free = [f"{target.tile_bytes - used:,}"] * is_bounded
+        picture = "".join(marks[cell] for cell in _cells(layout.extents, start, end, width))
+        rows.append([layout.label, f"{used:,}", *free, picture])
+    columns = [
+        label,
+        Column("Bytes used", numeric=True),
+        *[Column("Bytes free", numeric=True)] * is_bounded,
+        Column(f"Memory {start:#x}-{end - 1:#x}"),
+    ]
+    yield [Table(columns, rows)]
+    yield ["  ".join(f"{mark} {name}" for mark, name in zip(marks, _LEGEND, strict=True)), *rest]
+
+
+def _cells(extents: Sequence[Extent], start: int, end: int, width: int) -> list[int]:
+    """Each cell shows what fills most of it, and is free only if nothing touches it."""
+    filled = [[0] * _FREE for _ in range(width)]
+    span = end - start
+    for each in extents:
+        use = _CODE if each.flags & PF_X else _WRITABLE if each.flags & PF_W else _READ_ONLY
+        # Scaled by the width, so that a cell is `span` long and the arithmetic stays whole.
+        low, middle, high = (
+            (each.address + size - start) * width for size in (0, each.file_size, each.memory_size)
+        )
+        for kind, first, last in ((use, low, middle), (_ZEROED, middle, high)):
+            for cell in range(max(first // span, 0), min(-(-last // span), width)):
+                filled[cell][kind] += min(last, (cell + 1) * span) - max(first, cell * span)
+    return [cell.index(max(cell)) if max(cell) > 0 else _FREE for cell in filled]

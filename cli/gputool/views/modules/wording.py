@@ -1,0 +1,60 @@
+"""Sizes, counts and the limit on a table's length, said the same way everywhere."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from gputool_core.binary.image import Image, Kind
+from gputool_core.module.tiles import name_tiles
+
+Row = TypeVar("Row")
+
+MOST_ROWS = 40
+
+_KINDS = {
+    Kind.CUBIN: "cubin",
+    Kind.PTX: "PTX image",
+    Kind.LTO_IR: "LTO-IR image",
+    Kind.ELF: "ELF image",
+    Kind.RAW: "raw image",
+    Kind.UNKNOWN: "unknown image",
+}
+
+
+def size(count: int) -> str:
+    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if abs(count) >= 1 << shift:
+            return f"{count / (1 << shift):,.1f} {unit}"
+    return f"{count} B"
+
+
+def figure(value: int | None) -> str:
+    return "?" if value is None else f"{value:,}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def kind(image: Image) -> str:
+    if image.kind is Kind.UNKNOWN and image.entry:
+        return f"unknown ({image.entry.kind:#x})"
+    return f"{image.kind} (unlinked)" if image.for_linking else str(image.kind)
+
+
+def holdings(images: Iterable[Image]) -> str:
+    """`2 cubins, 1 PTX image`, or `4 ELF images on tiles 0-3`."""
+    images = list(images)
+    counts = Counter(each.kind for each in images)
+    text = ", ".join(counted(counts[each], noun) for each, noun in _KINDS.items() if counts[each])
+    tiles = {each.tile for each in images if each.tile is not None}
+    return f"{text} on {name_tiles(tiles)}" if tiles else text or "no device code"
+
+
+def first_rows(
+    rows: Sequence[Row], is_capped: bool, way_out: str
+) -> tuple[Sequence[Row], list[str]]:
+    """The rows to show, and a sentence about the rest."""
+    if not is_capped or len(rows) <= 2 * MOST_ROWS:
+        return rows, []
+    return rows[:MOST_ROWS], [f"{len(rows) - MOST_ROWS:,} more rows are left out; {way_out}."]
