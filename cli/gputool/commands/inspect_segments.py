@@ -83,11 +83,13 @@ def inspect_segments(
     It needs no CUDA toolkit. The exit status is 1 if a gate fails or a module is damaged.
     """
     from gputool.views.modules.present import show_inspections
+    from gputool_core.binary.parallel import tune_for_throughput
     from gputool_core.module.errors import DamagedModuleError
     from gputool_core.module.inspection import Request, inspect_files
     from gputool_core.module.selection import Selection
     from gputool_core.module.tiles import parse_tiles
 
+    tune_for_throughput()
     output_format = chosen_format(output_format, as_json)
     selection = Selection(frozenset(parse_tiles(",".join(tile))) if tile else None, arch or ())
     request = Request(
@@ -95,6 +97,7 @@ def inspect_segments(
         segments=segments,
         loadable_only=loadable,
         kernels=kernels,
+        extracts=extract is not None,
         verify=verify,
         check_package_hash=not no_check_hash,
         toolchain=toolchain,

@@ -77,8 +77,10 @@ def pack_module(
     """
     from gputool.views.modules.packed import Destination, show_packed
     from gputool_core.binary.compression import Compression
+    from gputool_core.binary.parallel import tune_for_throughput
     from gputool_core.module.module import Module
 
+    tune_for_throughput()
     destination = Destination(output)
     if as_json and destination.is_stdout:
         raise GputoolError("--json and the packed file cannot both go to standard output")

@@ -5,7 +5,9 @@ data that follows. NVIDIA documents none of this; the ids were found by experime
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from struct import Struct
 
 from gputool_core.binary.elf import Elf, Section
 
@@ -24,32 +26,47 @@ MAX_CLUSTER_BLOCKS = 0x3F
 ARCH_SPECIFIC = 0x09
 
 _WITH_DATA = 4
+_PAIR, _PAIR_RECORD = Struct("<II"), Struct("<xB2xII")
+_PAIR_RECORD_HEAD = ((0, b"\x04"), (2, b"\x08"), (3, b"\0"))  # The format, and a length of 8.
+_SHORT_DATA = b"|".join(b"%s\0.{%d}" % (re.escape(bytes([n])), n) for n in range(4, 68, 4))
 
 
 class AttributeReader:
     """Picks the records of some ids out of a section."""
 
     def __init__(self, *ids: int) -> None:
-        self._ids = ids
-        # Nine records in ten are of no interest, and a pattern passes them far faster than a loop.
-        other = b"[^%s]" % re.escape(bytes(ids))
-        data = b"|".join(b"%s\0.{%d}" % (re.escape(bytes([n])), n) for n in range(4, 68, 4))
-        pattern = b"(?:\x04%s(?:%s)|[^\x04]%s..)*" % (other, data, other)
-        self._skip_others = re.compile(pattern, re.DOTALL).match
+        self._ids = bytes(ids)
 
-    def read(self, elf: Elf, section: Section) -> Iterator[tuple[int, bytes]]:
-        """Yield each id with its data, or with its two value bytes."""
+    def read(self, elf: Elf, section: Section) -> list[tuple[int, bytes]]:
+        """Each id with its data, or with its two value bytes."""
         data = elf.region.read(section.offset, section.size, "an attribute section")
+        records = []
         position = 0
-        while (skipped := self._skip_others(data, position)) and skipped.end() + 4 <= len(data):
-            position = skipped.end()
-            form, attribute, low, high = data[position : position + 4]
-            start, end = position + 2, position + 4
+        while (found := self._next_record(data, position)) is not None:
+            form, attribute, low, high = found[1]
+            start, position = found.end() - 2, found.end()
             if form == _WITH_DATA:
-                start, end = end, end + (high << 8 | low)
-                if end > len(data):
+                start, position = position, position + (high << 8 | low)
+                if position > len(data):
                     message = f"attribute {attribute:#x} runs past the end of its section"
-                    raise elf.region.error(section.offset + position, message)
+                    raise elf.region.error(section.offset + found.start(1), message)
             if attribute in self._ids:
-                yield attribute, data[start:end]
-            position = end
+                records.append((attribute, data[start:position]))
+        return records
+
+    def read_pairs(self, elf: Elf, section: Section) -> Iterable[tuple[int, ...]]:
+        """Each id with its two words. Other ids may come too."""
+        data = elf.region.read(section.offset, section.size, "an attribute section")
+        count, rest = divmod(len(data), _PAIR_RECORD.size)
+        # As a rule all records are of this one shape, and then they can be unpacked at once.
+        if not rest and all(data[at::12] == byte * count for at, byte in _PAIR_RECORD_HEAD):
+            return _PAIR_RECORD.iter_unpack(data)
+        records = self.read(elf, section)
+        return [(each, *_PAIR.unpack(words)) for each, words in records if len(words) == _PAIR.size]
+
+    @cached_property
+    def _next_record(self) -> Callable[[bytes, int], re.Match[bytes] | None]:
+        # Nine records in ten are of no interest, and a pattern passes them far faster than a loop.
+        other = b"[^%s]" % re.escape(self._ids)
+        passed = b"(?:\x04%s(?:%s)|[^\x04]%s..)*+" % (other, _SHORT_DATA, other)
+        return re.compile(passed + b"(....)", re.DOTALL).match

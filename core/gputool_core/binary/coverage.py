@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gputool_core.arch import Arch
+from gputool_core.binary.fatbin import LINKED_SECTION
 from gputool_core.binary.image import Image, Kind
 
 _CUDA_KINDS = (Kind.CUBIN, Kind.PTX, Kind.LTO_IR)  # The best first.
@@ -13,7 +14,7 @@ def fatbins_of(images: Iterable[Image]) -> list[list[Image]]:
     """Each fatbin's variants. Cubins and PTX that are in no fatbin count as one between them."""
     cuda = [each for each in images if each.fatbin or each.kind in _CUDA_KINDS]
     # Once a file is linked, the linker's input is only a leftover.
-    linked = {each.source for each in cuda if each.section == ".nv_fatbin"}
+    linked = {each.source for each in cuda if each.section == LINKED_SECTION}
     fatbins: dict[str | None, list[Image]] = defaultdict(list)
     for image in cuda:
         if not (image.for_linking and image.source in linked):

@@ -177,10 +177,8 @@ class Cubin:
     def _figures(self, info: Section | None) -> tuple[dict[int, int], dict[int, int]]:
         """Registers and stack, each by symbol index."""
         found: dict[int, dict[int, int]] = defaultdict(dict)
-        for attribute, data in _PER_MODULE.read(self.elf, info) if info else ():
-            if len(data) == _PAIR.size:
-                symbol, value = _PAIR.unpack(data)
-                found[attribute][symbol] = value
+        for attribute, symbol, value in _PER_MODULE.read_pairs(self.elf, info) if info else ():
+            found[attribute][symbol] = value
         stacks = found[attributes.STACK]
         # The linker adds up the stack; before that, it is known only where nothing is called.
         if self.relocatable and (calls := self.section_bytes(".nv.callgraph")):

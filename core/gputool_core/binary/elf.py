@@ -101,8 +101,15 @@ class Elf:
                 continue
             if file_size:
                 self.region.check(offset, file_size, f"segment {number}")
-            extents.append(Extent(address, file_size, memory_size, flags, offset * bool(file_size)))
+            else:
+                offset = 0  # Linkers leave any value there.
+            extents.append(Extent(address, file_size, memory_size, flags, offset))
         return tuple(extents)
+
+    @property
+    def tables_end(self) -> int:
+        segments_end = self._segments_at + self._segment_count * self._segment_bytes
+        return int(max(segments_end, self._sections_at + self._section_count * self._section_bytes))
 
     def check_section_table(self) -> None:
         """It comes last as a rule, so this finds a truncated file without reading it."""

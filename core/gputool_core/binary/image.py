@@ -53,9 +53,12 @@ class Image(NamedTuple):
     def location(self) -> str | None:
         return ":".join(filter(None, (self.member, self.section))) or None
 
+    def named(self, name: str) -> "Image":
+        return self if name == self.name else self._replace(name=name)
+
     def read(self) -> bytes:
-        if self.size > LARGEST_IMAGE and self.compression is not Compression.NONE:
-            message = f"{self.name} claims {self.size:,} bytes, too many to decompress at once"
+        if self.size > LARGEST_IMAGE:
+            message = f"{self.name} claims {self.size:,} bytes, too many to read at once"
             raise BinaryError(message, self.source)
         return self.content()[:]
 

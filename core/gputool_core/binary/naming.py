@@ -4,6 +4,7 @@ import re
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[. ]+$')
 _LONGEST_NAME = 200  # In bytes. File systems allow 255, and a count may be added.
+_PLAIN = re.compile(rf"\w[\w.+-]{{0,{_LONGEST_NAME - 1}}}", re.ASCII)
 # These hold a hash of the source file's path. The number before each is its length.
 _HASHED = re.compile(r"([0-9]{1,4})(?=_GLOBAL__N_|_INTERNAL_)|__nv_static_([0-9]{1,4})_")
 
@@ -14,6 +15,8 @@ def base_name(path: str) -> str:
 
 def safe_name(name: str) -> str:
     """A name that cannot lead out of a folder."""
+    if _PLAIN.fullmatch(name):
+        return name
     safe = _UNSAFE.sub("_", name) or "_"
     return safe.encode()[-_LONGEST_NAME:].decode(errors="ignore")
 

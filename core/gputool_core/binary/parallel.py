@@ -1,6 +1,8 @@
 """Runs work that releases the interpreter's lock, such as zstd and SHA-256, on several cores."""
 
+import gc
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -8,7 +10,17 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+TASK_BYTES = 2 << 20  # Enough work to be worth handing to a thread.
 _MOST_THREADS = 4  # More would only wait for the lock, each holding a buffer.
+
+
+def tune_for_throughput() -> None:
+    """Settings for the whole process, so only a command should ask for them."""
+    # A busy thread keeps the lock for 5 ms by default, in which a worker could do its whole task.
+    sys.setswitchinterval(1e-4)
+    # A library's listing is a million small tuples and no cycles; collecting took a quarter of it.
+    gc.freeze()
+    gc.set_threshold(1_000_000)
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -32,7 +44,7 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
 def batched(
     items: Iterable[Item], size_of: Callable[[Item], int], size: int
 ) -> Iterator[list[Item]]:
-    """Gather items until they reach `size`, so that a thread's task is worth handing over."""
+    """Gather items until they reach `size`."""
     batch: list[Item] = []
     total = 0
     for item in items:

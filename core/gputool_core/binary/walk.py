@@ -6,7 +6,7 @@ from enum import StrEnum
 from gputool_core.binary import elf as elf_format
 from gputool_core.binary.archive import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC, archive_members
 from gputool_core.binary.elf import ELF_MAGIC, Elf
-from gputool_core.binary.fatbin import FATBIN_MAGIC, read_fatbins, search_fatbins
+from gputool_core.binary.fatbin import FATBIN_MAGIC, LINKED_SECTION, UNLINKED_SECTION, FatbinReader
 from gputool_core.binary.image import Image, Kind, cubin_image, elf_image, whole
 from gputool_core.binary.naming import UniqueNames, base_name, last_number
 from gputool_core.binary.ptx_header import read_ptx_header
@@ -15,9 +15,6 @@ from gputool_core.binary.storage import Bytes
 
 MODULE_MAGIC = b"\x89GPUMOD\n"
 
-_RELOCATABLE_FATBINS = "__nv_relfatbin"
-_FATBIN_SECTIONS = (".nv_fatbin", _RELOCATABLE_FATBINS)
-_EXTENSIONS = {Kind.CUBIN: "cubin", Kind.PTX: "ptx", Kind.LTO_IR: "ltoir"}
 _PTX_HEAD_BYTES = 1 << 14
 _DEEPEST_NESTING = 4
 
@@ -69,9 +66,11 @@ class Walker:
     def images(self, region: Region, name: str) -> list[Image]:
         images = list(self._walk(region, name, depth=0))
         # Beside device code, the files that hold only host code are of no interest.
-        device_code = [each for each in images if each.source not in self._host_files]
+        device_code = [
+            e for e in images if e.kind is not Kind.ELF or e.source not in self._host_files
+        ]
         names = UniqueNames()
-        return [each._replace(name=names.claim(each.name)) for each in device_code or images]
+        return [each.named(names.claim(each.name)) for each in device_code or images]
 
     def _walk(self, region: Region, name: str, depth: int) -> Iterable[Image]:
         match binary_format(region):
@@ -80,7 +79,7 @@ class Walker:
             case Format.CUBIN:
                 return [cubin_image(region, name)]
             case Format.FATBIN:
-                return fatbin_images(read_fatbins(region), name.removesuffix(".fatbin"))
+                return FatbinReader(name.removesuffix(".fatbin")).read(region)
             case Format.ELF:
                 return self._in_elf(Elf(region), name, depth)
             case Format.ARCHIVE:
@@ -108,7 +107,7 @@ class Walker:
 
     def _in_elf(self, elf: Elf, name: str, depth: int) -> list[Image]:
         itself = elf_image(elf, name)
-        if embedded := fatbin_images(_embedded_fatbins(elf), name):
+        if embedded := list(_embedded_images(elf, FatbinReader(name))):
             return embedded
         if elf.machine in elf_format.HOST_MACHINES:
             self._host_files.add(itself.source)
@@ -116,24 +115,13 @@ class Walker:
         return [itself._replace(tile=last_number(name)) if is_a_tile else itself]
 
 
-def fatbin_images(fatbins: Iterable[list[Image]], stem: str) -> list[Image]:
-    """Name each image after its file, the count of its fatbin, its target and its kind."""
-    return [
-        image._replace(
-            name=f"{stem}.{count}.{image.arch or 'any'}.{_EXTENSIONS.get(image.kind, 'bin')}"
-        )
-        for count, images in enumerate(fatbins, 1)
-        for image in images
-    ]
-
-
 def _is_code(head: bytes) -> bool:
     return binary_format(head) not in (None, Format.WHEEL) or read_ptx_header(head) is not None
 
 
-def _embedded_fatbins(elf: Elf) -> Iterator[list[Image]]:
+def _embedded_images(elf: Elf, fatbins: FatbinReader) -> Iterator[Image]:
     if not elf.sections:
-        yield from search_fatbins(elf.region)
+        yield from fatbins.search(elf.region)
     read_to = 0
     for section in sorted(elf.sections[1:], key=lambda each: each.offset):
         if section.type == elf_format.SHT_NOBITS or not section.size:
@@ -143,6 +131,5 @@ def _embedded_fatbins(elf: Elf) -> Iterator[list[Image]]:
         if is_code or name.startswith(".debug") or section.offset < read_to:
             continue
         read_to = section.offset + section.size
-        for images in (read_fatbins if name in _FATBIN_SECTIONS else search_fatbins)(contents):
-            for_linking = name == _RELOCATABLE_FATBINS
-            yield [each._replace(section=name, for_linking=for_linking) for each in images]
+        is_for_fatbins = name in (LINKED_SECTION, UNLINKED_SECTION)
+        yield from (fatbins.read if is_for_fatbins else fatbins.search)(contents, name)

@@ -52,7 +52,7 @@ def read_contents(
         return Contents(path, found, len(data), images, inner_modules=modules)
     if may_hold_ptx(data):
         names = UniqueNames()
-        images = [e._replace(name=names.claim(e.name)) for e in ptx_images(data, name, path)]
+        images = [e.named(names.claim(e.name)) for e in ptx_images(data, name, path)]
         return Contents(path, Format.PTX, len(data), images)
     raise InputError(why_unreadable(data), path)
 

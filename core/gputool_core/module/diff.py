@@ -79,6 +79,11 @@ class Difference(NamedTuple):
     kernels: Sequence[KernelChange]
     segments: Sequence[SegmentChange]
 
+    @property
+    def is_identical(self) -> bool:
+        """The same images, though they may be compressed otherwise."""
+        return not (self.kernels or self.segments or any(each.differing for each in self.images))
+
 
 def change_of(before: object, after: object) -> Change:
     return Change.ADDED if before is None else Change.REMOVED if after is None else Change.CHANGED

@@ -90,7 +90,7 @@ def _entry(image: Image, compression: Compression) -> bytes:
             arch = header.arch
         options = " ".join(image.options).encode()
         # Even with no options: without the pair, nvlink and nvJitLink crash.
-        extras = _pair(len(options), options + b"\0" * bool(options))
+        extras = _pair(len(options), options + b"\0")
     else:
         data = image.read()
         cubin = Cubin(data, image.source)

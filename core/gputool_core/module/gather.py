@@ -210,7 +210,7 @@ def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> 
         return _fatbin_images(contents.images, data, source)
     if contents.format is Format.MODULE:
         return list(contents.images)
-    return [e._replace(name=_with_extension(e.name, contents.format)) for e in contents.images]
+    return [e.named(_with_extension(e.name, contents.format)) for e in contents.images]
 
 
 def _fatbin_images(images: Iterable[Image], data: Bytes, source: str) -> list[Image]:

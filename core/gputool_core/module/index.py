@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar
 
@@ -93,6 +94,7 @@ def _image_record(image: Image, pieces: Sequence[int]) -> dict[str, object]:
 
 def _piece(raw: Any, stored: Any, compression: Compression) -> Piece:
     digest, size = raw
+    _require(stored is None or compression is not Compression.NONE, "a piece has no codec")
     stored_digest, stored_size = raw if stored is None else stored
     return Piece(
         _text(digest),
@@ -107,10 +109,8 @@ def _image(record: Any, pieces: Sequence[Piece], source: str) -> tuple[Image, li
     name = _text(record["name"])
     _require(name == safe_name(name), "an image's name is not a plain file name")
     numbers = [_number(each, len(pieces)) for each in record["pieces"]]
-    size = sum(pieces[number].size for number in numbers)
-    extents = tuple(Extent(*map(_number, each)) for each in record.get("segments", ()))
-    is_inside = all(each.offset + each.file_size <= size for each in extents)
-    _require(is_inside, f"a segment of {name} lies outside it")
+    size = sum([pieces[number].size for number in numbers])
+    extents = _extents(tuple(map(tuple, record.get("segments", ()))), size)
     image = Image(
         name=name,
         kind=Kind(record["kind"]),
@@ -126,6 +126,14 @@ def _image(record: Any, pieces: Sequence[Piece], source: str) -> tuple[Image, li
         known_extents=extents,
     )
     return image, numbers
+
+
+@lru_cache(maxsize=256)  # Most tiles are laid out alike.
+def _extents(records: tuple[tuple[Any, ...], ...], image_size: int) -> tuple[Extent, ...]:
+    extents = tuple(Extent(*map(_number, each)) for each in records)
+    is_inside = all(each.offset + each.file_size <= image_size for each in extents)
+    _require(is_inside, "a segment lies outside its image")
+    return extents
 
 
 def _require(condition: object, otherwise: str) -> None:

@@ -24,6 +24,7 @@ class Request(NamedTuple):
     segments: bool = False
     loadable_only: bool = False
     kernels: bool = False
+    extracts: bool = False  # Then all the files' images go into one folder.
     verify: bool = False
     check_package_hash: bool = True
     toolchain: str | None = None
@@ -63,7 +64,8 @@ def inspect_files(
     inputs: Iterable[tuple[str, Bytes]], request: Request, report: Reporter
 ) -> list[Inspection]:
     opened = [_open(path, data, report) for path, data in inputs]
-    chosen = iter(request.selection.apply([each for each in opened if isinstance(each, Contents)]))
+    readable = [each for each in opened if isinstance(each, Contents)]
+    chosen = iter(request.selection.apply(readable, rename=request.extracts))
     return [
         _inspect(each, next(chosen), request, report) if isinstance(each, Contents) else each
         for each in opened

@@ -111,7 +111,7 @@ class Module:
     def verify(self, progress: Progress = no_progress) -> None:
         """Check every byte that was loaded; DamagedModuleError names the tile and the segment."""
         if self._file and (damage := self._file.find_damage(progress)):
-            more = f" (and {len(damage) - 1:,} more pieces)" * (len(damage) > 1)
+            more = f" (and {len(damage) - 1:,} more pieces)" if damage[1:] else ""
             raise DamagedModuleError(damage[0] + more, self._file.source)
 
     def segments(self) -> Iterator[Segment]:

@@ -8,17 +8,16 @@ from itertools import accumulate
 
 from gputool_core.binary.compression import Compression, CorruptStreamError, decompress
 from gputool_core.binary.image import Image
-from gputool_core.binary.parallel import batched, ordered_map
+from gputool_core.binary.parallel import TASK_BYTES, batched, ordered_map
 from gputool_core.binary.region import BinaryError
 from gputool_core.binary.storage import Bytes
 from gputool_core.binary.walk import MODULE_MAGIC, Progress, no_progress
 from gputool_core.module import layout
 from gputool_core.module.errors import DamagedModuleError, NewerFormatError
-from gputool_core.module.index import decode_index, module_id
+from gputool_core.module.index import Piece, decode_index, module_id
 from gputool_core.module.tiles import name_tiles
 from gputool_core.names import listed
 
-_TASK_BYTES = 2 << 20
 _CACHED_PIECES = 8
 
 
@@ -48,7 +47,7 @@ class ModuleFile:
     def find_damage(self, progress: Progress = no_progress) -> list[str]:
         """Check every piece, and say what each bad one belongs to."""
         pieces = self.index.pieces
-        batches = batched(range(len(pieces)), lambda number: pieces[number].size, _TASK_BYTES)
+        batches = batched(range(len(pieces)), lambda number: pieces[number].size, TASK_BYTES)
         damaged = []
         for last, bad in ordered_map(self._check_pieces, batches):
             damaged += bad
@@ -98,8 +97,7 @@ class ModuleFile:
         for image, numbers in self.index.images:
             new = set(numbers) - counted  # A shared piece is counted for its first image.
             counted |= new
-            sizes = [pieces[number].size for number in numbers]
-            content = partial(_Joined, read_piece, numbers, sizes)
+            content = partial(_Joined, read_piece, numbers, pieces)
             yield image._replace(
                 stored_size=sum(pieces[number].stored_size for number in new),
                 compression=self.index.compression,
@@ -166,11 +164,11 @@ class _Joined:
     """An image's bytes. A slice reads only the pieces that it touches."""
 
     def __init__(
-        self, read_piece: Callable[[int], bytes], numbers: Sequence[int], sizes: Sequence[int]
+        self, read_piece: Callable[[int], bytes], numbers: Sequence[int], pieces: Sequence[Piece]
     ) -> None:
         self._read_piece = read_piece
         self._numbers = numbers
-        self._starts = list(accumulate(sizes, initial=0))
+        self._starts = list(accumulate((pieces[each].size for each in numbers), initial=0))
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -32,11 +32,12 @@ def check_images(images: Iterable[Image], target: Target) -> None:
 
 def in_canonical_form(images: Sequence[Image]) -> tuple[Image, ...]:
     """Sorted and uniquely named, whatever order they came in. Equal copies are kept once."""
-    images = [each._replace(name=safe_name(each.name)) for each in images]
-    ties = Counter(map(_order, images))
+    images = [each.named(safe_name(each.name)) for each in images]
+    orders = [*map(_order, images)]
+    ties = Counter(orders)
     ordered = {
         (*order, digest_of(image) if ties[order] > 1 else ""): image
-        for image, order in zip(images, map(_order, images), strict=True)
+        for image, order in zip(images, orders, strict=True)
     }
     sharing = Counter(each.name.casefold() for each in ordered.values())
     names = UniqueNames()
@@ -46,7 +47,7 @@ def in_canonical_form(images: Sequence[Image]) -> tuple[Image, ...]:
         tag = image.arch if image.tile is None else f"tile{image.tile}"
         if tag and sharing[name.casefold()] > 1:
             name = with_tag(name, str(tag))
-        renamed.append(image._replace(name=names.claim(name)))
+        renamed.append(image.named(names.claim(name)))
     return tuple(renamed)
 
 

@@ -1,7 +1,8 @@
 """Narrows a listing to some tiles or architectures, and reads the figures that it asks for."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
@@ -9,7 +10,7 @@ from gputool_core.binary.cubin import Kernel
 from gputool_core.binary.elf import Extent
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.naming import UniqueNames
-from gputool_core.binary.parallel import ordered_map
+from gputool_core.binary.parallel import TASK_BYTES, batched, ordered_map
 from gputool_core.binary.walk import Format, Progress
 from gputool_core.errors import GputoolError, RuleError
 from gputool_core.module.contents import Contents
@@ -29,8 +30,8 @@ class Selection(NamedTuple):
     tiles: Collection[int] | None = None
     archs: Sequence[str] = ()
 
-    def apply(self, files: Sequence[Contents]) -> list[list[Image]]:
-        """Each file's chosen images. Their names differ across the files too."""
+    def apply(self, files: Sequence[Contents], rename: bool = False) -> list[list[Image]]:
+        """Each file's chosen images. With `rename`, their names differ across the files too."""
         everything = [image for each in files for image in each.images]
         present = {image.arch for image in everything if image.arch}
         archs = [_find_arch(name, present) for name in self.archs]
@@ -38,8 +39,8 @@ class Selection(NamedTuple):
         chosen = []
         for file in files:
             images = file.images
-            if len(files) > 1:
-                images = [each._replace(name=names.claim(each.name)) for each in images]
+            if rename:
+                images = [each.named(names.claim(each.name)) for each in images]
             chosen.append([each for each in images if self._keeps(each, archs)])
         if files and (self.tiles is not None or archs) and not any(chosen):
             raise GputoolError(self._nothing_matches(everything, archs, present))
@@ -75,17 +76,23 @@ def list_images(
     """Segments are given unasked where nothing need be decompressed for them."""
     is_plain = contents.format in (Format.MODULE, Format.CUBIN)
 
-    def unpack(image: Image) -> bytes | None:
-        wanted = kernels or (segments and image.known_extents is None)
-        return image.read() if wanted and image.kind is Kind.CUBIN else None
+    def unpack(batch: Sequence[Image]) -> list[bytes | None]:
+        return [each.read() if is_needed(each) else None for each in batch]
 
-    unpacked = ordered_map(unpack, images) if kernels or segments else map(unpack, images)
+    def is_needed(image: Image) -> bool:
+        return image.kind is Kind.CUBIN and (kernels or (segments and image.known_extents is None))
+
+    unpacked: Iterable[bytes | None] = [None] * len(images)
+    if kernels or segments:
+        batches = batched(images, lambda each: each.size if is_needed(each) else 0, TASK_BYTES)
+        unpacked = chain.from_iterable(ordered_map(unpack, batches))
     for count, (image, data) in enumerate(zip(images, unpacked, strict=True), 1):
         cubin = None if data is None else image.cubin(data)
         extents = None
         if segments or is_plain or image.kind in (Kind.ELF, Kind.RAW):
             extents = cubin.elf.extents() if cubin else image.extents()
-            extents = tuple(each for each in extents if each.file_size or not loadable_only)
+            if loadable_only:
+                extents = tuple(each for each in extents if each.file_size)
         yield Listed(image, extents, (cubin.kernels() if cubin else ()) if kernels else None)
         if cubin:
             progress(count, len(images))

@@ -42,4 +42,4 @@ def format_tiles(tiles: Iterable[int]) -> str:
 def name_tiles(tiles: Iterable[int]) -> str:
     """`tile 7` or `tiles 0-3`."""
     distinct = set(tiles)
-    return f"tile{'s' * (len(distinct) > 1)} {format_tiles(distinct)}"
+    return f"{'tiles' if len(distinct) > 1 else 'tile'} {format_tiles(distinct)}"

@@ -1,20 +1,21 @@
 """Writes a module front to back, so that it can go to a pipe, holding a few MiB at a time."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache, partial
 from hashlib import sha256
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 from gputool_core.binary.compression import Compression, compress, is_plausible
+from gputool_core.binary.elf import Extent
 from gputool_core.binary.image import Image
-from gputool_core.binary.parallel import batched, ordered_map
-from gputool_core.binary.storage import Bytes
+from gputool_core.binary.parallel import TASK_BYTES, batched, ordered_map
 from gputool_core.binary.walk import MODULE_MAGIC, Progress
 from gputool_core.module import layout
 from gputool_core.module.index import Index, Piece, encode_index, module_id
 
-_TASK_BYTES = 2 << 20
+_REPEATS_BYTES = 16 << 20
+_SAMPLE_BYTES = 32
 
 Span = tuple[int, int]
 
@@ -24,22 +25,29 @@ class Written(NamedTuple):
     size: int
 
 
-class _Window(NamedTuple):
-    """Neighbouring pieces of one image, which are read together."""
+class _Deduplicator:
+    """Numbers the distinct pieces in the order in which they first come."""
 
-    data: Bytes
-    spans: list[Span]
-    numbers: list[int]  # The image's list of pieces, to be filled.
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        # Comparing bytes is ten times as fast as hashing them, so some pieces that have come
+        # twice are kept, each under its size and a sample of its bytes.
+        self._repeats: dict[tuple[int, bytes], tuple[int, bytes]] = {}
+        self._room = _REPEATS_BYTES
 
-    @property
-    def size(self) -> int:
-        return self.spans[-1][1] - self.spans[0][0]
-
-
-class _Hashed(NamedTuple):
-    digest: str
-    data: memoryview
-    numbers: list[int]
+    def add(self, piece: bytes) -> tuple[int, str | None]:
+        """The piece's number and, if it is new, its digest."""
+        sample = len(piece), piece[:: len(piece) // _SAMPLE_BYTES + 1]
+        repeat = self._repeats.get(sample)
+        if repeat and repeat[1] == piece:
+            return repeat[0], None
+        digest = sha256(piece).hexdigest()
+        if digest not in self._numbers:
+            return self._numbers.setdefault(digest, len(self._numbers)), digest
+        if not repeat and len(piece) <= self._room:
+            self._repeats[sample] = self._numbers[digest], piece
+            self._room -= len(piece)
+        return self._numbers[digest], None
 
 
 def write_module(
@@ -56,13 +64,11 @@ def write_module(
         (image, distinct.setdefault((image.content, image.known_extents), (image, []))[1])
         for image in images
     ]
-    total = sum(image.size for image, _ in distinct.values())
 
     header = layout.HEADER.pack(MODULE_MAGIC, layout.VERSION)
     write(header)
-    windows = batched(_windows(distinct.values()), lambda each: each.size, _TASK_BYTES)
-    unseen = _first_occurrences(ordered_map(_read_and_hash, windows), total, progress)
-    tasks = batched(unseen, lambda each: len(each[1]), _TASK_BYTES // 2)
+    unseen = _new_pieces([*distinct.values()], progress)
+    tasks = batched(unseen, lambda each: len(each[1]), TASK_BYTES // 2)
     pieces = []
     for piece, stored in chain.from_iterable(ordered_map(partial(_store, compression), tasks)):
         write(stored)
@@ -78,48 +84,37 @@ def write_module(
     return Written(module_id(index), offset + len(stored) + layout.TRAILER.size)
 
 
-def _spans(image: Image) -> Iterator[Span]:
+@lru_cache(maxsize=256)  # Most tiles are laid out alike.
+def _cut(size: int, extents: tuple[Extent, ...]) -> list[list[Span]]:
     """Cut at the segments' ends, so that equal segments of different images give equal pieces."""
-    ends = {0, image.size}
-    for extent in image.known_extents or ():
-        ends |= {extent.offset, extent.offset + extent.file_size}
-    for first, last in pairwise(sorted(ends)):
-        for start in range(first, last, layout.LARGEST_PIECE):
-            yield start, min(start + layout.LARGEST_PIECE, last)
+    ends = {0, size, *(end for e in extents for end in (e.offset, e.offset + e.file_size))}
+    spans = (
+        (start, min(start + layout.LARGEST_PIECE, last))
+        for first, last in pairwise(sorted(ends))
+        for start in range(first, last, layout.LARGEST_PIECE)
+    )
+    return list(batched(spans, lambda span: span[1] - span[0], TASK_BYTES))
 
 
-def _windows(images: Iterable[tuple[Image, list[int]]]) -> Iterator[_Window]:
+def _new_pieces(
+    images: list[tuple[Image, list[int]]], progress: Progress
+) -> Iterator[tuple[str, bytes]]:
+    """Yield each piece not seen before, and fill in each image's list of piece numbers."""
+    deduplicator = _Deduplicator()
+    done, total = 0, sum(image.size for image, _ in images)
     for image, numbers in images:
         data = image.content()
-        for spans in batched(_spans(image), lambda span: span[1] - span[0], _TASK_BYTES):
-            yield _Window(data, spans, numbers)
-
-
-def _read_and_hash(windows: list[_Window]) -> list[_Hashed]:
-    hashed = []
-    for data, spans, numbers in windows:
-        first = spans[0][0]
-        view = memoryview(data[first : spans[-1][1]])
-        for start, end in spans:
-            piece = view[start - first : end - first]
-            hashed.append(_Hashed(sha256(piece).hexdigest(), piece, numbers))
-    return hashed
-
-
-def _first_occurrences(
-    batches: Iterable[list[_Hashed]], total: int, progress: Progress
-) -> Iterator[tuple[str, bytes]]:
-    """Number the pieces as they come, and pass on those not seen before."""
-    known: dict[str, int] = {}
-    done = 0
-    for batch in batches:
-        for digest, data, numbers in batch:
-            if digest not in known:
-                known[digest] = len(known)
-                yield digest, bytes(data)  # A copy, lest a small piece hold its whole window.
-            numbers.append(known[digest])
-            done += len(data)
-        progress(done, total)
+        for spans in _cut(image.size, image.known_extents or ()):
+            first, last = spans[0][0], spans[-1][1]
+            window = data[first:last]  # Neighbouring pieces are read together.
+            for start, end in spans:
+                piece = window[start - first : end - first]
+                number, digest = deduplicator.add(piece)
+                numbers.append(number)
+                if digest:
+                    yield digest, piece
+            progress(done + last, total)
+        done += image.size
 
 
 def _store(compression: Compression, batch: list[tuple[str, bytes]]) -> list[tuple[Piece, bytes]]:

@@ -44,7 +44,7 @@ def comparison_sections(comparison: Comparison, is_capped: bool) -> Iterator[Sec
     yield [Heading(f"From {before.path} to {after.path}")]
     facts = [f"File size: {_step(before.size, after.size)} bytes ({after.size - before.size:+,})"]
     facts += [f"{k.title()}: {old} -> {new}" for k, (old, new) in comparison.settings.items()]
-    if not any(comparison.difference):
+    if comparison.difference.is_identical:
         facts.append("The device code is identical.")
     if kernels:
         counts = Counter(change_of(each.before, each.after) for each in kernels)
@@ -75,7 +75,7 @@ def comparison_object(comparison: Comparison) -> dict[str, object]:
     return {
         "before": {"path": before.path, "size": before.size},
         "after": {"path": after.path, "size": after.size},
-        "identical": not any(comparison.difference) and not comparison.settings,
+        "identical": comparison.difference.is_identical and not comparison.settings,
         "settings": {
             k: {"before": old, "after": new} for k, (old, new) in comparison.settings.items()
         },

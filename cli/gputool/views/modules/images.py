@@ -18,7 +18,6 @@ _SECTION_FLAGS = {"r": SHF_ALLOC, "w": SHF_WRITE, "x": SHF_EXECINSTR}
 
 
 def image_table(images: Sequence[Image]) -> Table:
-    is_located = any(each.location for each in images)
     columns = [
         Column("Image", folds=True),
         Column("Kind"),
@@ -26,8 +25,9 @@ def image_table(images: Sequence[Image]) -> Table:
         Column("Size", numeric=True),
         Column("Stored", numeric=True),
         Column("Codec"),
-        *[Column("Location", folds=True)] * is_located,
     ]
+    if any(each.location for each in images):
+        columns.append(Column("Location", folds=True))
     rows = [
         [
             each.name,
@@ -36,8 +36,8 @@ def image_table(images: Sequence[Image]) -> Table:
             f"{each.size:,}",
             f"{each.stored_size:,}",
             each.compression,
-            *[each.location or "-"] * is_located,
-        ]
+            each.location or "-",
+        ][: len(columns)]
         for each in images
     ]
     return Table(columns, rows)
@@ -83,7 +83,7 @@ def _totals_table(
 
 def segment_sections(listed: Sequence[Listed]) -> Iterator[Section]:
     rows = [
-        [image.name * (not place), *segment_cells(extent)]
+        ["" if place else image.name, *segment_cells(extent)]
         for image, segments, _ in listed
         for place, extent in enumerate(segments or ())
     ]

@@ -26,8 +26,9 @@ def kernel_sections(listed: Sequence[Listed], is_capped: bool) -> Iterator[Secti
         Column("Kernel", folds=True),
         Column("Arch"),
         *(Column(heading, numeric=True) for heading in FIGURE_HEADINGS),
-        *[Column("Image", folds=True)] * (names_images and not is_capped),
     ]
+    if names_images and not is_capped:
+        columns.append(Column("Image", folds=True))
     rows = [
         [
             short_name(each.name),
@@ -47,12 +48,7 @@ def kernel_sections(listed: Sequence[Listed], is_capped: bool) -> Iterator[Secti
 def _notes(listed: Sequence[Listed]) -> Iterator[str]:
     kernels = [kernel for each in listed for kernel in each.kernels or ()]
     if kernels:
-        reserve = any(each.reserved_smem for each in kernels)
-        yield (
-            "Figures are the cubins' own. Shared is static shared memory in bytes"
-            + ", without the reserved 1 KiB that cuobjdump counts" * reserve
-            + "."
-        )
+        yield "Figures are the cubins' own, in bytes. Shared is static, without the reserved 1 KiB."
     if any(each.stack is None for each in kernels):
         yield "A stack of ? is not known: the kernel recurses, or its calls await linking."
     if any(each.awaits_linking for each in kernels):

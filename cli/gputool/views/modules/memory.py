@@ -58,7 +58,7 @@ def memory_sections(
     label = Column("Tiles" if on_tiles else "Image", folds=not on_tiles)
     yield from _maps(layouts, label, TARGETS.get(target_name or "", GENERIC), is_capped)
     rows = [
-        [layout.label * (not place), *segment_cells(extent), _names(names)]
+        ["" if place else layout.label, *segment_cells(extent), _names(names)]
         for layout in layouts
         for place, (extent, names) in enumerate(zip(layout.extents, layout.images, strict=True))
     ]
@@ -86,7 +86,7 @@ def _layouts(listed: Sequence[Listed]) -> Iterator[_Layout]:
 
 
 def _names(names: list[str]) -> str:
-    return names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1) if names else ""
+    return f"{names[0]}, ..." if len(names) > 1 else "".join(names)
 
 
 def _maps(
@@ -106,13 +106,13 @@ def _maps(
     rows = []
     for layout in shown:
         used = sum(each.memory_size for each in layout.extents)
-        free = [f"{target.tile_bytes - used:,}"] * is_bounded
+        free = [f"{target.tile_bytes - used:,}"] if is_bounded else []
         picture = "".join(marks[cell] for cell in _cells(layout.extents, start, end, width))
         rows.append([layout.label, f"{used:,}", *free, picture])
     columns = [
         label,
         Column("Bytes used", numeric=True),
-        *[Column("Bytes free", numeric=True)] * is_bounded,
+        *([Column("Bytes free", numeric=True)] if is_bounded else []),
         Column(f"Memory {start:#x}-{end - 1:#x}"),
     ]
     yield [Table(columns, rows)]

@@ -120,7 +120,8 @@ def _description(inspection: Inspection) -> str:
     if contents.format is Format.CUBIN:
         cubin = contents.images[0].cubin()
         built = f", built by CUDA {cubin.toolkit}" if cubin.toolkit else ""
-        return f"{'relocatable ' * cubin.relocatable}cubin for {cubin.arch}, {size}{built}"
+        kind = "relocatable cubin" if cubin.relocatable else "cubin"
+        return f"{kind} for {cubin.arch}, {size}{built}"
     if contents.format is Format.ELF and contents.images[0].kind is Kind.ELF:
         return f"ELF file, {size}, with no CUDA code"
     name = {Format.ELF: "ELF file", Format.PTX: "PTX"}.get(contents.format, contents.format)

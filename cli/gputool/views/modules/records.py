@@ -28,10 +28,10 @@ def json_lines(inspections: Sequence[Inspection], extra: Mapping[str, object]) -
     yield f'{{\n  "schema": {JSON_SCHEMA},\n  "files": ['
     for count, inspection in enumerate(inspections):
         fields = "".join(_field(*each, depth=3) + "," for each in _file(inspection).items())
-        yield f'{"," * bool(count)}\n    {{{fields}\n      "images": ['
+        yield f'{"," if count else ""}\n    {{{fields}\n      "images": ['
         is_cubin = inspection.contents.format is Format.CUBIN
         for place, listed in enumerate(inspection.listed):
-            yield f"{',' * bool(place)}\n        {json.dumps(_image(listed, is_cubin))}"
+            yield f"{',' if place else ''}\n        {json.dumps(_image(listed, is_cubin))}"
         yield "\n      ]\n    }"
     rest = {"failures": failures, **extra}
     yield "\n  ]" + "".join("," + _field(*each, depth=1) for each in rest.items()) + "\n}\n"
