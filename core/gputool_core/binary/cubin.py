@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 from struct import Struct
 from typing import NamedTuple
 
@@ -137,15 +137,21 @@ class Cubin:
                 registers.get(symbol),
                 stacks.get(symbol),
             )
-            for symbol, name, code in self._entries()
+            for symbol, name, code in self._functions(kernels_only=True)
         ]
+
+    def function_registers(self) -> dict[str, int]:
+        """Of every function that has a count of its own, device functions included."""
+        registers, _ = self._figures(self.elf.find(".nv.info"))
+        functions = self._functions(kernels_only=False)
+        return {name: registers[symbol] for symbol, name, _ in functions if symbol in registers}
 
     @cached_property
     def _tool_notes(self) -> bytes:
         return self.section_bytes(".note.nv.tkinfo")
 
-    def _entries(self) -> list[tuple[int, str, int]]:
-        """Each kernel's symbol index, name and code section."""
+    def _functions(self, kernels_only: bool) -> list[tuple[int, str, int]]:
+        """Each defined function's symbol index, name and code section."""
         elf = self.elf
         table = next((each for each in elf.sections if each.type == _SHT_SYMTAB), None)
         if table is None:
@@ -155,12 +161,12 @@ class Cubin:
         names = elf.contents(elf.section_at(table.link))[:]
         entries, name_bytes = [], 0
         for index, (start, info, other, code) in enumerate(layout.iter_unpack(symbols)):
-            if other & _STO_ENTRY and info & 0xF == _STT_FUNC and code:
+            if info & 0xF == _STT_FUNC and code and (other & _STO_ENTRY or not kernels_only):
                 end = names.find(b"\0", start)
                 name_bytes += end - start
                 if end < 0 or name_bytes > elf.region.size:
                     raise elf.region.error(
-                        table.offset + index * layout.size, "a kernel's name is outside its table"
+                        table.offset + index * layout.size, "a function's name is outside its table"
                     )
                 code = self._extended_index(index) if code == SHN_XINDEX else code
                 entries.append((index, decode_name(names[start:end]), code))
@@ -198,7 +204,7 @@ class Cubin:
         stack: int | None,
     ) -> Kernel:
         self.elf.region.check(code.offset, code.size, "a kernel's code")
-        records = dict(_PER_KERNEL.read(self.elf, info)) if info else {}
+        records = tuple(_PER_KERNEL.read(self.elf, info)) if info else ()
         smem = shared.size if shared else 0
         has_reserve = not self.relocatable and self._number >= 90 and smem >= RESERVED_SMEM
         reserved = RESERVED_SMEM if has_reserve else 0
@@ -208,26 +214,51 @@ class Cubin:
             and shared.alignment >= _DYNAMIC_SMEM_ALIGNMENT
             and smem % _DYNAMIC_SMEM_ALIGNMENT == 0
         )
-        barriers = records.get(attributes.BARRIERS)
-        most_blocks = records.get(attributes.MAX_CLUSTER_BLOCKS)
+        launch = _launch_attributes(records)
+        if registers is None:
+            registers = code.info >> 24 or None  # Before sm_90, the code section has the count too.
+        old_barriers = code.flags >> 20 & 0x7F if self._is_old_abi else 0
         return Kernel(
             name,
-            code.info >> 24 or None if registers is None else registers,
+            registers,
             smem - reserved,
             reserved,
-            barriers[0] if barriers else code.flags >> 20 & 0x7F if self._is_old_abi else 0,
+            launch.barriers or old_barriers,
             None if stack == _UNKNOWN_STACK else stack,
             code.size,
             code.offset,
             None if may_use_dynamic else False,
-            _shape(records.get(attributes.MAX_THREADS)),
-            _shape(records.get(attributes.REQUIRED_THREADS)),
-            _shape(records.get(attributes.CLUSTER_SHAPE)),
-            attributes.EXPLICIT_CLUSTER in records,
-            int.from_bytes(most_blocks, "little") if most_blocks else None,
+            launch.max_threads,
+            launch.required_threads,
+            launch.cluster_shape,
+            launch.explicit_cluster,
+            launch.max_cluster_blocks,
             self.relocatable,
         )
 
 
-def _shape(data: bytes | None) -> Shape | None:
-    return _SHAPE.unpack(data) if data and len(data) == _SHAPE.size else None
+class _Launch(NamedTuple):
+    barriers: int
+    max_threads: Shape | None
+    required_threads: Shape | None
+    cluster_shape: Shape | None
+    explicit_cluster: bool
+    max_cluster_blocks: int | None
+
+
+@lru_cache(maxsize=256)  # A library's kernels have only a few different sets of these.
+def _launch_attributes(records: tuple[tuple[int, bytes], ...]) -> _Launch:
+    values = defaultdict(bytes, records)
+    explicit_cluster = attributes.EXPLICIT_CLUSTER in values
+    return _Launch(
+        int.from_bytes(values[attributes.BARRIERS][:1]),
+        _shape(values[attributes.MAX_THREADS]),
+        _shape(values[attributes.REQUIRED_THREADS]),
+        _shape(values[attributes.CLUSTER_SHAPE]),
+        explicit_cluster,
+        int.from_bytes(values[attributes.MAX_CLUSTER_BLOCKS][:4], "little") or None,
+    )
+
+
+def _shape(data: bytes) -> Shape | None:
+    return _SHAPE.unpack(data) if len(data) == _SHAPE.size else None

@@ -21,6 +21,9 @@ def tune_for_throughput() -> None:
     # A library's listing is a million small tuples and no cycles; collecting took a quarter of it.
     gc.freeze()
     gc.set_threshold(1_000_000)
+    # glibc unmaps a large buffer on each free, and faults the next in page by page, until it has
+    # freed a larger one (see M_MMAP_THRESHOLD in mallopt). This one is never touched.
+    bytes(31 << 20)
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

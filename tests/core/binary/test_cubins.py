@@ -118,6 +118,14 @@ def test_before_and_after_linking(mixed_ptx, tmp_path):
     assert uses == {"none": False, "fixed": False, "dynamic": None}
 
 
+def test_linking_gives_a_kernel_the_registers_of_its_hungriest_function(mixed_ptx, tmp_path):
+    unlinked, linked = tmp_path / "unlinked.cubin", tmp_path / "linked.cubin"
+    run_tool("ptxas", "-arch=sm_90", "-c", mixed_ptx, "-o", unlinked)
+    run_tool("nvlink", "-arch=sm_90", unlinked, "-o", linked)
+    counts = Cubin(unlinked.read_bytes(), "").function_registers()
+    assert max(counts["caller"], counts["_Z6helperPf"]) == kernels_of(linked)["caller"].registers
+
+
 def test_a_long_attribute_does_not_hide_those_after_it(tmp_path):
     exits = "".join(
         f"setp.eq.u32 p,r,{n}; @p exit; st.volatile.global.u32 [a],r;" for n in range(90)

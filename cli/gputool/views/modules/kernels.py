@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from gputool.views.modules import wording
-from gputool.views.page import Section
+from gputool.views.page import Heading, Section
 from gputool.views.table import Column, Table
-from gputool_core.binary.image import Kind
+from gputool_core.binary.cubin import Kernel
+from gputool_core.binary.image import Image, Kind
 from gputool_core.module.selection import Listed
 from gputool_core.names import short_name
 
@@ -13,22 +14,25 @@ FIGURE_HEADINGS = ("Registers", "Shared", "Barriers", "Stack", "Code")
 
 
 def kernel_sections(listed: Sequence[Listed], is_capped: bool) -> Iterator[Section]:
-    found = [(each.image, kernel) for each in listed for kernel in each.kernels or ()]
+    cubins = [(each.image, each.kernels) for each in listed if each.kernels]
+    found = [(image, kernel) for image, kernels in cubins for kernel in kernels]
     shown, rest = wording.first_rows(
         found, is_capped, "these use the most registers. Pipe the output to see all"
     )
     if rest:
-        shown = sorted(found, key=lambda each: -(each[1].registers or 0))[: len(shown)]
-    # The architecture is enough to tell where a kernel is from, unless two cubins share one.
-    cubins = {image.name: image.arch for image, _ in found}
-    names_images = len(set(cubins.values())) < len(cubins)
-    columns = [
-        Column("Kernel", folds=True),
-        Column("Arch"),
-        *(Column(heading, numeric=True) for heading in FIGURE_HEADINGS),
-    ]
-    if names_images and not is_capped:
-        columns.append(Column("Image", folds=True))
+        yield [_table(sorted(found, key=lambda each: -(each[1].registers or 0))[: len(shown)])]
+    elif len({image.arch for image, _ in cubins}) < len(cubins):
+        # The architecture no longer tells where a kernel is from.
+        for image, kernels in cubins:
+            yield [Heading(image.name)]
+            yield [_table([(image, each) for each in kernels])]
+    else:
+        yield [_table(found) if found else "No kernels in machine code."]
+    yield [*rest, *_notes(listed)]
+
+
+def _table(kernels: Sequence[tuple[Image, Kernel]]) -> Table:
+    figures = [Column(heading, numeric=True) for heading in FIGURE_HEADINGS]
     rows = [
         [
             short_name(each.name),
@@ -37,12 +41,10 @@ def kernel_sections(listed: Sequence[Listed], is_capped: bool) -> Iterator[Secti
                 wording.figure,
                 (each.registers, each.static_smem, each.barriers, each.stack, each.code_size),
             ),
-            image.name,
-        ][: len(columns)]
-        for image, each in shown
+        ]
+        for image, each in kernels
     ]
-    yield [Table(columns, rows) if rows else "No kernels in machine code."]
-    yield [*rest, *_notes(listed)]
+    return Table([Column("Kernel", folds=True), Column("Arch"), *figures], rows)
 
 
 def _notes(listed: Sequence[Listed]) -> Iterator[str]:
