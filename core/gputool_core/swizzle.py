@@ -16,7 +16,9 @@ __all__ = ["Swizzle"]
 
 Index = TypeVar("Index", int, "NDArray[np.int64]")
 
-LINE_BYTES = 128  # One pass over the 32 banks. TMA's patterns move data only within a line.
+BANKS = 32
+BANK_BYTES = 4
+LINE_BYTES = BANKS * BANK_BYTES  # TMA's patterns move data only within a line.
 _ADDRESS_BITS = 32
 
 

@@ -184,3 +184,14 @@ def test_the_manuals_python_runs():
     names = {}
     exec(example, names)
     assert names["barrier"].phase == 1
+
+
+@pytest.mark.parametrize(("dilation", "rules"), [(31, []), (32, ["offset-range"] * 3)])
+def test_every_tap_of_the_filter_must_fit_the_offsets(dilation, rules):
+    images = "--dtype f16 --dims 64,9,9,9,8 --channels 64 --pixels 128"
+    outcome = check(f"{images} --filter 2x2x2 --dilation {dilation} --padding 16 --json")
+    assert [finding["rule"] for finding in outcome.json["findings"]] == rules
+
+
+def test_a_mistyped_reduction_is_wrong_usage_and_not_a_verdict():
+    assert [check(f"{GEMM} --reduce {name}").status for name in ("ADD", "sum")] == [0, 2]

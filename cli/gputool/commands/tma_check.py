@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
 from gputool.terminal.inputs import named_or_piped
 from gputool.terminal.options import JsonFlag, parse_shape, parse_size
 from gputool.terminal.output import save_text, show, show_json, warn
@@ -68,9 +69,9 @@ def tma_check(
     filter_shape: Annotated[
         Flag, _option("RxS", "Check the corners for this filter, or derive them.", "--filter")
     ] = None,
-    conv_stride: Annotated[Flag, _option("N", "One number, or HxW. Default: 1.")] = None,
-    padding: Annotated[Flag, _option("N", "One number, or HxW. Default: 0.")] = None,
-    dilation: Annotated[Flag, _option("N", "One number, or HxW. Default: 1.")] = None,
+    conv_stride: StepOption = None,
+    padding: PaddingOption = None,
+    dilation: StepOption = None,
     where: Annotated[
         Flag, _option("LIST", "Locate the element at these tensor coordinates.")
     ] = None,
@@ -81,7 +82,7 @@ def tma_check(
 
     Each LIST has commas and runs innermost dimension first, as the driver takes it.
     """
-    from gputool.views import tma_map, tma_report
+    from gputool.views.tma import report, tile_map
     from gputool_core.devices import find_device
     from gputool_core.tensormap.diagnosis import Use, diagnose
 
@@ -94,7 +95,7 @@ def tma_check(
         offsets=_numbers(offsets, "--offsets"),
         rows=_numbers(rows, "--rows"),
         store=store or reduce is not None,
-        reduce=reduce,
+        reduce=_reduction(reduce),
         expect_tx=expect_tx,
         other_tx=other_tx or 0,
         convolution=_convolution(filter_shape, conv_stride, padding, dilation),
@@ -122,13 +123,13 @@ def tma_check(
     diagnosis = diagnose(_from_flags(fields, use.convolution) if fields else _from_file(file), use)
 
     if svg and diagnosis.copy and diagnosis.has_layout:
-        save_text(svg, tma_map.picture(diagnosis.copy, diagnosis.location))
+        save_text(svg, tile_map.picture(diagnosis.copy, diagnosis.location))
     elif svg:
         warn(f"{svg} was not written: only a legal copy with a known layout can be drawn")
     if as_json:
-        show_json(tma_report.as_json(diagnosis))
+        show_json(report.as_json(diagnosis))
     else:
-        show(*tma_report.as_text(diagnosis))
+        show(*report.as_text(diagnosis))
     return ExitStatus.FINE if diagnosis.valid else ExitStatus.ANSWER_IS_NO
 
 
@@ -177,20 +178,19 @@ def _from_file(file: str | None) -> "Found":
 def _convolution(
     shape: Flag, stride: Flag, padding: Flag, dilation: Flag
 ) -> "ConvolutionParams | None":
-    from gputool_core.convolution import ConvolutionParams
-
     if shape is None:
         if (stride, padding, dilation) != (None, None, None):
             raise GputoolError("--conv-stride, --padding and --dilation need --filter")
         return None
-    if padding is not None and not re.fullmatch(r"-?[0-9]{1,9}(x-?[0-9]{1,9}){0,2}", padding):
-        raise GputoolError(f"--padding {padding!r} is not a padding; write it as 1 or 1x0")
-    return ConvolutionParams(
-        parse_shape(shape, "--filter", 3),
-        parse_shape(stride or "1", "--conv-stride", 3),
-        [int(pixels) for pixels in (padding or "0").split("x")],
-        parse_shape(dilation or "1", "--dilation", 3),
-    )
+    return parse_convolution(parse_shape(shape, "--filter", 3), stride, padding, dilation)
+
+
+def _reduction(operation: Flag) -> Flag:
+    from gputool_core.tensormap.copy_rules import REDUCTIONS
+
+    if operation is not None and operation.lower() not in REDUCTIONS:
+        raise GputoolError(f"--reduce is {operation!r}; use one of {', '.join(REDUCTIONS)}")
+    return operation and operation.lower()
 
 
 def _numbers(value: Flag, option: str) -> tuple[int, ...] | None:

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gputool_core.errors import RuleError
-from gputool_core.swizzle import LINE_BYTES
+from gputool_core.swizzle import BANK_BYTES, BANKS, LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, Descriptor
 from gputool_core.tensormap.findings import commas, count, round_up
 
 GATHERED_ROWS = 4
-BANKS = 32
-BANK_BYTES = 4
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,14 +21,14 @@ from gputool_core.tensormap.dtypes import DATA_TYPES, stand_in
 from gputool_core.tensormap.findings import Finding, count, either, error, round_up, warning
 
 MAX_RANK = 5
+MAX_BOX = 256
+MAX_PIXELS = 1024
 CORNER_BITS = {3: 16, 4: 8, 5: 5}  # By rank. An im2col instruction's offsets have as many.
 
 _ADDRESS_LIMIT = 2**57
 _STRIDE_LIMIT = 2**40
 _MAX_DIM = 2**32
 _MAX_DOCUMENTED_DIM = 2**31  # cuda.h 13.5; that of 13.0 says 2^32, as driver 610 does.
-_MAX_BOX = 256
-_MAX_PIXELS = 1024
 _MAX_ELEMENT_STRIDE = 8
 _PADDED_GROUP = 128
 _DESCRIPTOR_ALIGNMENT = 64
@@ -196,11 +196,11 @@ def _overlap(descriptor: Descriptor) -> Iterator[Finding]:
 
 
 def _extents(descriptor: Descriptor) -> Iterator[Finding]:
-    extents = {f"box[{axis}]": (extent, _MAX_BOX) for axis, extent in enumerate(descriptor.box)}
+    extents = {f"box[{axis}]": (extent, MAX_BOX) for axis, extent in enumerate(descriptor.box)}
     if descriptor.is_im2col:
-        extents["channels"] = (descriptor.channels, _MAX_BOX)
+        extents["channels"] = (descriptor.channels, MAX_BOX)
         if descriptor.mode != "im2col_wide128":  # That mode ignores it.
-            extents["pixels"] = (descriptor.pixels, _MAX_PIXELS)
+            extents["pixels"] = (descriptor.pixels, MAX_PIXELS)
     for name, (extent, limit) in extents.items():
         if not 1 <= extent <= limit:
             copies = -(-extent // limit)
@@ -248,7 +248,7 @@ def _inner_box(descriptor: Descriptor) -> Iterator[Finding]:
     span = MODES[descriptor.swizzle].span if descriptor.swizzle in MODES else 0
     per_chunk, per_span = 8 * CHUNK_BYTES // bits, 8 * span // bits
     if extent % per_chunk:
-        most = min(per_span or _MAX_BOX, _MAX_BOX)
+        most = min(per_span or MAX_BOX, MAX_BOX)
         around = (extent - extent % per_chunk, round_up(extent, per_chunk))
         nearest = sorted({min(choice, most) for choice in around if choice})
         doubt = " (implied by the PTX ISA; not measured)" if descriptor.is_im2col else ""

@@ -63,7 +63,7 @@ class TensorMap(Descriptor):
         A type that TMA lacks, such as int8 or fp8, is described as the unsigned type of its size.
         """
         return cls.from_dict(
-            _array_fields(array, dtype)
+            array_fields(array, dtype)
             | {"box": _reversed(box), "element_strides": _reversed(element_strides)}
             | {"swizzle": swizzle, "oob_fill": oob_fill, "address": address}
         )
@@ -82,7 +82,7 @@ class TensorMap(Descriptor):
         address: int = 0,
     ) -> Self:
         """The im2col map that walks a convolution's channels-last input: NWC, NHWC or NDHWC."""
-        tensor = _array_fields(images, dtype)
+        tensor = array_fields(images, dtype)
         params.output_shape(images.shape[1:-1])  # Raises if the filter does not fit.
         return cls.from_dict(
             tensor
@@ -102,7 +102,8 @@ def convolution_fields(params: ConvolutionParams) -> dict[str, Any]:
     }
 
 
-def _array_fields(array: NDArray[Any], dtype: str | None) -> dict[str, Any]:
+def array_fields(array: NDArray[Any], dtype: str | None) -> dict[str, Any]:
+    """The dtype, dims and strides of an array, or of a view with padded rows."""
     import numpy as np
 
     if not isinstance(array, np.ndarray):

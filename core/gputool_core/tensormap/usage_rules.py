@@ -6,6 +6,7 @@ from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import RuleError
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import Copy
+from gputool_core.tensormap.copy_rules import offset_limit
 from gputool_core.tensormap.descriptor import SPATIAL_AXES, Descriptor
 from gputool_core.tensormap.findings import Finding, commas, count, error, round_up, warning
 
@@ -107,7 +108,22 @@ def check_convolution(copy: Copy, params: ConvolutionParams) -> Iterator[Finding
             f"use lower corner {commas(lower)}, which is -padding",
         )
     yield from _upper_corner(descriptor, params, outputs)
+    yield from check_filter_reach(descriptor, params)
     yield from _tap(copy, params)
+
+
+def check_filter_reach(descriptor: Descriptor, params: ConvolutionParams) -> Iterator[Finding]:
+    axes = zip(SPATIAL_AXES, params.kernel_size[::-1], params.dilation[::-1], strict=False)
+    for axis, taps, dilation in axes:
+        if (reach := (taps - 1) * dilation) > (limit := offset_limit(descriptor)):
+            yield error(
+                "offset-range",
+                f"the filter's last tap on {axis} is {reach} pixels from its first; at rank "
+                f"{descriptor.rank} the offsets reach {limit}",
+                f"use a dilation of at most {limit // (taps - 1)}"
+                if taps <= limit + 1
+                else f"use at most {limit + 1} taps, and a map for each part of the filter",
+            )
 
 
 def _upper_corner(

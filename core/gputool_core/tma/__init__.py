@@ -2,6 +2,6 @@
 
 from gputool_core.tma.barrier import MBarrier
 from gputool_core.tma.copies import load, load_many, load_multicast, store
-from gputool_core.tma.faults import DeviceFault
+from gputool_core.tma.faults import DeviceFault, Hazard
 
-__all__ = ["DeviceFault", "MBarrier", "load", "load_many", "load_multicast", "store"]
+__all__ = ["DeviceFault", "Hazard", "MBarrier", "load", "load_many", "load_multicast", "store"]

@@ -4,16 +4,18 @@ The subroutines act on four integers, in a list or an int64 array, and kernels m
 """
 
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from gputool_core.errors import RuleError
 from gputool_core.jit import subroutine
-from gputool_core.tma.faults import DeviceFault
+from gputool_core.tma.faults import DeviceFault, Hazard
 
 State = Any  # Indexed by the four names below.
 PHASE, EXPECTED, PENDING, TX = range(4)
 STATE_WORDS = 4
 MAX_COUNT = 2**20 - 1  # Of arrivals, and of bytes either way.
+_ENDLESS_POLLS = 100_000
 
 
 @subroutine
@@ -41,10 +43,21 @@ def has_completed(state: State, parity: int) -> bool:
     return bool(state[PHASE] & 1 != parity)
 
 
-class MBarrier:
-    """A barrier that waits for `count` arrivals, and for every expected byte, in each phase."""
+class Transfer(NamedTuple):
+    """An asynchronous copy that was issued on a barrier."""
 
-    __slots__ = ("_state",)
+    target: str
+    size: int
+    land: Callable[[], None]
+
+
+class MBarrier:
+    """A barrier that waits for `count` arrivals, and for every expected byte, in each phase.
+
+    A reader's copies land as late as they may: in the wait that their bytes let pass.
+    """
+
+    __slots__ = ("_failed_polls", "_in_flight", "_last_target", "_state")
 
     def __init__(self, count: int) -> None:
         count = _whole("the count", count)
@@ -54,6 +67,9 @@ class MBarrier:
             )
         self._state = [0] * STATE_WORDS
         initialise(self._state, count)
+        self._in_flight: list[Transfer] = []
+        self._last_target: str | None = None
+        self._failed_polls = 0
 
     @property
     def phase(self) -> int:
@@ -98,14 +114,67 @@ class MBarrier:
         """Whether the phase of this parity is over. Parity 1 passes on a new barrier."""
         if _whole("the parity", parity) not in (0, 1):
             raise RuleError("barrier", f"the parity is {parity}; use 0 or 1 (phase & 1)")
-        return has_completed(self._state, int(parity))
+        if self._in_flight and not has_completed(self._state, int(parity)) and not self.pending:
+            self._land()
+        if has_completed(self._state, int(parity)):
+            return True
+        self._failed_polls += 1
+        if self._last_target and self._failed_polls >= _ENDLESS_POLLS:
+            raise self._deadlock(parity)
+        return False
+
+    def wait(self, parity: int) -> None:
+        """Pass once the phase of this parity is over. Where a GPU would hang, raise Hazard."""
+        if not self.test_wait(parity):
+            raise self._deadlock(parity)
 
     def __repr__(self) -> str:
         counts = f"{self.pending} of {self.expected} arrivals and {self.tx} bytes pending"
         return f"<MBarrier in phase {self.phase}, {counts}>"
 
+    def _land(self) -> None:
+        brought = sum(transfer.size for transfer in self._in_flight)
+        if brought > self.tx:
+            raise Hazard(
+                "short_expect",
+                f"{self._bytes_due()}: from run to run, the phase ends with data still in flight, "
+                f"or never; expect {brought - self.tx} bytes more",
+            )
+        if brought == self.tx:
+            for transfer in self._in_flight:
+                transfer.land()
+            self._in_flight.clear()
+            self._update(tx_change=-brought)
+
+    def _deadlock(self, parity: int) -> Hazard:
+        surplus = self.tx - sum(transfer.size for transfer in self._in_flight)
+        arrivals = f"it lacks {self.pending} of {self.expected} arrivals, " * bool(self.pending)
+        if self.pending and not self._in_flight and not self.tx and self.phase:
+            cure = f"phase {self.phase - 1} is over, and a wait for it takes parity {1 - parity}"
+        elif self.pending:
+            cure = "arrive before waiting, as arrive_expect_tx does"
+        elif surplus > 0:
+            cure = f"expect {surplus} bytes fewer, or issue the missing copy"
+        else:
+            cure = f"expect {-surplus} bytes more"
+        return Hazard(
+            "deadlock",
+            f"phase {self.phase} can never complete: {arrivals}{self._bytes_due()}; {cure}",
+        )
+
+    def _bytes_due(self) -> str:
+        sizes = [f"{transfer.size} for {transfer.target}" for transfer in self._in_flight]
+        if not sizes:
+            served = f" (it last served {self._last_target})" * bool(self._last_target)
+            return f"the barrier expects {self.tx} bytes and none are in flight{served}"
+        brought = sum(transfer.size for transfer in self._in_flight)
+        return (
+            f"the barrier expects {self.tx} bytes and {brought} are in flight ({', '.join(sizes)})"
+        )
+
     def _update(self, arrivals: int = 0, tx_change: int = 0, drops: int = 0) -> None:
         if update(self._state, arrivals, tx_change, drops):
+            self._failed_polls = 0
             return
         if arrivals > self.pending:
             raise DeviceFault(
@@ -117,6 +186,13 @@ class MBarrier:
             f"the barrier's byte count would be {self.tx + tx_change}; keep it within "
             f"{MAX_COUNT} either way",
         )
+
+
+def issue(barrier: MBarrier, transfer: Transfer) -> None:
+    """Start a copy that will credit the barrier. It neither arrives nor expects."""
+    barrier._in_flight.append(transfer)
+    barrier._last_target = transfer.target
+    barrier._failed_polls = 0
 
 
 def _whole(name: str, value: int) -> int:

@@ -70,17 +70,24 @@ def load_many(
     plan = plan_for(tensor_map)
     source, target = _tensor_bytes(tensor, False), _shared_bytes(shared, True)
     table = _operand_table(tensor_map, smem_address, coords, offsets)
-    index = first_illegal(plan.words, table, source.size, target.size)
-    if index < len(table):
-        words = table[index].tolist()
-        start = words[at.COORDS :][: tensor_map.rank]
-        tap = None if offsets is None else words[at.OFFSETS :][: len(tensor_map.lower)]
-        copy = described_copy(tensor_map, words[at.SMEM_ADDRESS], start, tap, None)
-        raise refusal(copy, source.size, target.size, f"copy {index}: ")
+    check_loads(tensor_map, table, source.size, target.size)
     batch = max(_BATCH_BYTES // plan.expect_tx, 1)
     for first in range(0, len(table), batch):
         load_each(plan.words, table[first : first + batch], source, target)
     return len(table) * plan.expect_tx
+
+
+def check_loads(
+    tensor_map: TensorMap, table: NDArray[np.int64], tensor_bytes: int, shared_bytes: int
+) -> None:
+    """Raise the reason why the first illegal row of operands may not be loaded, if there is one."""
+    index = first_illegal(plan_for(tensor_map).words, table, tensor_bytes, shared_bytes)
+    if index < len(table):
+        words = table[index].tolist()
+        start = words[at.COORDS :][: tensor_map.rank]
+        tap = words[at.OFFSETS :][: len(tensor_map.lower)] or None
+        copy = described_copy(tensor_map, words[at.SMEM_ADDRESS], start, tap, None)
+        raise refusal(copy, tensor_bytes, shared_bytes, f"copy {index}: ")
 
 
 def load_multicast(

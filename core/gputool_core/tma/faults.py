@@ -1,11 +1,9 @@
-"""What ends a kernel on a GPU."""
+"""What ends a kernel on a GPU, and what hangs it or corrupts its data without a word."""
 
 from gputool_core.errors import GputoolError
 
 
-class DeviceFault(GputoolError):
-    """`kind` is `misaligned_address`, `illegal_instruction` or `launch_failure`."""
-
+class _KernelError(GputoolError):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(kind, message)
         self.kind = kind
@@ -13,3 +11,11 @@ class DeviceFault(GputoolError):
 
     def __str__(self) -> str:
         return self.message
+
+
+class DeviceFault(_KernelError):
+    """`kind` is `misaligned_address`, `illegal_instruction` or `launch_failure`."""
+
+
+class Hazard(_KernelError):
+    """`kind` is `early_read`, `late_read`, `early_refill`, `deadlock` or `short_expect`."""

@@ -12,8 +12,10 @@ from gputool_core.tma.memory import (
     address_of,
     bytes_at,
     convert_chunk,
+    move32,
+    move64,
+    move128,
     move_chunk,
-    move_line,
     prefetch,
     read64,
     words_at,
@@ -77,7 +79,8 @@ def source_distance(plan: Words, operands: Words, following: Words) -> int:
     """The bytes from one copy's first row to another's: what to pass `load_tile` as `ahead`."""
     distance: int = (following[at.COORDS] - operands[at.COORDS]) * plan[at.ELEMENT_BYTES]
     for axis in range(at.OUTER_AXES):
-        moved = following[at.COORDS + 1 + axis] - operands[at.COORDS + 1 + axis]
+        word = at.COORDS + 1 + plan[at.AXES + axis]
+        moved = following[word] - operands[word]
         moved += following[at.OFFSETS + axis] - operands[at.OFFSETS + axis]
         distance += moved * plan[at.STRIDES + axis]
     return distance
@@ -90,7 +93,7 @@ def load_tile(plan: Words, operands: Words, tensor: int, shared: int, ahead: int
     column = operands[at.COORDS] * plan[at.ELEMENT_BYTES]
     # The bytes of each row that lie in the tensor. Only `end` can fall within a chunk.
     begin, end = max(-column, 0), min(plan[at.TENSOR_ROW_BYTES] - column, row_bytes)
-    rows, row, cursor = row_count(plan, operands), ZERO, first_cursor(operands)
+    rows, row, cursor = row_count(plan, operands), ZERO, first_cursor(plan, operands)
     while row < rows:
         length, offset, cursor = next_run(plan, operands, cursor, row)
         address = operands[at.SMEM_ADDRESS] + row * plan[at.PITCH]
@@ -116,15 +119,20 @@ def _copy_rows(plan: Words, shared: int, address: int, source: int, rows: int, a
                 prefetch(source + ahead + LINE_BYTES - 1)
             prefetch(shared + address + _TARGET_AHEAD)
             prefetch(shared + address + _TARGET_AHEAD + _CACHE_LINE)
-            move_line(shared + address, source, swizzle_mask(masks, address))
+            move128(shared, address, source, swizzle_mask(masks, address))
             address += LINE_BYTES
             source += step
         return
     for _ in range(rows):
         prefetch(source + ahead)
         mask = swizzle_mask(masks, address)
-        for byte in range(0, row_bytes, CHUNK_BYTES):
-            move_chunk(shared + (address + byte ^ mask), source + byte)
+        if row_bytes == 64:
+            move64(shared, address, source, mask)
+        elif row_bytes == 32:
+            move32(shared, address, source, mask)
+        else:
+            for byte in range(0, row_bytes, CHUNK_BYTES):
+                move_chunk(shared + (address + byte ^ mask), source + byte)
         address += pitch
         source += step
 
@@ -138,18 +146,23 @@ def _copy_edge(
     for _ in range(rows):
         mask = swizzle_mask(masks, address)
         for byte in range(0, row_bytes, CHUNK_BYTES):
-            target = shared + (address + byte ^ mask)
             inside = (end - byte) * (byte >= begin)
-            if inside >= CHUNK_BYTES:
-                move_chunk(target, source + byte)
-                continue
-            write64(target, fill)
-            write64(target + _HALF, fill)
-            while inside > 0:
-                inside -= 1
-                bytes_at(target)[inside] = bytes_at(source + byte)[inside]
+            move_or_fill(shared + (address + byte ^ mask), source + byte, inside, fill)
         address += plan[at.PITCH]
         source += plan[at.STRIDES] * plan[at.STEPS]
+
+
+@subroutine
+def move_or_fill(target: int, source: int, inside: int, fill: int) -> None:
+    """Write a chunk: the first `inside` bytes of the source, if any, and then the fill."""
+    if inside >= CHUNK_BYTES:
+        move_chunk(target, source)
+        return
+    write64(target, fill)
+    write64(target + _HALF, fill)
+    while inside > 0:
+        inside -= 1
+        bytes_at(target)[inside] = bytes_at(source)[inside]
 
 
 @subroutine

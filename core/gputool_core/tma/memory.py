@@ -15,7 +15,8 @@ from numba.extending import intrinsic
 Words = Any  # A pointer to int64.
 
 _BYTE, _INT, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_CHUNK, _HALF_LINE = ir.VectorType(_WORD, 2), ir.VectorType(_WORD, 8)
+_CHUNK = ir.VectorType(_WORD, 2)
+_WIDEST_STORE = 64
 
 
 def _operation(result: Any, *parameters: Any) -> Callable[[Any], Any]:
@@ -30,6 +31,7 @@ def _operation(result: Any, *parameters: Any) -> Callable[[Any], Any]:
             1: lambda context, a: (result(*parameters), generate),
             2: lambda context, a, b: (result(*parameters), generate),
             3: lambda context, a, b, c: (result(*parameters), generate),
+            4: lambda context, a, b, c, d: (result(*parameters), generate),
         }
         return intrinsic(typers[len(parameters)])
 
@@ -85,18 +87,33 @@ def move_chunk(builder: Any, target: Any, source: Any) -> None:
     _store(builder, target, _load(builder, source, _CHUNK))
 
 
-@_operation(types.void, types.int64, types.int64, types.int64)
-def move_line(builder: Any, target: Any, source: Any, mask: Any) -> None:
-    """Copy 128 bytes, so that the chunk at `source + i` lands at `target + (i ^ mask)`."""
-    # Each half is one vector, permuted in registers: two wide stores beat eight narrow ones.
-    halves = [_load(builder, builder.add(source, _WORD(at)), _HALF_LINE) for at in (0, 64)]
-    for at, half in zip((0, 64), halves, strict=True):
-        for bit in (16, 32):
-            order = ir.Constant(ir.VectorType(_INT, 8), [word ^ bit // 8 for word in range(8)])
-            swaps = builder.icmp_unsigned("!=", builder.and_(mask, _WORD(bit)), _WORD(0))
-            half = builder.select(swaps, builder.shuffle_vector(half, half, order), half)
-        place = builder.xor(builder.and_(mask, _WORD(64)), _WORD(at))
-        _store(builder, builder.add(target, place), half)
+def _swizzling_mover(size: int) -> Any:
+    """Copies `size` bytes, so that the chunk at `source + i` lands at `base + (offset + i ^ mask)`.
+
+    `offset` is a multiple of `size`. Chunks trade places in registers, as one wide store beats
+    several narrow ones.
+    """
+    piece = min(size, _WIDEST_STORE)
+    words, starts = piece // 8, range(0, size, piece)
+
+    def emit(builder: Any, base: Any, offset: Any, source: Any, mask: Any) -> None:
+        kind = ir.VectorType(_WORD, words)
+        vectors = [_load(builder, builder.add(source, _WORD(at)), kind) for at in starts]
+        for at, vector in zip(starts, vectors, strict=True):
+            for bit in (bit for bit in (16, 32) if bit < piece):
+                order = [word ^ bit // 8 for word in range(words)]
+                swapped = builder.shuffle_vector(
+                    vector, vector, ir.Constant(ir.VectorType(_INT, words), order)
+                )
+                swaps = builder.icmp_unsigned("!=", builder.and_(mask, _WORD(bit)), _WORD(0))
+                vector = builder.select(swaps, swapped, vector)
+            place = builder.xor(builder.add(offset, _WORD(at)), builder.and_(mask, _WORD(-piece)))
+            _store(builder, builder.add(base, place), vector)
+
+    return _operation(types.void, *[types.int64] * 4)(emit)
+
+
+move32, move64, move128 = map(_swizzling_mover, (32, 64, 128))
 
 
 @_operation(types.void, types.int64, types.int64, types.int64)

@@ -11,6 +11,7 @@ from gputool_core.errors import RuleError
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import GATHERED_ROWS, unmodelled
 from gputool_core.tensormap.copy_rules import offset_limit
+from gputool_core.tensormap.descriptor import Descriptor
 from gputool_core.tensormap.tensor_map import TensorMap
 
 OUTER_AXES = 4  # Dimensions 1 to 4. Those that a map lacks have size 1.
@@ -31,11 +32,11 @@ OUTER_AXES = 4  # Dimensions 1 to 4. Those that a map lacks have size 1.
     ROUNDS_TO_TF32,
     FLUSHES_SUBNORMALS,
     MAX_OFFSET,
-    _AXES,
+    _SCALARS,
 ) = range(15)
-# These have a word for each outer axis. The walk runs from FIRSTS to LASTS, counted from the
-# coordinates of a tiled copy, or from the offsets of an im2col copy.
-SIZES, STRIDES, STEPS, FIRSTS, LASTS, PLAN_WORDS = range(_AXES, _AXES + 21, OUTER_AXES)
+# These have a word for each axis of the walk, and AXES says which outer axis that is. The walk runs
+# from FIRSTS to LASTS, counted from a tiled copy's coordinates or from an im2col copy's offsets.
+AXES, SIZES, STRIDES, STEPS, FIRSTS, LASTS, PLAN_WORDS = range(_SCALARS, _SCALARS + 25, OUTER_AXES)
 
 # The words of one copy's operands. Those that it does not use are zero.
 SMEM_ADDRESS = 0
@@ -82,7 +83,7 @@ def _build(tensor_map: TensorMap) -> Plan:
         )
     rank = tensor_map.rank
     return Plan(
-        _words(tensor_map),
+        flatten(tensor_map),
         rank,
         tensor_map.expect_tx,
         plain=_operand_format(rank, 0),
@@ -96,34 +97,38 @@ def _operand_format(coords: int, extras: int) -> struct.Struct:
     return struct.Struct(f"q{coords}q{8 * gap}x{extras}q{8 * rest}x")
 
 
-def _words(tensor_map: TensorMap) -> NDArray[np.int64]:
-    im2col, data_type = tensor_map.is_im2col, tensor_map.data_type
+def flatten(descriptor: Descriptor) -> NDArray[np.int64]:
+    """The plan's words. The walk itself needs none of the driver's limits to hold."""
+    im2col, data_type = descriptor.is_im2col, descriptor.data_type
     lines = range(0, 8 * LINE_BYTES, LINE_BYTES)
-    masks = bytes(tensor_map.pattern.apply(line) ^ line for line in lines)
+    masks = bytes(descriptor.pattern.apply(line) ^ line for line in lines)
     words = np.zeros(PLAN_WORDS, np.int64)
     words[IS_IM2COL] = im2col
-    words[CAN_GATHER] = tensor_map.box[1:] == (1,)
-    words[CAN_STORE] = min((0, *tensor_map.lower)) == 0 == max((0, *tensor_map.upper))
+    words[CAN_GATHER] = descriptor.box[1:] == (1,)
+    words[CAN_STORE] = min((0, *descriptor.lower)) == 0 == max((0, *descriptor.upper))
     words[ELEMENT_BYTES] = data_type.bits // 8
-    words[ROW_BYTES] = tensor_map.row_bytes
-    words[ROWS] = tensor_map.rows
-    words[PITCH] = tensor_map.pitch
-    words[TENSOR_ROW_BYTES] = tensor_map.tensor_row_bytes
-    words[TENSOR_BYTES] = min(tensor_map.tensor_bytes, _ENDLESS)
+    words[ROW_BYTES] = descriptor.row_bytes
+    words[ROWS] = descriptor.rows
+    words[PITCH] = descriptor.pitch
+    words[TENSOR_ROW_BYTES] = descriptor.tensor_row_bytes
+    words[TENSOR_BYTES] = min(descriptor.tensor_bytes, _ENDLESS)
     words[MASKS] = int.from_bytes(masks, "little")
-    words[FILL] = _NAN_FILL if tensor_map.oob_fill == "nan" else 0
+    words[FILL] = _NAN_FILL if descriptor.oob_fill == "nan" else 0
     words[ROUNDS_TO_TF32] = data_type.rounds_to_tf32
     words[FLUSHES_SUBNORMALS] = data_type.flushes_subnormals
-    words[MAX_OFFSET] = offset_limit(tensor_map) if im2col else 0
+    words[MAX_OFFSET] = offset_limit(descriptor) if im2col else 0
 
-    steps = tensor_map.element_strides[1:]
-    walks = [range(extent) for extent in tensor_map.box[1:]]
+    steps = descriptor.element_strides[1:]
+    walks = [range(extent) for extent in descriptor.box[1:]]
     if im2col:  # The images are walked one by one, and never wrap.
-        steps, walks = (*steps[:-1], 1), [*tensor_map.pixel_box, range(-_ENDLESS, _ENDLESS)]
+        steps, walks = (*steps[:-1], 1), [*descriptor.pixel_box, range(-_ENDLESS, _ENDLESS)]
     words[SIZES : SIZES + OUTER_AXES] = words[STEPS : STEPS + OUTER_AXES] = 1
-    for axis, walk in enumerate(walks):
-        words[SIZES + axis] = tensor_map.dims[axis + 1]
-        words[STRIDES + axis] = tensor_map.strides[axis]
-        words[STEPS + axis] = steps[axis]
-        words[FIRSTS + axis], words[LASTS + axis] = walk.start, walk.stop - 1
+    # An axis with one position goes last: the rows keep their order, and runs of them grow long.
+    order = sorted(range(len(walks)), key=lambda axis: not im2col and len(walks[axis]) == 1)
+    words[AXES : AXES + OUTER_AXES] = [*order, *range(len(order), OUTER_AXES)]
+    for place, axis in enumerate(order):
+        words[SIZES + place] = descriptor.dims[axis + 1]
+        words[STRIDES + place] = descriptor.strides[axis]
+        words[STEPS + place] = steps[axis]
+        words[FIRSTS + place], words[LASTS + place] = walks[axis].start, walks[axis].stop - 1
     return words

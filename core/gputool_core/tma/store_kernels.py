@@ -51,7 +51,7 @@ def store_checked(
     rows = row_count(plan_words, operand_words) if width > 0 else 0
     # That overrun may pass the array's end, so walk once to see before writing anything.
     for writing in (False, True):
-        row, cursor = ZERO, first_cursor(operand_words)
+        row, cursor = ZERO, first_cursor(plan_words, operand_words)
         while row < rows:
             length, offset, cursor = next_run(plan_words, operand_words, cursor, row)
             if offset != OUTSIDE:

@@ -56,12 +56,12 @@ def swizzle_mask(masks: int, smem_address: int) -> int:
 
 
 @subroutine
-def first_cursor(operands: Words) -> Cursor:
+def first_cursor(plan: Words, operands: Words) -> Cursor:
     return (
-        operands[at.COORDS + 1] + operands[at.OFFSETS],
-        operands[at.COORDS + 2] + operands[at.OFFSETS + 1],
-        operands[at.COORDS + 3] + operands[at.OFFSETS + 2],
-        operands[at.COORDS + 4],
+        operands[at.COORDS + 1 + plan[at.AXES]] + operands[at.OFFSETS],
+        operands[at.COORDS + 1 + plan[at.AXES + 1]] + operands[at.OFFSETS + 1],
+        operands[at.COORDS + 1 + plan[at.AXES + 2]] + operands[at.OFFSETS + 2],
+        operands[at.COORDS + 1 + plan[at.AXES + 3]],
     )
 
 
@@ -75,7 +75,8 @@ def next_run(plan: Words, operands: Words, cursor: Cursor, row: int) -> tuple[in
 
     anchors = at.OFFSETS if plan[at.IS_IM2COL] else at.COORDS + 1
     x, y, z, w = cursor
-    stop = last = operands[anchors] + plan[at.LASTS]
+    anchor_x = operands[anchors + plan[at.AXES]]
+    stop = last = anchor_x + plan[at.LASTS]
     offset = OUTSIDE
     if (
         (x < size)
@@ -92,12 +93,14 @@ def next_run(plan: Words, operands: Words, cursor: Cursor, row: int) -> tuple[in
 
     x += length * step
     if x > last:
-        x = operands[anchors] + plan[at.FIRSTS]
+        anchor_y = operands[anchors + plan[at.AXES + 1]]
+        anchor_z = operands[anchors + plan[at.AXES + 2]]
+        x = anchor_x + plan[at.FIRSTS]
         y += plan[at.STEPS + 1]
-        if y > operands[anchors + 1] + plan[at.LASTS + 1]:
-            y = operands[anchors + 1] + plan[at.FIRSTS + 1]
+        if y > anchor_y + plan[at.LASTS + 1]:
+            y = anchor_y + plan[at.FIRSTS + 1]
             z += plan[at.STEPS + 2]
-            if z > operands[anchors + 2] + plan[at.LASTS + 2]:
-                z = operands[anchors + 2] + plan[at.FIRSTS + 2]
+            if z > anchor_z + plan[at.LASTS + 2]:
+                z = anchor_z + plan[at.FIRSTS + 2]
                 w += plan[at.STEPS + 3]
     return length, offset, (x, y, z, w)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from gputool.terminal.output import screen_width
+from gputool.views.palette import cell_colour
 from gputool.views.svg import GRID, INK, MUTED, PAPER, Svg
-from gputool_core.swizzle import LINE_BYTES
-from gputool_core.tensormap.copy import BANK_BYTES, Copy, Location
+from gputool_core.swizzle import BANK_BYTES, LINE_BYTES
+from gputool_core.tensormap.copy import Copy, Location
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tensormap.findings import commas, count
 
-# Light enough for dark text, and still distinct among a terminal's 256 colours.
-_COLOURS = ("#87afff", "#ffaf5f", "#87d787", "#ff8787", "#d7afff", "#ffff87", "#87ffff", "#ffafd7")
 _OUTSIDE = "#d0d0d0"
 _OFFSETS = range(0, LINE_BYTES, CHUNK_BYTES)
 _TERMINAL_LINES = 8  # The longest period of any swizzle.
@@ -117,7 +116,7 @@ def _cell(copy: Copy, address: int, located: bool) -> Cell:
         return Cell(_UNTOUCHED, None)
     edge = "" if chunk.inside == copy.chunk_elements else "+" if chunk.inside else "*"
     label = f"{chunk.row}:{chunk.column}{edge}{_FLIPPED * chunk.flipped}"
-    colour = _COLOURS[chunk.column // copy.chunk_elements % len(_COLOURS)]
+    colour = cell_colour(chunk.column // copy.chunk_elements)
     return Cell(label, colour if chunk.inside else _OUTSIDE, located)
 
 

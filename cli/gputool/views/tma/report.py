@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gputool.terminal.output import printable
-from gputool.views import tma_map
+from gputool.views.tma import tile_map
 from gputool_core.tensormap.copy import Copy, Location
 from gputool_core.tensormap.descriptor import Descriptor
 from gputool_core.tensormap.diagnosis import Diagnosis
@@ -52,7 +52,7 @@ def as_text(diagnosis: Diagnosis) -> Iterator[RenderableType]:
     )
     if copy and diagnosis.has_layout:
         yield ""
-        yield from tma_map.lines(copy, diagnosis.location)
+        yield from tile_map.lines(copy, diagnosis.location)
 
 
 def _verdict(diagnosis: Diagnosis) -> Text:
