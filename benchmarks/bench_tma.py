@@ -1,4 +1,8 @@
-"""The TMA emulator against np.copyto and NumPy: fp16, 128 x 64 boxes, 128B swizzle, one core."""
+"""The TMA emulator against np.copyto and NumPy: fp16, 128 x 64 boxes, 128B swizzle, one core.
+
+Each time is the best of interleaved rounds, in thread CPU time. The targets are set for whole
+outputs in arrays that start on a page; the other set-ups are held to them as well.
+"""
 
 import os
 import subprocess
@@ -8,17 +12,19 @@ import time
 import tracemalloc
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.swizzle import Swizzle
 from gputool_core.tensormap import TensorMap
 from gputool_core.tma import load, load_many
-from harness import Report, median_seconds
+from harness import Report
 
 ROWS, COLUMNS = 128, 64
 TILE_BYTES = ROWS * COLUMNS * 2
 CHUNK = np.dtype((np.void, 16))
-ROUNDS = 101
+ROUNDS = 61
+IM2COL_TARGETS = {"np.copyto": (0.9, 2.0), "swizzled np.take": (2, 4.0)}  # Required, and the aim.
 FIRST_LOAD = """
 import numpy as np
 from gputool_core.tensormap import TensorMap
@@ -26,6 +32,16 @@ from gputool_core.tma import load
 matrix = np.zeros((128, 64), np.float16)
 load(TensorMap.for_array(matrix, (128, 64), "128B"), matrix, np.zeros(16384, np.uint8), 0, (0, 0))
 """
+
+
+def best_seconds(contenders, rounds):
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            start = time.thread_time()
+            call()
+            best[name] = min(best[name], time.thread_time() - start)
+    return best
 
 
 def buffer(size, misalignment):
@@ -77,15 +93,22 @@ def im2col(misalignment, buffers=None):
     windows = taken.view(CHUNK).reshape(-1, *within_window.shape)
     whole_index = (corners[:, None] + within_window).reshape(-1, windows.size)
 
+    sliding = sliding_window_view(padded, (3, 3), (1, 2)).transpose(0, 1, 2, 4, 5, 3)
+    unfolded = buffer(sliding.nbytes, misalignment).view(np.float16).reshape(sliding.shape)
+
     def with_numpy():
         padded[:, 1:-1, 1:-1] = images
         for tile, corner in enumerate(corners):
             chunks.take(corner + within_window, out=windows[tile % len(windows)], mode="clip")
 
-    def with_prebuilt_index():
+    def with_prebuilt_index(mode="clip"):
         padded[:, 1:-1, 1:-1] = images
         for index in whole_index:
-            chunks.take(index, out=prebuilt.view(CHUNK), mode="clip")
+            chunks.take(index, out=prebuilt.view(CHUNK), mode=mode)
+
+    def with_sliding_window():
+        padded[:, 1:-1, 1:-1] = images
+        np.copyto(unfolded, sliding)
 
     def with_emulator():
         load_many(tensor_map, images, shared, addresses, coords, offsets)
@@ -94,14 +117,18 @@ def im2col(misalignment, buffers=None):
         contender()
     assert np.array_equal(shared, taken)
     assert np.array_equal(shared, prebuilt)
-    blank = np.empty(len(coords) * TILE_BYTES, np.uint8)
-    return {
+    contenders = {
         "emulator": with_emulator,
-        "copyto": copy_of(len(coords) * TILE_BYTES, misalignment),
-        "numpy": with_numpy,
-        "prebuilt": with_prebuilt_index,
-        "memset": lambda: blank.fill(0),
+        "np.copyto": copy_of(len(coords) * TILE_BYTES, misalignment),
+        "swizzled np.take": with_numpy,
+        # None of the rest does the whole job: they are handed every address, or do not swizzle.
+        "the same, its index not timed": with_prebuilt_index,
     }
+    if buffers == len(coords):
+        contenders["that, with take's default mode"] = lambda: with_prebuilt_index("raise")
+        contenders["sliding window, no swizzle"] = with_sliding_window
+        contenders["memset"] = lambda: unfolded.view(np.uint8).fill(0)
+    return contenders
 
 
 def single_calls(calls=1000):
@@ -117,7 +144,7 @@ def single_calls(calls=1000):
         for _ in range(calls):
             np.copyto(shared, tile)
 
-    seconds = median_seconds({"emulator": loads, "copyto": copies}, ROUNDS)
+    seconds = best_seconds({"emulator": loads, "copyto": copies}, ROUNDS)
     return {name: total / calls for name, total in seconds.items()}
 
 
@@ -139,27 +166,22 @@ def first_and_later_run():
 
 
 def report_im2col(report, misalignment, buffers):
-    seconds = median_seconds(im2col(misalignment, buffers), ROUNDS)
-    ours = seconds["emulator"]
+    seconds = best_seconds(im2col(misalignment, buffers), ROUNDS)
+    ours, copy = seconds.pop("emulator"), seconds["np.copyto"]
     label = f"im2col into {f'{buffers} tiles' if buffers else '28 MiB'}"
-    report.figure(
-        f"{label} / np.copyto",
-        seconds["copyto"] / ours,
-        at_least=0.9,
-        detail=f"aim 2.0; {ours * 1e3:.2f} ms",
-    )
-    report.figure(f"{label} / np.take", seconds["numpy"] / ours, at_least=2, detail="aim 4.0")
-    # Neither does the whole job: one is handed every address, and the other reads nothing.
-    report.figure(f"{label} / np.take, its 14 MiB index not timed", seconds["prebuilt"] / ours)
-    if not buffers:
-        report.figure(f"{label} / memset", seconds["memset"] / ours)
+    for peer, theirs in seconds.items():
+        required, aim = IM2COL_TARGETS.get(peer, (None, None))
+        detail = f"aim {aim}; " * bool(aim) + f"the peer runs at {copy / theirs:.2f} of np.copyto"
+        if peer == "np.copyto":
+            detail = f"aim {aim}; {ours * 1e3:.2f} ms"
+        report.figure(f"{label} / {peer}", theirs / ours, at_least=required, detail=detail)
 
 
 def main():
     report = Report("TMA emulator")
     for misalignment, arrays in ((0, "on a page"), (16, "16 bytes into a page, as np.empty's do")):
         print(f" Arrays that start {arrays}")
-        seconds = median_seconds(tiled(misalignment), ROUNDS)
+        seconds = best_seconds(tiled(misalignment), ROUNDS)
         report.figure(
             "tiled, 8 MiB / np.copyto",
             seconds["copyto"] / seconds["emulator"],
