@@ -1,0 +1,127 @@
+"""Why a read costs what it does: a row for each wavefront, a column for each bank.
+
+It shows the worst group of lanes. Free of conflicts, they fill one row; in conflict, they queue
+up under the same banks.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from gputool.views.palette import cell_colour
+from gputool.views.svg import GRID, MUTED, PAPER, Svg
+from gputool_core.pipeline.design import Design
+from gputool_core.stage.config import shape_text
+from gputool_core.stage.reads import Served
+from gputool_core.swizzle import BANKS
+from gputool_core.tensormap.findings import count
+
+_TERMINAL_WAVEFRONTS = 8
+_LABEL = len("swizzle 32")
+_BANK_WIDTH, _ROW_HEIGHT, _LEFT, _MARGIN = 22, 20, 104, 16
+
+
+def lines(designs: Sequence[Design]) -> Iterator[Text]:
+    banks = "".join(f"{bank:<8}" for bank in range(0, BANKS, 4))
+    yield Text(f"Bank map: the worst {_group(designs[0])} of that read", "bold")
+    yield Text(f"{'bank':>{_LABEL}} {banks}", "dim", no_wrap=True)
+    for design in designs:
+        wavefronts = _wavefronts(design)
+        for number, lanes in enumerate(wavefronts[:_TERMINAL_WAVEFRONTS]):
+            label = f"{'' if number else design.swizzle:<7} {number + 1:>2} "
+            yield Text.assemble(label, *_cells(design, lanes), no_wrap=True)
+        if len(wavefronts) > _TERMINAL_WAVEFRONTS:
+            yield Text(f"{'...':>{_LABEL}} {len(wavefronts)} wavefronts in all", "dim")
+    yield Text(_legend(designs[0]), "dim")
+
+
+def _cells(design: Design, lanes: Sequence[Served]) -> Iterator[tuple[str, str]]:
+    by_bank, bank = {lane.banks.start: lane for lane in lanes}, 0
+    while bank < BANKS:
+        if lane := by_bank.get(bank):
+            width, line = 2 * len(lane.banks), _line(design, lane)
+            label = f"{line:-^{width - 1}} " if width > 2 else f"{line % 100:<2}"
+            yield label, f"#000000 on {cell_colour(line)}"
+        else:
+            yield ". ", "dim"
+        bank += len(lane.banks) if lane else 1
+
+
+def picture(groups: Sequence[Sequence[Design]]) -> str:
+    """A panel for each design, under a heading for each workload."""
+    rows = sum(4.5 + sum(len(_wavefronts(each)) + 2 for each in group) for group in groups)
+    width = _LEFT + BANKS * _BANK_WIDTH + _MARGIN
+    svg = Svg(width, rows * _ROW_HEIGHT + _MARGIN, "Shared memory banks, by wavefront")
+    y = 0.0
+    for designs in groups:
+        y = _draw_heading(svg, y, designs[0])
+        for design in designs:
+            y = _draw_panel(svg, y, design)
+    return str(svg)
+
+
+def _draw_heading(svg: Svg, y: float, design: Design) -> float:
+    config = design.config
+    svg.text(
+        _MARGIN, y + 28, f"{design.workload}; {design.dtype}", font_size=15, font_weight="bold"
+    )
+    svg.text(
+        _MARGIN,
+        y + 48,
+        f"Layout {design.layout}, stage {shape_text(config.stage_shape)}. The worst "
+        f"{_group(design)} of a {shape_text(config.tile_shape)} tile, read by {design.read}.",
+        fill=MUTED,
+    )
+    svg.text(_MARGIN, y + 66, _legend(design), fill=MUTED)
+    svg.text(_LEFT - 8, y + 88, "bank", "end", MUTED)
+    for bank in range(BANKS):
+        x = _LEFT + (bank + 0.5) * _BANK_WIDTH
+        svg.text(x, y + 88, str(bank), "middle", MUTED, font_size=10)
+    return y + 4.5 * _ROW_HEIGHT
+
+
+def _draw_panel(svg: Svg, y: float, design: Design) -> float:
+    cost = design.banks
+    svg.text(
+        _MARGIN,
+        y + 24,
+        f"Swizzle {design.swizzle}: {count(cost.wavefronts, 'wavefront')} for the tile, "
+        f"{cost.ideal_wavefronts} ideal",
+        font_weight="bold",
+    )
+    y += 1.6 * _ROW_HEIGHT
+    for number, lanes in enumerate(_wavefronts(design)):
+        svg.text(_LEFT - 8, y + 14, f"wavefront {number + 1}", "end", MUTED)
+        for bank in range(BANKS):
+            _draw_cell(svg, range(bank, bank + 1), y, PAPER)
+        for lane in lanes:
+            _draw_cell(svg, lane.banks, y, cell_colour(_line(design, lane)))
+            middle = _LEFT + (lane.banks.start + len(lane.banks) / 2) * _BANK_WIDTH
+            svg.text(middle, y + 14, str(_line(design, lane)), "middle")
+        y += _ROW_HEIGHT
+    return y + 0.4 * _ROW_HEIGHT
+
+
+def _draw_cell(svg: Svg, banks: range, y: float, colour: str) -> None:
+    x, width = _LEFT + banks.start * _BANK_WIDTH, len(banks) * _BANK_WIDTH
+    size = {"width": width - 2, "height": _ROW_HEIGHT - 2}
+    svg.add("rect", x=x + 1, y=y + 1, fill=colour, stroke=GRID, stroke_width=0.5, **size)
+
+
+def _wavefronts(design: Design) -> list[list[Served]]:
+    lanes = design.first_read.worst_group()
+    numbers = range(max(lane.wavefront for lane in lanes) + 1)
+    return [[lane for lane in lanes if lane.wavefront == number] for number in numbers]
+
+
+def _line(design: Design, lane: Served) -> int:
+    return design.left.placement.oriented(lane.element)[0]
+
+
+def _group(design: Design) -> str:
+    return "matrix (8 x 16 bytes)" if design.read == "ldmatrix" else "load"
+
+
+def _legend(design: Design) -> str:
+    line = "row" if design.config.is_row_major else "column"
+    return f"Each line is a wavefront, and each number the tile's {line} that it serves there."

@@ -1,0 +1,60 @@
+"""Staging runs as JSON."""
+
+import math
+from collections.abc import Sequence
+
+from gputool_core.pipeline.bench import Comparison, Run, best_of
+from gputool_core.pipeline.verify import Mismatch
+
+
+def as_json(comparisons: Sequence[Comparison], passed: bool) -> dict[str, object]:
+    runs = [run for comparison in comparisons for run in comparison.runs]
+    return {
+        "passed": passed,
+        "runs": [_run(run, each.recommended is run) for each in comparisons for run in each.runs],
+        "recommended": runs.index(best_of(runs)),
+        "left_out": [
+            {"workload": str(each.runs[0].design.workload), "swizzle": swizzle, "reason": reason}
+            for each in comparisons
+            for swizzle, reason in each.left_out.items()
+        ],
+    }
+
+
+def _run(run: Run, is_best: bool) -> dict[str, object]:
+    design = run.design
+    return {
+        "workload": str(design.workload),
+        "dtype": design.dtype,
+        "layout": design.layout,
+        "swizzle": design.swizzle,
+        "stage_shape": design.config.stage_shape,
+        "stage_n": design.block_shape[1],
+        "tile": design.config.tile_shape,
+        "stages": design.stages,
+        "read": design.read,
+        "arch": str(design.device.arch),
+        "block_size": design.block,
+        "registers": design.registers,
+        "verified": run.verified,
+        "mismatch": run.mismatch and _mismatch(run.mismatch),
+        "best_for_workload": is_best,
+        "wavefronts": design.banks.wavefronts,
+        "ideal_wavefronts": design.banks.ideal_wavefronts,
+        "shared_bytes": design.shared_bytes,
+        "active_blocks": design.occupancy.active_blocks,
+        "max_stages": design.deepest,
+        "copies_per_stage": design.copies_per_stage,
+        "bytes": design.total_bytes,
+        "fill_bytes": run.fill_bytes,
+        "cpu_threads": run.threads,
+        "seconds": run.timing.seconds,
+        "bytes_per_second": run.bytes_per_second,
+        "copy_ratio": run.copy_ratio,
+    }
+
+
+def _mismatch(mismatch: Mismatch) -> dict[str, object]:
+    staged = mismatch.staged if math.isfinite(mismatch.staged) else None
+    place = {"row": mismatch.row, "column": mismatch.column}
+    return {**place, "staged": staged, "expected": mismatch.expected}

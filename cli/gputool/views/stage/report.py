@@ -1,0 +1,148 @@
+"""Staging runs as text: first what carries over to a GPU, then the emulator's own speed."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from gputool.terminal.output import show
+from gputool.views.page import Heading, Section, show_page
+from gputool.views.stage import bank_map
+from gputool.views.table import Column, Styled, Table
+from gputool_core.pipeline.bench import Comparison, Run
+from gputool_core.pipeline.design import TMA_ARCH, Design
+from gputool_core.stage.config import shape_text
+from gputool_core.tensormap.findings import count
+
+_READS = {"ldmatrix": "ldmatrix", "rows": "along rows", "columns": "down columns"}
+_MEASURES = ("fewest conflicts", "smallest footprint", "fewest bytes moved", "fewest TMA copies")
+
+
+def show_runs(comparisons: Sequence[Comparison]) -> None:
+    for comparison in comparisons:
+        show_page(_sections(comparison))
+        show("", *bank_map.lines([run.design for run in comparison.runs]), "")
+    runs = [run for comparison in comparisons for run in comparison.runs]
+    show_page([_speed(runs), [_facts(("note", text) for text in _caveats(runs[0].design))]])
+
+
+def failure(run: Run) -> str:
+    assert run.mismatch
+    wrong = run.mismatch
+    return (
+        f"{run.design.workload}, swizzle {run.design.swizzle}: element ({wrong.row}, "
+        f"{wrong.column}) of the staged product is {wrong.staged:.10g}, and NumPy's is "
+        f"{wrong.expected:.10g}"
+    )
+
+
+def _sections(comparison: Comparison) -> Iterator[Section]:
+    design = comparison.recommended.design
+    yield [Heading(f"{design.workload}; {design.dtype}"), _facts(_setup(design))]
+    yield [Heading(f"What carries over to {design.device.name}"), _gpu_table(comparison)]
+    advice = [("left out", f"{name}: {reason}") for name, reason in comparison.left_out.items()]
+    if len(comparison.runs) > 1:
+        advice.insert(0, ("recommended", _recommendation(comparison)))
+    yield [_facts(advice)] if advice else []
+
+
+def _facts(entries: Iterable[tuple[str, str]]) -> Table:
+    rows: list[list[str | Styled]] = [[Styled(label, "dim"), text] for label, text in entries]
+    return Table([Column(""), Column("", folds=True)], rows)
+
+
+def _setup(design: Design) -> Iterator[tuple[str, str]]:
+    config, (_, n, k) = design.config, design.block_shape
+    order = "" if config.is_row_major else ", column-major"
+    yield (
+        "stages",
+        f"{design.stages} deep: {shape_text(config.stage_shape)} of the left operand{order}, "
+        f"{k}x{n} of the right",
+    )
+    if design.layout == "tma":
+        modes = dict.fromkeys(feed.descriptor.mode for feed in design.feeds)
+        yield "layout", f"tma, filled by {' and '.join(modes)} copies"
+    else:
+        no_tma = f" ({design.device.name} has no TMA)" * (design.device.arch.number < TMA_ARCH)
+        yield "layout", f"{design.layout}, filled by 16-byte vector copies{no_tma}"
+    yield "read", f"the first {shape_text(config.tile_shape)} tile, {_READS[design.read]}"
+    registers = (
+        f"{design.registers} registers each" if design.registers else "registers not counted"
+    )
+    yield "block", f"{count(design.block, 'thread')}, {registers}"
+
+
+def _gpu_table(comparison: Comparison) -> Table:
+    cells: dict[str, Callable[[Run], str | Styled]] = {
+        "Swizzle": lambda run: run.design.swizzle,
+        "Wavefronts": _wavefronts,
+        "Shared": lambda run: f"{run.design.shared_bytes:,}",
+        "Blocks/SM": lambda run: str(run.design.occupancy.active_blocks),
+        "Max depth": lambda run: str(run.design.deepest),
+        "Moved": lambda run: _size(run.design.total_bytes),
+        "Fill": lambda run: _share(run.fill_bytes / run.design.total_bytes),
+        "Verified": lambda run: (
+            Styled("yes", "green") if run.verified else Styled("NO", "bold red")
+        ),
+    }
+    columns = [Column(name, numeric=name not in ("Swizzle", "Verified")) for name in cells]
+    return Table(columns, [[cell(run) for cell in cells.values()] for run in comparison.runs])
+
+
+def _wavefronts(run: Run) -> Styled:
+    cost = run.design.banks
+    return Styled(
+        f"{cost.wavefronts} / {cost.ideal_wavefronts}", "red" if cost.conflicts else "green"
+    )
+
+
+def _recommendation(comparison: Comparison) -> str:
+    """Name the measures up to the one that told the best from its nearest rival."""
+    best = comparison.recommended.design
+    rival = min((run.design for run in comparison.runs if run.design is not best), key=_merit)
+    differs = [ours != theirs for ours, theirs in zip(best.merit, rival.merit, strict=True)]
+    conflicts = count(best.banks.conflicts, "conflict") if best.banks.conflicts else "no conflicts"
+    if not any(differs):
+        return f"{best.swizzle}: {conflicts}; {rival.swizzle} is as good"
+    if differs[0]:
+        return f"{best.swizzle}: {conflicts}, where the next best has {rival.banks.conflicts}"
+    deciding = differs.index(True)
+    figures = f"{best.merit[deciding]:,}; {rival.swizzle} has {rival.merit[deciding]:,}"
+    return f"{best.swizzle}: {conflicts}, and then the {_MEASURES[deciding]} ({figures})"
+
+
+def _merit(design: Design) -> tuple[int, ...]:
+    return design.merit
+
+
+def _speed(runs: Sequence[Run]) -> Section:
+    columns = [
+        Column("Workload"),
+        Column("Swizzle"),
+        *(Column(name, numeric=True) for name in ("Threads", "GB/s", "np.copyto GB/s", "Ratio")),
+    ]
+    rows = [
+        [
+            str(run.design.workload).split()[0],
+            run.design.swizzle,
+            str(run.threads),
+            f"{run.bytes_per_second / 1e9:.1f}",
+            f"{run.bytes_per_second / run.copy_ratio / 1e9:.1f}",
+            f"{run.copy_ratio:.2f}",
+        ]
+        for run in runs
+    ]
+    return [Heading("CPU speed of the emulator: no prediction of GPU time"), Table(columns, rows)]
+
+
+def _caveats(design: Design) -> Iterator[str]:
+    model = " The ldmatrix model is not confirmed on hardware." * (design.read == "ldmatrix")
+    yield f"Wavefronts are the read's / the ideal.{model}"
+    yield "wgmma and tcgen05 operand reads are not modelled."
+    yield "Shared is in bytes a block: both operands' stages and their barriers, no epilogue."
+
+
+def _size(size: int) -> str:
+    power = min((size.bit_length() - 1) // 10, 4)
+    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"
+
+
+def _share(fraction: float) -> str:
+    return "<0.1%" if 0 < fraction < 0.001 else f"{fraction:.1%}"

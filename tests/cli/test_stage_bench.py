@@ -1,0 +1,192 @@
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import subprocess
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from gputool import app
+from gputool_core.occupancy import compute_occupancy
+from gputool_core.pipeline import design
+from support import ROOT
+from support.command import COMMAND, environment, gputool, gputool_on_terminal
+
+SMALL = "--gemm 200x130x150"
+
+
+@pytest.fixture
+def bench(capsys, monkeypatch):
+    """In this process, which has numba loaded already."""
+
+    def run(flags):
+        monkeypatch.setattr(os, "environ", {**os.environ, "GPUTOOL_TRACEBACK": "1"})
+        status = app.run(["stage-bench", *shlex.split(flags)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_with_no_arguments_it_stages_a_gemm_and_a_convolution():
+    outcome = gputool("stage-bench", "--json")
+    gemm, conv = outcome.json["runs"]
+    assert (outcome.status, outcome.err, gemm["verified"], conv["verified"]) == (0, "", True, True)
+    assert (gemm["bytes"], gemm["fill_bytes"]) == (2 * 8 * 1024 * 1024 * 2, 0)
+    assert conv["fill_bytes"] == 8 * (9 * 56 * 56 - (3 * 56 - 2) ** 2) * 64 * 2
+    assert gemm["bytes_per_second"] == pytest.approx(gemm["bytes"] / gemm["seconds"])
+    assert (gemm["stage_shape"], gemm["swizzle"], gemm["layout"]) == ([128, 64], "128B", "tma")
+
+
+def test_all_swizzles_are_compared_by_conflicts(bench, tmp_path):
+    flags = f"{SMALL} --layout strided --swizzle all --svg {tmp_path / 'banks.svg'} --json"
+    result = json.loads(bench(flags)[1])
+    assert [(run["swizzle"], run["wavefronts"], run["verified"]) for run in result["runs"]] == [
+        ("none", 32, True),
+        ("32B", 16, True),
+        ("64B", 8, True),
+        ("128B", 4, True),
+    ]
+    assert result["recommended"] == 3
+    texts = list(ElementTree.parse(tmp_path / "banks.svg").getroot().itertext())
+    assert sum(text.startswith("wavefront ") for text in texts) == 8 + 4 + 2 + 1
+
+
+def test_among_equals_the_smaller_footprint_wins(bench):
+    _, out, _ = bench(f"{SMALL} --stage-shape 64x16 --swizzle all")
+    assert "recommended  32B: no conflicts, and then the smallest footprint" in out
+
+
+def test_a_swizzle_that_cannot_be_tried_is_named(bench):
+    result = json.loads(bench(f"{SMALL} --stage-shape 64x48 --swizzle all --json")[1])
+    assert [run["swizzle"] for run in result["runs"]] == ["none", "32B", "128B"]
+    assert [each["swizzle"] for each in result["left_out"]] == ["64B"]
+
+
+def test_blocks_and_depth_are_those_of_the_arch(bench):
+    flags = f"{SMALL} --arch 'RTX 5090' --stage-shape 64x32 --stages 4 --block 256 --registers 128"
+    [run] = json.loads(bench(f"{flags} --json")[1])["runs"]
+    assert run["shared_bytes"] == 4 * (2 * 64 * 32 * 2 + 16)
+    assert run["max_stages"] == 99 * 1024 // (2 * 64 * 32 * 2 + 16)
+    wanted = compute_occupancy("sm_120", 256, 128, dynamic_smem=run["shared_bytes"])
+    assert run["active_blocks"] == wanted.active_blocks == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        ("--swizzle none --max-conflicts 3", 1),
+        ("--swizzle none --max-conflicts 4", 0),
+        ("--swizzle all --max-conflicts 0", 0),
+    ],
+)
+def test_the_gate(bench, flags, status):
+    got, out, err = bench(f"{SMALL} {flags} --json")
+    assert (got, json.loads(out)["passed"]) == (status, not status)
+    assert ("4 conflicts, and --max-conflicts allows 3" in err) == bool(status)
+
+
+def test_a_failed_verification_is_exit_1(bench, monkeypatch):
+    honest = design.tma_feed
+
+    def with_wrong_corner(*arguments):
+        feed = honest(*arguments)
+        wrong = replace(feed.descriptor, upper=(0, 0)) if feed.window else feed.descriptor
+        return replace(feed, descriptor=wrong)
+
+    monkeypatch.setattr(design, "tma_feed", with_wrong_corner)
+    status, out, err = bench("--conv 1x8x8x16 --filter 8x3x3 --json")
+    [run] = json.loads(out)["runs"]
+    assert (status, run["verified"], run["mismatch"]["row"]) == (1, False, 6)
+    assert "element (6, 0) of the staged product" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "rule", "nearest"),
+    [
+        (f"{SMALL} --stages 9", "shared-size", "--stages 7"),
+        (f"{SMALL} --stage-shape 512x256", "shared-size", "--stage-shape 256x128"),
+        (f"{SMALL} --stage-shape 100x64", "whole-tiles", "--stage-shape 96x64"),
+        (f"{SMALL} --stage-shape 64x96 --swizzle 128B", "swizzle-span", "--swizzle 64B"),
+        (f"{SMALL} --tile 16x8 --dtype s8", "tile-line", "--tile 16x16"),
+        (f"{SMALL} --tile 4x16", "ldmatrix-shape", "--tile 8x16"),
+        (f"{SMALL} --layout ordered --block 96", "ordered-planes", "--block 64"),
+        (f"{SMALL} --layout tma --arch A100", "tma-architecture", "--layout strided"),
+        (f"{SMALL} --block 1024 --registers 128", "launch-registers", "--registers 64"),
+        ("--gemm 65536x65536x64", "memory-limit", "--gemm 16384x32768x64"),
+        ("--conv 1x99x8 --filter 8x3 --conv-stride 9", "element-stride", "--layout strided"),
+        ("--conv 1x4x8 --filter 8x7", "convolution", "--padding 2"),
+        (
+            "--conv 1x9x9x8 --filter 8x3x3 --conv-stride 2 --pass data-grad",
+            "strided-data-grad",
+            "--conv-stride 1",
+        ),
+    ],
+)
+def test_an_impossible_design_names_the_rule_and_the_nearest(bench, flags, rule, nearest):
+    status, out, err = bench(flags)
+    assert (status, out) == (2, "")
+    assert err.endswith(f"[{rule}]\nThe nearest that works: {nearest}\n")
+    if rule != "memory-limit":
+        assert bench(f"{flags} {nearest}")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--gemm 64x64", "as MxNxK"),
+        ("--gemm 0x1x1", "positive sizes"),
+        (f"{SMALL} --conv 1x8x8", "not both"),
+        ("--conv 1x8x8x8", "needs --filter"),
+        ("--conv 1x8x8x8 --filter 3x3", "KxRxS"),
+        ("--padding 1", "need --conv"),
+        ("--dtype f17", "use f16, bf16"),
+        ("--swizzle 96B", "128B or all"),
+        ("--arch sm_91", "nearest is sm_90"),
+        ("--stages 0", "1 or more"),
+        (f"{SMALL} --svg /nonexistent/banks.svg", "cannot write"),
+    ],
+)
+def test_wrong_usage(bench, flags, words):
+    status, out, err = bench(flags)
+    assert (status, out) == (2, "")
+    assert words in err
+
+
+def test_the_report_fits_80_columns_and_says_what_it_is():
+    screen = gputool_on_terminal("stage-bench", *SMALL.split(), "--swizzle", "all").out
+    plain = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", screen).rpartition("\r")[2]
+    assert "48;5;" in screen
+    assert max(map(len, plain.splitlines())) <= 80
+    assert "no prediction of GPU time" in plain
+    assert "wgmma and tcgen05 operand reads are not modelled" in plain
+
+
+def test_a_long_run_shows_progress_and_ends_on_ctrl_c():
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(
+        [*COMMAND, "stage-bench", "--gemm", "4096x4096x4096", "--stage-shape", "16x16"],
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=environment(TERM="xterm"),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    os.close(theirs)
+    screen = b""
+    while not re.search(rb"[1-9]%", screen):
+        screen += os.read(ours, 4096)
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 130)
+    os.close(ours)
+
+
+def test_the_manuals_transcripts_are_true(bench):
+    manual = (ROOT / "docs" / "stage-bench.md").read_text()
+    transcripts = re.findall(r"```console\n\$ gputool stage-bench(.*?)\n(.*?)```", manual, re.S)
+    assert transcripts
+    for flags, shown in transcripts:
+        _, out, err = bench(flags)
+        assert shown.removesuffix("...\n") in out + err
