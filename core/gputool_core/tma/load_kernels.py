@@ -17,8 +17,12 @@ from gputool_core.tma.memory import (
     move128,
     move_chunk,
     prefetch,
+    read16,
+    read32,
     read64,
     words_at,
+    write16,
+    write32,
     write64,
 )
 from gputool_core.tma.walk import (
@@ -143,13 +147,18 @@ def _copy_edge(
 ) -> None:
     """Rows of which only the bytes from `begin` to `end`, if any, are in the tensor."""
     row_bytes, fill, masks = plan[at.ROW_BYTES], plan[at.FILL], plan[at.MASKS] & ~_FLIPS
-    for _ in range(rows):
-        mask = swizzle_mask(masks, address)
-        for byte in range(0, row_bytes, CHUNK_BYTES):
-            inside = (end - byte) * (byte >= begin)
-            move_or_fill(shared + (address + byte ^ mask), source + byte, inside, fill)
-        address += plan[at.PITCH]
-        source += plan[at.STRIDES] * plan[at.STEPS]
+    pitch, step = plan[at.PITCH], plan[at.STRIDES] * plan[at.STEPS]
+    # A column of chunks at a time, so that what to do with one is decided once.
+    for byte in range(0, row_bytes, CHUNK_BYTES):
+        inside = (end - byte) * (byte >= begin)
+        for row in range(rows):
+            start = address + row * pitch
+            target = shared + (start + byte ^ swizzle_mask(masks, start))
+            if inside > 0:
+                move_or_fill(target, source + row * step + byte, inside, fill)
+            else:  # The usual case, spared a call.
+                write64(target, fill)
+                write64(target + _HALF, fill)
 
 
 @subroutine
@@ -160,9 +169,18 @@ def move_or_fill(target: int, source: int, inside: int, fill: int) -> None:
         return
     write64(target, fill)
     write64(target + _HALF, fill)
-    while inside > 0:
-        inside -= 1
-        bytes_at(target)[inside] = bytes_at(source)[inside]
+    # Two moves that overlap cover any count, and read nothing past the tensor's last byte.
+    if inside >= 8:
+        write64(target, read64(source))
+        write64(target + inside - 8, read64(source + inside - 8))
+    elif inside >= 4:
+        write32(target, read32(source))
+        write32(target + inside - 4, read32(source + inside - 4))
+    elif inside >= 2:
+        write16(target, read16(source))
+        write16(target + inside - 2, read16(source + inside - 2))
+    elif inside == 1:
+        bytes_at(target)[0] = bytes_at(source)[0]
 
 
 @subroutine
