@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from gputool_core.pipeline.bench import operands_for, run_bench
-from gputool_core.pipeline.design import Request, choose
+from gputool_core.pipeline.planning import Request, choose
 from gputool_core.pipeline.staging import pipelines
 from gputool_core.pipeline.timing import copier, stage_all
 from gputool_core.pipeline.workloads import DEFAULT_WORKLOADS

@@ -12,7 +12,7 @@ import pytest
 
 from gputool import app
 from gputool_core.occupancy import compute_occupancy
-from gputool_core.pipeline import design
+from gputool_core.pipeline import planning
 from support import ROOT
 from support.command import COMMAND, environment, gputool, gputool_on_terminal
 
@@ -64,6 +64,7 @@ def test_a_swizzle_that_cannot_be_tried_is_named(bench):
     result = json.loads(bench(f"{SMALL} --stage-shape 64x48 --swizzle all --json")[1])
     assert [run["swizzle"] for run in result["runs"]] == ["none", "32B", "128B"]
     assert [each["swizzle"] for each in result["left_out"]] == ["64B"]
+    assert ["96-byte row" in str(run["unconfirmed"]) for run in result["runs"]] == [0, 0, 1]
 
 
 def test_blocks_and_depth_are_those_of_the_arch(bench):
@@ -90,14 +91,14 @@ def test_the_gate(bench, flags, status):
 
 
 def test_a_failed_verification_is_exit_1(bench, monkeypatch):
-    honest = design.tma_feed
+    honest = planning.tma_feed
 
     def with_wrong_corner(*arguments):
         feed = honest(*arguments)
         wrong = replace(feed.descriptor, upper=(0, 0)) if feed.window else feed.descriptor
         return replace(feed, descriptor=wrong)
 
-    monkeypatch.setattr(design, "tma_feed", with_wrong_corner)
+    monkeypatch.setattr(planning, "tma_feed", with_wrong_corner)
     status, out, err = bench("--conv 1x8x8x16 --filter 8x3x3 --json")
     [run] = json.loads(out)["runs"]
     assert (status, run["verified"], run["mismatch"]["row"]) == (1, False, 6)

@@ -91,8 +91,8 @@ def stage_bench(
     from gputool.views.stage import bank_map, records, report
     from gputool_core.devices import find_device
     from gputool_core.pipeline.bench import run_bench
-    from gputool_core.pipeline.design import Request
     from gputool_core.pipeline.nearest import choose_or_explain
+    from gputool_core.pipeline.planning import Request
     from gputool_core.stage.dtypes import dtype_name
 
     if cpu_threads and cpu_threads > _MOST_THREADS:
@@ -184,7 +184,7 @@ def _pair(value: Flag, option: str, example: str) -> tuple[int, int] | None:
 
 
 def _swizzle(spelling: Flag) -> Flag:
-    from gputool_core.pipeline.design import SWIZZLES
+    from gputool_core.pipeline.planning import SWIZZLES
     from gputool_core.swizzle import mode_name
 
     if spelling is None:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gputool_core.pipeline.design import Choice, Design, product_type
+from gputool_core.pipeline.design import Design, product_type
+from gputool_core.pipeline.planning import Choice
 from gputool_core.pipeline.reference import Advance, reference_product
 from gputool_core.pipeline.staging import pipelines
 from gputool_core.pipeline.timing import Timing, measure

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD, MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gputool_core.errors import RuleError
-from gputool_core.pipeline.design import (
+from gputool_core.pipeline.planning import (
     SWIZZLES,
     Choice,
     Request,

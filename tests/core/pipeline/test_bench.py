@@ -12,8 +12,9 @@ from gputool_core.devices import find_device
 from gputool_core.errors import RuleError
 from gputool_core.pipeline import Hazard, timing
 from gputool_core.pipeline.bench import operands_for, run_bench
-from gputool_core.pipeline.design import SWIZZLES, Choice, Design, Request, choose
+from gputool_core.pipeline.design import Design
 from gputool_core.pipeline.nearest import nearest
+from gputool_core.pipeline.planning import SWIZZLES, Choice, Request, choose
 from gputool_core.pipeline.reference import reference_product
 from gputool_core.pipeline.staging import pipelines
 from gputool_core.pipeline.workloads import Convolution, Gemm

@@ -5,6 +5,7 @@ up under the same banks.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rich.text import Text
 
@@ -109,9 +110,15 @@ def _draw_cell(svg: Svg, banks: range, y: float, colour: str) -> None:
 
 
 def _wavefronts(design: Design) -> list[list[Served]]:
-    lanes = design.first_read.worst_group()
-    numbers = range(max(lane.wavefront for lane in lanes) + 1)
-    return [[lane for lane in lanes if lane.wavefront == number] for number in numbers]
+    """Neighbouring banks that serve one line of the tile make one cell."""
+    wavefronts: dict[int, list[Served]] = {}
+    for lane in sorted(design.first_read.worst_group(), key=lambda lane: lane.banks.start):
+        cells = wavefronts.setdefault(lane.wavefront, [])
+        touches = cells and cells[-1].banks.stop == lane.banks.start
+        if touches and _line(design, cells[-1]) == _line(design, lane):
+            lane = replace(lane, banks=range(cells.pop().banks.start, lane.banks.stop))
+        cells.append(lane)
+    return [wavefronts[number] for number in sorted(wavefronts)]
 
 
 def _line(design: Design, lane: Served) -> int:
@@ -124,4 +131,4 @@ def _group(design: Design) -> str:
 
 def _legend(design: Design) -> str:
     line = "row" if design.config.is_row_major else "column"
-    return f"Each line is a wavefront, and each number the tile's {line} that it serves there."
+    return f"Each line is a wavefront; a number is the tile's {line} that those banks serve."

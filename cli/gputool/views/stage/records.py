@@ -45,6 +45,7 @@ def _run(run: Run, is_best: bool) -> dict[str, object]:
         "active_blocks": design.occupancy.active_blocks,
         "max_stages": design.deepest,
         "copies_per_stage": design.copies_per_stage,
+        "unconfirmed": design.unconfirmed,
         "bytes": design.total_bytes,
         "fill_bytes": run.fill_bytes,
         "cpu_threads": run.threads,

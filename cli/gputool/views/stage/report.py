@@ -7,7 +7,8 @@ from gputool.views.page import Heading, Section, show_page
 from gputool.views.stage import bank_map
 from gputool.views.table import Column, Styled, Table
 from gputool_core.pipeline.bench import Comparison, Run
-from gputool_core.pipeline.design import TMA_ARCH, Design
+from gputool_core.pipeline.design import Design
+from gputool_core.pipeline.planning import TMA_ARCH
 from gputool_core.stage.config import shape_text
 from gputool_core.tensormap.findings import count
 
@@ -38,6 +39,11 @@ def _sections(comparison: Comparison) -> Iterator[Section]:
     yield [Heading(f"{design.workload}; {design.dtype}"), _facts(_setup(design))]
     yield [Heading(f"What carries over to {design.device.name}"), _gpu_table(comparison)]
     advice = [("left out", f"{name}: {reason}") for name, reason in comparison.left_out.items()]
+    advice += [
+        ("unconfirmed", f"{run.design.swizzle}: {note}")
+        for run in comparison.runs
+        for note in run.design.unconfirmed
+    ]
     if len(comparison.runs) > 1:
         advice.insert(0, ("recommended", _recommendation(comparison)))
     yield [_facts(advice)] if advice else []
@@ -98,7 +104,8 @@ def _recommendation(comparison: Comparison) -> str:
     best = comparison.recommended.design
     rival = min((run.design for run in comparison.runs if run.design is not best), key=_merit)
     differs = [ours != theirs for ours, theirs in zip(best.merit, rival.merit, strict=True)]
-    conflicts = count(best.banks.conflicts, "conflict") if best.banks.conflicts else "no conflicts"
+    fewest = best.banks.conflicts
+    conflicts = f"the fewest conflicts ({fewest})" if fewest else "no conflicts"
     if not any(differs):
         return f"{best.swizzle}: {conflicts}; {rival.swizzle} is as good"
     if differs[0]:
