@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -121,5 +122,9 @@ def report_error(message: str) -> None:
 
 
 def _tell(label: str, message: str) -> None:
-    lines = "\n".join(map(printable, message.split("\n")))
-    sys.stderr.write(f"{label}: {lines}\n")
+    lines = [printable(line) for line in f"{label}: {message}".split("\n")]
+    if sys.stderr.isatty():  # The terminal would break a long line in the middle of a word.
+        width = max(os.get_terminal_size(sys.stderr.fileno()).columns or 80, 20)
+        wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)
+        lines = list(map(wrapper.fill, lines))
+    sys.stderr.write("\n".join(lines) + "\n")

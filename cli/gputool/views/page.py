@@ -43,6 +43,5 @@ def _markdown(item: Table | Styled | str, items_in_section: int) -> str:
     if isinstance(item, Table):
         return item.markdown()
     is_listed = isinstance(item, Bullet) or items_in_section > 1
-    return (
-        f"{'### ' if isinstance(item, Heading) else '- ' * is_listed}{markdown_text(str(item))}\n"
-    )
+    marker = "### " if isinstance(item, Heading) else "- " if is_listed else ""
+    return f"{marker}{markdown_text(str(item))}\n"

@@ -8,13 +8,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from gputool.terminal.output import HasPlainText, can_draw, printable
 
 if TYPE_CHECKING:
     import rich.table
-    from rich.console import Console, ConsoleOptions, RenderResult
+    from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
     from rich.text import Text
 
 _GAP = "  "
@@ -55,36 +55,61 @@ class Table(HasPlainText):
     columns: Sequence[Column]
     rows: Sequence[Sequence[str | Styled]]
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        widths = self._widths(self._cells())
-        fixed = sum(
-            width for width, each in zip(widths, self.columns, strict=True) if not each.folds
-        )
-        room = options.max_width - fixed - len(_GAP) * (len(widths) - 1)
-        if self.columns[0].folds and room < min(widths[0], _NARROWEST_FOLD):
-            yield from self._stacked(widths)
-        else:
-            yield self._rich_table(squeezed=room < 0)
+    @property
+    def least_width(self) -> int:
+        """The narrowest screen on which the columns stand side by side and stay readable."""
+        return _total(self._least_widths())
 
-    def _rich_table(self, squeezed: bool) -> rich.table.Table:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        least, screen = self._least_widths(), options.max_width
+        if _total(least) <= screen or not self._has_headings:
+            yield self._rich_table(self._shared_out(least, screen))
+        elif self.columns[0].folds and _total([0, *self._widths(self._cells())[1:]]) <= screen:
+            yield from self._stacked()
+        else:
+            yield from self._labelled()
+
+    def _least_widths(self) -> list[int]:
+        widths = self._widths(self._cells())
+        for place, column in enumerate(self.columns):
+            if column.folds:
+                words = (word for row in self._cells() for word in row[place].split())
+                longest = max(map(_width, words), default=0)
+                widths[place] = min(
+                    widths[place], _NARROWEST_FOLD if place == 0 else longest, _NARROWEST_FOLD
+                )
+        return widths
+
+    def _shared_out(self, least: list[int], screen: int) -> list[int]:
+        """Spare room goes to the folding columns, those that need least of it first."""
+        widths, full = list(least), self._widths(self._cells())
+        for place in sorted(range(len(full)), key=lambda place: full[place] - least[place]):
+            spare = max(screen - _total(widths), 0)
+            # A later column does not take all the room that a long first one needs.
+            share = spare if place == 0 or widths[0] == full[0] else spare // 3
+            widths[place] = min(full[place], widths[place] + share)
+        return widths
+
+    def _rich_table(self, widths: list[int]) -> rich.table.Table:
         import rich.table
 
-        table = rich.table.Table(box=None, pad_edge=False, show_header=self._has_headings)
-        for column in self.columns:
+        table = rich.table.Table(
+            box=None, padding=(0, len(_GAP), 0, 0), pad_edge=False, show_header=self._has_headings
+        )
+        for column, width in zip(self.columns, widths, strict=True):
+            side: Literal["right", "left"] = "right" if column.numeric else "left"
             table.add_column(
-                _rich_text(column.heading),
-                justify="right" if column.numeric else "left",
-                no_wrap=not column.folds and not squeezed,  # Fold a figure; never cut it.
-                overflow="fold",
+                _rich_text(column.heading), justify=side, max_width=width, overflow="fold"
             )
         for row in self.rows:
             table.add_row(*map(_rich_text, row))
         return table
 
-    def _stacked(self, widths: list[int]) -> Iterator[Text]:
+    def _stacked(self) -> Iterator[Text]:
         """With no room beside the other cells, each first cell takes a line above them."""
         from rich.text import Text
 
+        widths = self._widths(self._cells())
         for row in [[Styled(column.heading, "bold") for column in self.columns], *self.rows]:
             yield _rich_text(row[0])
             cells = [_rich_text(cell) for cell in row[1:]]
@@ -93,6 +118,24 @@ class Table(HasPlainText):
             line = Text(_GAP).join([Text(), *cells])
             line.rstrip()
             yield line
+
+    def _labelled(self) -> Iterator[RenderableType]:
+        """With no room for columns at all, each cell follows its heading."""
+        from rich.columns import Columns
+        from rich.padding import Padding
+        from rich.text import Text
+
+        for first, *rest in self.rows:
+            yield _rich_text(
+                first if self.columns[0].folds else f"{self.columns[0].heading} {first}"
+            )
+            pairs = zip(self.columns[1:], rest, strict=True)
+            cells = [
+                Text.assemble((f"{c.heading} ", "dim"), _rich_text(cell), overflow="fold")
+                for c, cell in pairs
+                if str(cell)
+            ]
+            yield Padding(Columns(cells, padding=(0, len(_GAP))), (0, 0, 0, len(_GAP)))
 
     @property
     def plain_text(self) -> str:
@@ -112,7 +155,7 @@ class Table(HasPlainText):
         return any(column.heading for column in self.columns)
 
     def _cells(self) -> list[list[str]]:
-        headings = [[column.heading for column in self.columns]] * self._has_headings
+        headings = [[column.heading for column in self.columns]] if self._has_headings else []
         return [[printable(str(cell)) for cell in row] for row in (*headings, *self.rows)]
 
     def _widths(self, cells: list[list[str]]) -> list[int]:
@@ -126,6 +169,10 @@ class Table(HasPlainText):
             *([markdown_text(str(cell)) for cell in row] for row in self.rows),
         ]
         return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def _total(widths: Sequence[int]) -> int:
+    return sum(widths) + len(_GAP) * (len(widths) - 1)
 
 
 def _width(text: str) -> int:
