@@ -66,7 +66,7 @@ def main():
     estimate = [*GPUTOOL, "occupancy", *files, "--registers-from", "estimate", "--json"]
     ours = cpu_seconds(command(*estimate, stderr=subprocess.DEVNULL))
     ptxas = [CUDA / "ptxas", "-arch", "sm_121", "-o", os.devnull]
-    theirs = cpu_seconds(*(command(*ptxas, file) for file in files))
+    theirs = cpu_seconds(*(command(*ptxas, file, stderr=subprocess.DEVNULL) for file in files))
     detail = f"{ours:.1f} s against {theirs:.1f} s"
     report.figure("speed on cuRAND's PTX, in CPU time", theirs / ours, at_least=3, detail=detail)
     report.finish()

@@ -12,6 +12,7 @@ import sysconfig
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -19,6 +20,11 @@ CUDA = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gputool-calibration")
 
 ARCHS = ("sm_80", "sm_90a", "sm_100a", "sm_120")
+BOUNDS = (
+    *(f".maxntid {threads}" for threads in (32, 64, 128, 256, 512)),
+    *(f".maxntid {threads} .minnctapersm {n}" for threads, n in ((128, 1), (256, 1), (256, 2))),
+    *(".maxntid 128 .minnctapersm 6", ".maxntid 1024", ".maxnreg 96"),
+)
 FITTED_LIBRARIES = {
     "curand": "nvidia-curand-cu12==10.3.10.19",
     "nvjpeg": "nvidia-nvjpeg-cu12==12.3.1.117",
@@ -70,6 +76,16 @@ def build_cuda(folder):
         list(pool.map(compile_one, jobs))
 
 
+def build_bounded(folder):
+    """The same kernels under launch bounds, which change how ptxas spends registers."""
+    bounds = cycle(BOUNDS)
+    for path in sorted(built("cuda", build_cuda).glob("*.ptx")):
+        if path.name.endswith(("sm_90a.ptx", "sm_120.ptx")):
+            unbounded = re.compile(r"(\.entry [^(]+\([^)]*\)\n)(?=\{)")
+            text = unbounded.sub(lambda header: f"{header[1]}{next(bounds)}\n", path.read_text())
+            (folder / path.name).write_text(text)
+
+
 def build_triton(folder):
     with tempfile.TemporaryDirectory() as scratch:
         pip("install", "--target", scratch, "triton==3.9.0")
@@ -105,4 +121,5 @@ def library(name, requirement, keep=lambda files: files):
 
 def fitted_sets():
     libraries = [library(name, requirement) for name, requirement in FITTED_LIBRARIES.items()]
-    return [built("cuda", build_cuda), built("triton", build_triton), *libraries]
+    own = [built("cuda", build_cuda), built("bounded", build_bounded)]
+    return [*own, built("triton", build_triton), *libraries]

@@ -13,8 +13,8 @@ from corpus import fitted_sets
 from gputool_core.resources.estimate import model
 from scoring import HEAVY, samples, show
 
-START = (4, 1, 1, 1, 0), (4, 1, 0, 1, 1, 1, 0)
-STEPS = (4, 2, 1, 0.5, 0.25)  # In registers.
+START = (2, 1, 1.5, 1, 0.5, -10), (4, 1, 1, 1, 1.5, 3)
+STEPS = (2, 1, 0.5, 0.25)  # In registers.
 WRONG_BLOCKS_COST = 0.15  # As much as a count that is 15% out.
 RANGE_WIDTH = 1.78  # Rounding outwards widens this to just under 1.9.
 FOLDS = 5
@@ -30,6 +30,7 @@ class Problem:
         self.limits = np.array([[each.fewest, each.most] for each in profiles]).T
         self.budgets = np.array([[each.budget(count) for count in COUNTS] for each in profiles])
         self.blocks = np.array([[each.blocks(count) for count in COUNTS] for each in kernels])
+        self.widening = np.array([each.widening for each in profiles])
         self.truth = np.array([each.truth for each in kernels])
         self.rows = np.arange(len(kernels))
         # A file of near-identical template instances must not outvote the others.
@@ -52,7 +53,13 @@ class Problem:
 
     def fit(self):
         """A pattern search over one or two constants at a time; it uses no random numbers."""
-        axes = np.diag(1 / np.sqrt((self.terms**2).mean(axis=0)))
+        axes = np.eye(self.terms.shape[1])
+        # A term moves against its part's constant, so that it tilts the fit without shifting it.
+        split = len(model.NEED)
+        for term in set(range(len(axes))) - {0, split}:
+            column = self.terms[:, term]
+            axes[term, term] = 1 / max(column.std(), 0.1)
+            axes[term, 0 if term < split else split] = -column.mean() * axes[term, term]
         moves = [*axes, *(a + sign * b for a, b in combinations(axes, 2) for sign in (1, -1))]
         best = np.concatenate(START).astype(float)
         cost = self.cost(best)
@@ -72,7 +79,8 @@ class Problem:
 
     def usages(self, constants, factors):
         counts = self.predict(constants)
-        low, high = np.floor(counts * factors[0]), np.ceil(counts * factors[1])
+        low = np.floor(counts * factors[0] / self.widening)
+        high = np.ceil(counts * factors[1] * self.widening)
         return np.array([counts, low.clip(*self.limits), high.clip(*self.limits)], int).T
 
     def coverage(self, constants, factors):

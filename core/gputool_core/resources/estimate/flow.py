@@ -8,6 +8,7 @@ from gputool_core.ptx.syntax import Body
 from gputool_core.resources.estimate.lowering import Operation, lower
 
 _ENDS_THREAD = frozenset({"ret", "exit", "trap"})
+_MOST_LIVE_WORDS = 512  # Twice any register count: more cannot change the answer, only slow it.
 _LONGEST_PREDICATED = 14  # Instructions. Around so few, ptxas uses guards instead of a branch.
 
 
@@ -15,7 +16,6 @@ _LONGEST_PREDICATED = 14  # Instructions. Around so few, ptxas uses guards inste
 class Block:
     operations: list[Operation]
     successors: list[int]
-    may_unroll: bool  # It is a whole loop, and no pragma keeps it rolled.
     live_out: set[int] = field(default_factory=set)
 
 
@@ -37,7 +37,6 @@ def basic_blocks(body: Body, in_kernel: bool) -> tuple[list[Block], set[int]]:
             Block(
                 [operation for operation in operations[start:end] if operation],
                 [numbers[target] for target in targets if target < count],
-                may_unroll=start in targets and start not in body.rolled,
             )
         )
     _find_live_words(blocks)
@@ -76,6 +75,8 @@ def _find_live_words(blocks: list[Block]) -> None:
     while waiting:
         number, words = waiting.pop()
         for before in predecessors[number]:
+            if len(blocks[before].live_out) > _MOST_LIVE_WORDS:
+                continue
             blocks[before].live_out |= words
             if new := words - written[before] - live_in[before]:
                 live_in[before] |= new

@@ -6,7 +6,7 @@ address offsets fold into the instructions that use them.
 """
 
 from collections import Counter
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from gputool_core.ptx.syntax import Body, Instruction, Variable
 Words = tuple[int, ...]
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     ARITHMETIC = auto()
     GLOBAL_LOAD = auto()
     READ_ONLY_LOAD = auto()
@@ -140,7 +140,7 @@ def lower(body: Body, in_kernel: bool, predicated: set[int]) -> Lowered:
         ):
             for place, register in enumerate(written):
                 share = reads[place : place + 1] if len(written) == len(reads) > 1 else reads
-                words[register] = share
+                words[register] = share[:_MAX_WORDS]
             operations.append(None)
             continue
 

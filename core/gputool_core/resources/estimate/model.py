@@ -24,7 +24,8 @@ class NeedTerms(NamedTuple):
     constant: float
     lean: float
     routine: float
-    call: float
+    sinking_root: float
+    hoisting_root: float
     matrices: float
 
 
@@ -33,24 +34,27 @@ class WantTerms(NamedTuple):
     written: float
     written_root: float
     routine: float
-    call: float
     hoisting_root: float
-    unrolling_root: float
+    prefetching_root: float
 
 
 # calibration/fit.py reproduces these.
-NEED = NeedTerms(constant=6.0, lean=1.0, routine=1.19, call=0.49, matrices=-13.54)
-WANT = WantTerms(
-    constant=7.0,
-    written=1.01,
-    written_root=0.19,
-    routine=0.91,
-    call=0.66,
-    hoisting_root=2.15,
-    unrolling_root=0.24,
+NEED = NeedTerms(
+    constant=4.9, lean=0.94, routine=1.18, sinking_root=1.0, hoisting_root=0.58, matrices=-11.87
 )
-RANGE = (0.77, 1.37)
+WANT = WantTerms(
+    constant=5.49,
+    written=0.92,
+    written_root=1.0,
+    routine=0.9,
+    hoisting_root=2.03,
+    prefetching_root=2.51,
+)
+RANGE = (0.76, 1.35)
 
+# Where the schedules differ by more than this factor, so may ptxas, and the range widens with it.
+USUAL_SPREAD = 1.5
+_OVERHEAD = 8  # Roughly the registers that hold no value of the PTX.
 FEWEST = 4
 FEWEST_WITH_ABI_CALLS = 24
 
@@ -60,6 +64,7 @@ class Profile(NamedTuple):
 
     need: NeedTerms
     want: WantTerms
+    widening: float
     fewest: int
     most: int
     has_own_budget: bool
@@ -77,15 +82,18 @@ def profile(
     graph: CallGraph, kernel: Function, needs: Needs, arch: Arch, options: Sequence[str] = ()
 ) -> Profile:
     pressure, bounds = kernel_pressure(graph, kernel), kernel.bounds
-    written = pressure.written
-    routine, call = max(pressure.in_routine - written, 0), max(pressure.in_call - written, 0)
-    hoisting, unrolling = pressure.eager - written, pressure.unrolled - written
+    written, lean = pressure.written, pressure.lean
+    routine = pressure.in_routine - written
+    sinking, hoisting = sqrt(written - lean), sqrt(pressure.eager - written)
+    prefetching = sqrt(pressure.prefetching - written)
+    spread = (pressure.eager + _OVERHEAD) / (lean + _OVERHEAD)
     most = register_ceiling(bounds, arch, options)
     has_own_budget = bool(bounds.maxnreg or (bounds.minnctapersm and bounds.max_threads))
     fewest = FEWEST_WITH_ABI_CALLS if needs.undefined_callees else FEWEST
     return Profile(
-        NeedTerms(1, pressure.lean, routine, call, needs.multiplies_matrices),
-        WantTerms(1, written, sqrt(written), routine, call, sqrt(hoisting), sqrt(unrolling)),
+        NeedTerms(1, lean, routine, sinking, hoisting, needs.multiplies_matrices),
+        WantTerms(1, written, sqrt(written), routine, hoisting, prefetching),
+        max(spread / USUAL_SPREAD, 1) ** 0.25,
         # setmaxnreg moves registers between warps, so the launch takes all that it may.
         most if needs.moves_registers and has_own_budget else fewest,
         most,
@@ -102,7 +110,8 @@ def predict(kernel: Profile) -> RegisterUsage:
     needed = round(sum(weight * term for weight, term in zip(NEED, kernel.need, strict=True)))
     wanted = round(sum(weight * term for weight, term in zip(WANT, kernel.want, strict=True)))
     likely = allowed(min(wanted, kernel.budget(needed)))
-    low, high = allowed(floor(likely * RANGE[0])), allowed(ceil(likely * RANGE[1]))
+    low = allowed(floor(likely * RANGE[0] / kernel.widening))
+    high = allowed(ceil(likely * RANGE[1] * kernel.widening))
     return RegisterUsage(likely, low, high, RegisterSource.ESTIMATE)
 
 

@@ -1,6 +1,6 @@
-"""Two orders that ptxas could give a block: one sparing registers, and one hiding latency."""
+"""Orders that ptxas could give a block, to spare registers or to hide latency."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gputool_core.resources.estimate.lowering import Kind, Operation
 
@@ -13,10 +13,14 @@ _MEMORY_WRITTEN = {
     Kind.FENCE: (_GLOBAL, _SHARED),
     Kind.CALL: (_GLOBAL, _SHARED),
 }
-# In arithmetic instructions; only the rough ratios matter.
-_LATENCY = {Kind.GLOBAL_LOAD: 100, Kind.READ_ONLY_LOAD: 100, Kind.SHARED_LOAD: 12}
 
 Dependencies = list[list[int]]
+Latencies = Mapping[Kind, int]
+
+# In arithmetic instructions; only the rough ratios matter.
+_GLOBAL_LOADS = {Kind.GLOBAL_LOAD: 100, Kind.READ_ONLY_LOAD: 100}
+EVERY_LATENCY: Latencies = dict.fromkeys(Kind, 1) | _GLOBAL_LOADS | {Kind.SHARED_LOAD: 12}
+GLOBAL_LATENCY: Latencies = dict.fromkeys(Kind, 0) | _GLOBAL_LOADS
 
 
 def dependencies(operations: Sequence[Operation], rewritten: set[int]) -> Dependencies:
@@ -44,17 +48,17 @@ def dependencies(operations: Sequence[Operation], rewritten: set[int]) -> Depend
     return found
 
 
-def eager_order(operations: Sequence[Operation], before: Dependencies) -> list[Operation]:
-    """The longest path to the block's end goes first, which hoists loads as far as they can go."""
-    heights = [0] * len(operations)
+def eager_order(
+    operations: Sequence[Operation], before: Dependencies, latencies: Latencies
+) -> list[Operation]:
+    """The longest path to the block's end goes first, which hoists what has latency."""
+    heights = [latencies[operation.kind] for operation in operations]
+    below = [0] * len(operations)
     for index in reversed(range(len(operations))):
-        kind = operations[index].kind
-        height = heights[index] = heights[index] + (
-            1 if kind is Kind.ARITHMETIC else _LATENCY.get(kind, 1)
-        )
+        height = heights[index] = heights[index] + below[index]
         for earlier in before[index]:
-            if heights[earlier] < height:
-                heights[earlier] = height
+            if below[earlier] < height:
+                below[earlier] = height
     ranked = sorted(range(len(operations)), key=heights.__getitem__, reverse=True)
     return [operations[index] for index in ranked]
 
