@@ -1,4 +1,7 @@
-// The source of kernels.ptx: nvcc -ptx -arch=sm_80 kernels.cu -o kernels.ptx
+// The source of kernels.ptx and kernels.fatbin:
+//   nvcc -ptx -arch=sm_80 kernels.cu
+//   nvcc -fatbin -Xfatbin -compress-all -gencode arch=compute_80,code=sm_80
+//        -gencode 'arch=compute_90,code=[sm_90,compute_90]' kernels.cu
 
 // Light on everything.
 __global__ void saxpy(int n, float a, const float* x, float* y) {

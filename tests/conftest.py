@@ -1,5 +1,10 @@
+import os
+
 import pytest
 from hypothesis import settings
+
+# Tests already fill the cores, and BLAS threads that spin beside them slow small products 40-fold.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 pytest.register_assert_rewrite("support")
 

@@ -64,6 +64,10 @@ class Device:
         return self.gpu or str(self.arch)
 
     @property
+    def full_name(self) -> str:
+        return f"{self.gpu} ({self.arch})" if self.gpu else self.name
+
+    @property
     def smem_per_sm(self) -> int:
         return self.smem_configs[-1]
 
@@ -162,7 +166,9 @@ GPUS: Mapping[str, Device] = MappingProxyType(
 )
 
 # The parts of a name from nvidia-smi that say nothing about the SMs.
-_TRIMMINGS = re.compile(r"nvidia|geforce|tesla|\bgpu\b|sxm[0-9]?|hbm[0-9]e?|\b[0-9]+gb\b|\bac\b")
+_TRIMMINGS = re.compile(
+    r"nvidia|geforce|tesla|generation|\bgpu\b|sxm[0-9]?|hbm[0-9]e?|\b[0-9]+gb\b|\bac\b"
+)
 
 
 def _gpu_key(name: str) -> str:
@@ -170,8 +176,7 @@ def _gpu_key(name: str) -> str:
 
 
 _GPU_BY_KEY = {_gpu_key(name): device for name, device in GPUS.items()} | {
-    "v100pcie": GPUS["V100"],
-    "a100pcie": GPUS["A100"],
+    f"{name.lower()}pcie": GPUS[name] for name in ("P100", "V100", "A100", "A800")
 }
 
 
@@ -203,6 +208,9 @@ def _nearest(name: str) -> str:
         number = Arch.parse(name).number
         device = min(ARCHITECTURES.values(), key=lambda known: abs(known.arch.number - number))
         return f"the nearest is {device.name}; "
+    # A GPU that is only spelled like another may be of another architecture, so be strict.
     known = {_gpu_key(spelling): spelling for spelling in (*ARCHITECTURES, *GPUS)}
-    matches = get_close_matches(_gpu_key(name), known, n=1, cutoff=0.4)
-    return f"the nearest is {known[matches[0]]}; " if matches else ""
+    key = _gpu_key(name)
+    alike = get_close_matches(key, [each for each in known if each[:1] == key[:1]], n=1)
+    nearest = f"the nearest is {known[alike[0]]}; " if alike else ""
+    return f"{nearest}for a GPU that is not listed, give its architecture and --sms. "

@@ -1,5 +1,6 @@
 """Kernel names as people write them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -7,12 +8,16 @@ from functools import lru_cache
 import pycxxfilt
 
 _ANONYMOUS = "(anonymous namespace)::"
+# These hold a hash of the source file's path. The number before each is its length.
+_HASHED = re.compile(r"([0-9]{1,4})(?=_GLOBAL__N_|_INTERNAL_)|__nv_static_([0-9]{1,4})_")
 _MAX_MANGLED_LENGTH = 16384  # The demangler recurses once per level of nesting.
 
 
 @lru_cache(maxsize=65536)
 def demangle(symbol: str) -> str:
     """The C++ signature, or the symbol itself if it is not a mangled name."""
+    if symbol.startswith("__nv_static_") and (plain := stable_symbol(symbol)) != symbol:
+        symbol = plain  # nvcc prefixes a static kernel's name under -rdc.
     if not symbol.startswith("_Z") or len(symbol) > _MAX_MANGLED_LENGTH:  # `f` would be `float`.
         return symbol
     try:
@@ -48,7 +53,27 @@ def matches(symbol: str, patterns: Iterable[str]) -> bool:
     return any(name == glob or fnmatchcase(name, glob) for glob in patterns for name in names)
 
 
+def stable_symbol(symbol: str) -> str:
+    """The symbol without the hashes that change when its source is built in another folder."""
+    stable, position = "", 0
+    while found := _HASHED.search(symbol, position):
+        digits = found[2] or _length_digits(found[1], symbol, found.end())
+        start = found.start() if found[2] else found.end() - len(digits)
+        # What takes their place keeps the symbol fit to demangle.
+        stable += symbol[position:start] + ("" if found[2] else "12_GLOBAL__N_1")
+        position = found.end() + int(digits) + (1 if found[2] else 0)
+    return stable + symbol[position:]
+
+
+def _length_digits(digits: str, symbol: str, start: int) -> str:
+    """Of the digits before a hashed name, its length; the rest end the name before it."""
+    file_name = re.compile(r"\w*?_[0-9a-f]{8}_([0-9]{1,3})_").match(symbol, start)
+    least = file_name.end() - start + int(file_name[1]) if file_name else 0
+    lengths = (digits[-count:] for count in range(1, len(digits) + 1))
+    return next((each for each in lengths if int(each) >= max(least, 10)), digits)
+
+
 def listed(names: Sequence[str], most: int = 6) -> str:
     """`a, b and 7 more`: short enough for a message, however many names there are."""
     more = len(names) - most
-    return (", ".join(names[:most]) or "none") + f" and {more:,} more" * (more > 0)
+    return (", ".join(names[:most]) or "none") + (f" and {more:,} more" if more > 0 else "")

@@ -116,9 +116,7 @@ def test_a_terminal_folds_long_names_and_cuts_nothing(columns):
     args = ["occupancy", DATA / "corpus" / "stencil.sm_80.ptx", "--registers-from", "estimate"]
     screen = gputool_on_terminal(*args, columns=columns, env={"NO_COLOR": "1"}).out
     screen = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", screen.rpartition("\x1b[2K")[2])
-    assert (
-        max(len(line) for line in screen.splitlines() if not line.startswith("warning")) <= columns
-    )
+    assert max(len(line) for line in screen.splitlines()) <= columns
     assert "…" not in screen
     for row in gputool(*args, "--json").json["kernels"]:
         assert "({}-{})".format(*row["registers_range"]) in screen

@@ -71,7 +71,7 @@ def test_triton_kernels_that_outgrow_a_consumer_gpu(size, stages, fitting):
     rows = {row["arch"]: row for row in outcome.json["kernels"]}
     launches = [rows[arch]["launch"] for arch in ("sm_80", "sm_86", "sm_90")]
     assert launches == ["needs-opt-in", "fails", "needs-opt-in"]
-    (message,) = [each["message"] for each in outcome.json["failures"] if each["arch"] == "sm_86"]
+    (message,) = [each["message"] for each in outcome.json["failures"] if each["device"] == "sm_86"]
     assert f"{size:,} bytes" in message
     assert "101,376" in message
     assert rows["sm_86"]["advice"][-1].endswith(f"the most stages that fit is {fitting}.")

@@ -33,6 +33,8 @@ def test_an_architecture_has_many_spellings(name):
         ("NVIDIA GeForce RTX 4090", 89, 128),
         ("rtx 5090", 120, 170),
         ("NVIDIA GeForce RTX 5090 Laptop GPU", 120, 82),
+        ("Tesla P100-PCIE-16GB", 60, 56),
+        ("NVIDIA RTX 6000 Ada Generation", 89, 142),
         ("sm_101", 110, None),
     ],
 )

@@ -64,6 +64,7 @@ def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):
         ("_Zinvalid", "_Zinvalid"),
         ("_ZN2ns5scaleIfEEvPT_i", "ns::scale<float>"),
         ("_ZN12_GLOBAL__N_14fillEPFviE", "fill"),
+        ("__nv_static_25__a1ddbe27_5_an_cu__Z3reci__Z1sPi", "s"),
     ],
 )
 def test_short_names_drop_the_return_type_and_parameters(symbol, short):

@@ -1,11 +1,14 @@
 """`gputool occupancy`"""
 
+import re
+from collections.abc import Mapping
+from math import prod
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gputool.terminal.inputs import named_or_piped
+from gputool.terminal.inputs import Input, named_or_piped
 from gputool.terminal.options import (
     FormatOption,
     JsonFlag,
@@ -14,14 +17,21 @@ from gputool.terminal.options import (
     parse_shape,
     size_option,
 )
-from gputool.terminal.output import save_text
+from gputool.terminal.output import save_text, warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
 
+if TYPE_CHECKING:
+    from gputool_core.resources.answer import Answer
+    from gputool_core.resources.gates.baseline import Baseline
+
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+
 EXAMPLES = (
     "nvcc -ptx -arch=sm_90 k.cu -o - | gputool occupancy --block 256",
     "cuobjdump -ptx libfoo.so | gputool occupancy --arch H100",
+    "gputool occupancy build/libfoo.so --block 256 --baseline occupancy.json",
     "gputool occupancy k.ptx --kernel 'gemm*' --sweep block --svg gemm.svg",
     "gputool occupancy --arch A100 --arch H100 --registers 96 --dynamic-smem 64K",
 )
@@ -37,7 +47,10 @@ def _complete_device(incomplete: str) -> list[str]:
 def occupancy(
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE]...", help="PTX; - or no file reads standard input."),
+        typer.Argument(
+            metavar="[FILE]...",
+            help="PTX, binaries, logs or folders; - or none reads standard input.",
+        ),
     ] = None,
     arch: Annotated[
         list[str] | None,
@@ -72,13 +85,19 @@ def occupancy(
     no_opt_in: Annotated[
         bool, typer.Option("--no-opt-in", help="The host never raises the 48 KiB limit.")
     ] = False,
-    grid: Annotated[int | None, count_option("Blocks in the grid: show its waves.")] = None,
+    launches: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.toml", help="Block size and dynamic memory by kernel name."),
+    ] = None,
+    grid: Annotated[
+        str | None, typer.Option(metavar="N|XxYxZ", help="Blocks in the grid: show its waves.")
+    ] = None,
     sms: Annotated[
         int | None, count_option("The GPU's SMs. Default: those of a named GPU.")
     ] = None,
     registers_from: Annotated[
         Literal["auto", "ptxas", "estimate", "declared"],
-        typer.Option(help="auto takes ptxas if it can, else the estimate."),
+        typer.Option(help="auto takes a binary's or log's own, else ptxas, else the estimate."),
     ] = "auto",
     ptxas: Annotated[
         str | None,
@@ -100,6 +119,22 @@ def occupancy(
     barriers: Annotated[
         int | None, count_option("With no file: barriers. Default: 1.", lowest=0)
     ] = None,
+    min_occupancy: Annotated[
+        str | None, typer.Option(metavar="50%", help="Gate: fail below this occupancy.")
+    ] = None,
+    max_registers: Annotated[
+        int | None, count_option("Gate: fail above this many registers.")
+    ] = None,
+    no_spills: Annotated[
+        bool, typer.Option("--no-spills", help="Gate: fail on any spill.")
+    ] = False,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Gate: fail on real harm since this baseline."),
+    ] = None,
+    save_baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save this build's figures as a baseline.")
+    ] = None,
     sweep: Annotated[
         Literal["block", "registers", "smem"] | None,
         typer.Option(help="Chart occupancy as this figure varies."),
@@ -115,14 +150,17 @@ def occupancy(
 ) -> ExitStatus:
     """Say whether kernels launch, and at what occupancy.
 
-    Give it PTX, or give it --arch and --registers to use it as a calculator. The exit status is
-    1 if a kernel cannot launch.
+    Give it PTX, any CUDA binary, a build log or a folder of them, or give it --arch and
+    --registers to use it as a calculator. The exit status is 1 if a kernel cannot launch or a
+    gate fails, and 2 if the figures at hand cannot decide a gate.
     """
-    from gputool.views.occupancy.present import answer_svg, show_answer
+    from gputool.views.occupancy.present import answer_svg, show_answer, undecided_error
     from gputool_core.occupancy.sweep import Axis
     from gputool_core.resources.answer import Question, answer_for_figures, answer_for_inputs
-    from gputool_core.resources.from_ptx import choose_method
-    from gputool_core.resources.report import LaunchRequest
+    from gputool_core.resources.from_ptx import Method
+    from gputool_core.resources.gates.limits import Limits
+    from gputool_core.resources.inputs.find import Input as Readable
+    from gputool_core.resources.launches import LaunchRequest, parse_launches
 
     output_format = chosen_format(output_format, as_json)
     if list_devices:
@@ -133,34 +171,86 @@ def occupancy(
 
     if stages and not dynamic_smem:
         raise GputoolError("--stages divides the dynamic shared memory, so give --dynamic-smem too")
-    shape = None if block is None else parse_shape(block, "--block", most_dimensions=3)
-    launch = LaunchRequest(shape, dynamic_smem, _percent(carveout), not no_opt_in, grid, stages)
-    question = Question.on(arch or (), launch, sms)
+    threads = None if block is None else parse_shape(block, "--block", most_dimensions=3)
+    question = Question(
+        device_names=arch or (),
+        sms=sms,
+        patterns=kernel or (),
+        launch=LaunchRequest(
+            threads, dynamic_smem, _percent(carveout), not no_opt_in, _blocks(grid), stages
+        ),
+        launches=parse_launches(Input(launches).read(), launches) if launches else (),
+        limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
+        baseline=_read_baseline(baseline) if baseline else None,
+    )
     if registers is not None:
-        for_files = {
-            "a file": files,
-            "--kernel": kernel,
-            "--ptxas": ptxas,
-            "--ptxas-arg": ptxas_arg,
-        }
-        for_files["--registers-from"] = registers_from.removeprefix("auto")
-        if given := [name for name, value in for_files.items() if value]:
-            raise GputoolError(f"--registers is for the calculator, and cannot go with {given[0]}")
+        _refuse_with_calculator(
+            {"a file": files, "--kernel": kernel, "--launches": launches, "--no-spills": no_spills}
+            | {
+                "--ptxas": ptxas,
+                "--ptxas-arg": ptxas_arg,
+                "--registers-from": registers_from != "auto",
+            }
+            | {"--baseline": baseline, "--save-baseline": save_baseline}
+        )
         answer = answer_for_figures(question, registers, static_smem or 0, barriers)
     elif static_smem is not None or barriers is not None:
         raise GputoolError("--static-smem and --barriers are for the calculator; add --registers")
     else:
-        inputs = named_or_piped(files, EXAMPLES[0])
-        method = choose_method(registers_from, ptxas, ptxas_arg or (), ptxas_timeout)
-        contents = [(each.name, each.read()) for each in inputs]
+        inputs = [Readable(each.name, each.open) for each in named_or_piped(files, EXAMPLES[0])]
+        method = Method(registers_from, ptxas, ptxas_arg or (), ptxas_timeout)
         with progress_bar("Counting registers") as progress:
-            answer = answer_for_inputs(question, contents, kernel or (), method, progress)
+            answer = answer_for_inputs(question, inputs, method, progress)
 
     axis = Axis(sweep) if sweep else None
     if svg:
         save_text(svg, answer_svg(answer, axis))
+    if save_baseline:
+        _save_baseline(save_baseline, answer)
     show_answer(answer, output_format, axis)
-    return ExitStatus.FINE if answer.all_launch else ExitStatus.ANSWER_IS_NO
+    if answer.undecided and not answer.failures:
+        raise undecided_error(answer)
+    return ExitStatus.ANSWER_IS_NO if answer.failures else ExitStatus.FINE
+
+
+def _refuse_with_calculator(options: Mapping[str, object]) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise GputoolError(f"--registers is for the calculator, and cannot go with {given[0]}")
+
+
+def _read_baseline(path: str) -> "Baseline":
+    from gputool_core.resources.gates.baseline import parse_baseline
+
+    return parse_baseline(Input(path).read(), path)
+
+
+def _save_baseline(path: Path, answer: "Answer") -> None:
+    from gputool_core.resources.gates.baseline import baseline_text
+
+    if answer.comparison and answer.objections:
+        warn(f"{path} is not written, as the gate did not pass; drop --baseline to accept this")
+    else:
+        save_text(path, baseline_text(answer.reports, answer.question.asked_devices))
+
+
+def _blocks(grid: str | None) -> int | None:
+    shape = () if grid is None else parse_shape(grid, "--grid", most_dimensions=3)
+    for axis, extent, most in zip("xyz", shape, _LARGEST_GRID, strict=False):
+        if extent > most:
+            raise GputoolError(f"--grid has {extent:,} blocks along {axis}; CUDA allows {most:,}")
+    return prod(shape) if shape else None
+
+
+def _fraction(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if text.strip() == "1":
+        raise GputoolError("--min-occupancy 1 could mean 1% or 100%; write the % sign")
+    found = re.fullmatch(r"\s*([0-9]{1,3}(?:\.[0-9]*)?|\.[0-9]+)\s*(%?)\s*", text)
+    if not found or float(found[1]) > 100:
+        raise GputoolError(f"--min-occupancy is {text!r}; write it as 50%, 50 or 0.5")
+    number = float(found[1])
+    return number / 100 if found[2] or number > 1 else number
 
 
 def _percent(carveout: str | None) -> int | None:

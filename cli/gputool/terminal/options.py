@@ -6,11 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gputool_core.errors import GputoolError
-
-_INTEGER = r"0x[0-9a-f]{1,32}|[0-9]{1,32}"
-_SIZE = re.compile(rf"({_INTEGER})(\.[0-9]{{1,32}})?\s*(?:([kmgt])(?:i?b)?|b)?", re.IGNORECASE)
-_UNIT_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+from gputool_core.errors import GputoolError, RuleError
+from gputool_core.quantities import read_shape, read_size
 
 
 class Format(StrEnum):
@@ -47,24 +44,14 @@ def chosen_format(output_format: Format | None, as_json: bool) -> Format:
 
 
 def parse_size(value: str | int) -> int:
-    """Read `49152`, `0xc000`, `48K`, `48KB`, `48KiB` or `1.5M`; every unit is 1,024-based."""
-    found = _SIZE.fullmatch(str(value).strip())
-    if not found or (found[2] and not found[1].isdigit()):
-        raise typer.BadParameter(f"{value!r} is not a size; write it as 49152, 0xc000 or 48K")
-    whole, decimals, unit = found[1], (found[2] or ".")[1:], (found[3] or "").lower()
-    scaled = int(whole + decimals, 10 if whole.isdigit() else 16) << _UNIT_SHIFTS[unit]
-    size, remainder = divmod(scaled, 10 ** len(decimals))
-    if remainder:
-        raise typer.BadParameter(f"{value!r} is not a whole number of bytes")
-    return int(size)
+    try:
+        return read_size(value)
+    except RuleError as error:
+        raise typer.BadParameter(str(error)) from error
 
 
 def parse_shape(value: str, option: str, most_dimensions: int) -> tuple[int, ...]:
-    """Read `256` or `128x64` as positive extents, in the order written."""
-    parts = [part.strip() for part in value.lower().split("x")]
-    if len(parts) > most_dimensions or not all(re.fullmatch(r"[1-9][0-9]{0,17}", p) for p in parts):
-        raise GputoolError(
-            f"{option} {value!r} is not a shape; write up to {most_dimensions} positive "
-            "numbers joined by x, such as 16x16"
-        )
-    return tuple(map(int, parts))
+    try:
+        return read_shape(value, most_dimensions)
+    except RuleError as error:
+        raise GputoolError(f"{option} {error}") from error

@@ -11,10 +11,10 @@ from zlib import crc32
 from gputool_core.arch import Arch
 from gputool_core.binary.cubin import Kernel
 from gputool_core.binary.image import Image, Kind
-from gputool_core.binary.naming import stable_symbol
 from gputool_core.binary.parallel import ordered_map
 from gputool_core.binary.storage import CHUNK_BYTES, Bytes
 from gputool_core.binary.walk import Progress
+from gputool_core.names import stable_symbol
 
 
 class Change(StrEnum):

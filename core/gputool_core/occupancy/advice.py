@@ -29,7 +29,7 @@ def percent(fraction: float) -> str:
 
 def _outcome(launch: Launch) -> str:
     result = launch.occupancy()
-    blocks = f"{result.active_blocks} block{'s' * (result.active_blocks != 1)}"
+    blocks = f"{result.active_blocks} block{'' if result.active_blocks == 1 else 's'}"
     return f"{blocks} per SM ({percent(result.occupancy)})"
 
 

@@ -2,9 +2,8 @@
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from types import MappingProxyType
 from typing import NamedTuple
 
 from gputool_core.devices import (
@@ -37,7 +36,8 @@ class Occupancy:
     active_warps: int
     occupancy: float  # Active warps over the most an SM holds, from 0 to 1.
     limiters: tuple[Limiter, ...]  # Every limit that binds.
-    limits: Mapping[Limiter, int | None]  # The blocks that each allows; None for no limit.
+    # The blocks that each allows; None for no limit.
+    limits: Mapping[Limiter, int | None] = field(hash=False)
 
 
 class Launch(NamedTuple):
@@ -107,7 +107,7 @@ class Launch(NamedTuple):
             active_warps=blocks * self.warps,
             occupancy=blocks * self.warps / self.device.max_warps_per_sm,
             limiters=tuple(name for name, limit in limits.items() if limit == blocks),
-            limits=MappingProxyType(limits),
+            limits=limits,
         )
 
     def _register_limit(self) -> int | None:
@@ -176,10 +176,17 @@ def compute_occupancy(
     """Return what one SM of `device` holds of a kernel.
 
     Shared memory is in bytes, without the driver's reserved 1 KiB. `carveout` is the preferred
-    percentage of the SM's shared memory (None: all of it). `opt_in` says whether the host raises
-    the kernel's 48 KiB limit when it needs to.
+    percentage of the SM's shared memory (None or -1: all of it). `opt_in` says whether the host
+    raises the kernel's 48 KiB limit when it needs to.
     """
     if not isinstance(device, Device):
         device = find_device(str(device))
-    numbers = block_size, registers, static_smem, dynamic_smem, barriers, carveout
+    numbers = (
+        block_size,
+        registers,
+        static_smem,
+        dynamic_smem,
+        barriers,
+        None if carveout == -1 else carveout,
+    )
     return checked(Launch(device, *numbers, opt_in)).occupancy()

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import lru_cache
 
 from gputool_core.devices import (
     MAX_BARRIERS_PER_BLOCK,
@@ -11,13 +12,18 @@ from gputool_core.devices import (
 )
 from gputool_core.occupancy.model import Launch
 
+# The kernels of a library share few distinct figures.
+_remembered = lru_cache(maxsize=8192)
 
+
+@_remembered
 def largest_block(launch: Launch, most_threads: int = MAX_THREADS_PER_BLOCK) -> int:
     """The most threads per block that launch; 0 if no block does."""
     sizes = range(1, min(most_threads, MAX_THREADS_PER_BLOCK) + 1)
     return _last(sizes, lambda size: launch._replace(block_size=size).blocks() > 0) or 0
 
 
+@_remembered
 def best_block(launch: Launch, most_threads: int = MAX_THREADS_PER_BLOCK) -> int:
     """The largest block that keeps the most threads resident; 0 if no block launches.
 
@@ -28,6 +34,7 @@ def best_block(launch: Launch, most_threads: int = MAX_THREADS_PER_BLOCK) -> int
     return largest and max(sizes, key=lambda size: size * launch._replace(block_size=size).blocks())
 
 
+@_remembered
 def most_registers(launch: Launch, blocks: int) -> int | None:
     """The most registers per thread that leave room for `blocks`, whatever else limits them."""
     alone = launch.with_smem(0)._replace(barriers=0, carveout=None)
@@ -35,6 +42,7 @@ def most_registers(launch: Launch, blocks: int) -> int | None:
     return _last(counts, lambda count: alone._replace(registers=count).blocks() >= blocks)
 
 
+@_remembered
 def most_smem(launch: Launch, blocks: int) -> int | None:
     """The most shared memory per block that leaves room for `blocks`, whatever else limits them."""
     alone = launch._replace(registers=0, barriers=0)

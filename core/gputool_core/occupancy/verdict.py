@@ -63,16 +63,17 @@ def needs_opt_in(launch: Launch) -> bool:
 
 def opt_in_advice(launch: Launch) -> str:
     default = launch.device.smem_per_block
+    if launch.static_smem > default and not launch.dynamic_smem:
+        return (
+            f"NVIDIA's calculator needs cudaFuncSetAttribute's opt-in above {default:,} bytes; "
+            "whether the driver does for static memory alone is not confirmed on hardware."
+        )
     call = (
         "Before launching, call cudaFuncSetAttribute(kernel, "
         f"cudaFuncAttributeMaxDynamicSharedMemorySize, {launch.dynamic_smem})"
     )
-    if launch.static_smem > default:
-        return (
-            f"{call}. NVIDIA's calculator needs this above {default:,} bytes; whether the driver "
-            "does for static memory alone is not confirmed on hardware."
-        )
-    return f"{call}, or keep dynamic shared memory to {default - launch.static_smem:,} bytes."
+    room = default - launch.static_smem
+    return f"{call}, or keep dynamic shared memory to {room:,} bytes." if room > 0 else f"{call}."
 
 
 def shape_text(shape: Shape) -> str:
@@ -139,7 +140,8 @@ def _smem_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle]:
         excess = launch.static_smem - default
         fixes = [f"Cut static shared memory by {excess:,} bytes."]
         if total <= largest:
-            specific = f", or compile for sm_{device.arch.number}a" * (device.arch.number >= 90)
+            has_specific = device.arch.number >= 90
+            specific = f", or compile for sm_{device.arch.number}a" if has_specific else ""
             fixes.append(f"Or make {excess:,} bytes of it dynamic and opt in{specific}.")
         yield Obstacle(
             f"static shared memory is {launch.static_smem:,} bytes, {excess:,} over "
@@ -156,11 +158,9 @@ def _smem_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle]:
         roomy = [
             name for name, other in ARCHITECTURES.items() if other.smem_per_block_optin >= total
         ]
-        yield Obstacle(
-            f"shared memory is {total:,} bytes ({total / 1024:.4g} KiB) per block, but "
-            f"the limit is {largest:,}",
-            (
-                f"Cut shared memory by {total - largest:,} bytes.",
-                *[f"That much shared memory fits on {', '.join(roomy)}."] * bool(roomy),
-            ),
-        )
+        fixes = [f"Cut shared memory by {total - largest:,} bytes."]
+        if roomy:
+            fixes.append(f"That much shared memory fits on {', '.join(roomy)}.")
+        size = f"{total:,} bytes ({total / 1024:,.4g} KiB)"
+        cause = f"shared memory is {size} per block, but the limit is {largest:,}"
+        yield Obstacle(cause, tuple(fixes))

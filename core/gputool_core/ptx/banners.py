@@ -1,31 +1,49 @@
-"""Removes what tools print around PTX, keeping every line's number."""
+"""What `cuobjdump -ptx` prints around the PTX, and what that says of the binary."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-# `cuobjdump -ptx` prints one of these before every image, PTX or not.
+from gputool_core.arch import Arch
+from gputool_core.errors import RuleError
+
+# One stands before every image, PTX or not; an archive's member is named before its first.
 _BANNER = re.compile(
-    r"^[ \t]*+(?:member [^\n]*:[ \t]*+$|Fatbin [^\n:]++:\s++=++[ \t]*+"
+    r"^[ \t]*+(?:member (?P<member>[^\n:]++:[^\n]+):[ \t]*+$"
+    r"|Fatbin (?P<kind>[^\n:]+) code:\s++=++[ \t]*+"
     r"(?:\s*?\n[ \t]*+(?!Fatbin |member )[A-Za-z][^\n]*+)*+)",
     re.MULTILINE,
 )
-_PTXAS_OPTIONS = re.compile(r"^[ \t]*+ptxasOptions[ \t]*+=([^\n]*+)", re.MULTILINE)
+_FIELD = re.compile(r"^[ \t]*+(arch|ptxasOptions)[ \t]*+=([^\n]*+)", re.MULTILINE)
 
 
-def remove_banners(text: str) -> tuple[str, dict[int, tuple[str, ...]]]:
-    """Return the text without banners, and the ptxas options of each by its last line."""
-    options: dict[int, tuple[str, ...]] = {}
-    if "Fatbin " not in text and "member " not in text:
-        return text, options
-    line, counted_to = 1, 0
+class Banner(NamedTuple):
+    last_line: int
+    kind: str  # `ptx` or `elf`
+    arch: Arch | None
+    member: str | None
+    ptxas_options: tuple[str, ...]
 
-    def blank(banner: re.Match[str]) -> str:
-        nonlocal line, counted_to
-        if "*/" in banner[0] and "Fatbin" not in banner[0]:  # The end of a comment, not a banner.
-            return banner[0]
-        line += text.count("\n", counted_to, banner.end())
-        counted_to = banner.end()
-        if recorded := _PTXAS_OPTIONS.search(banner[0]):
-            options[line] = tuple(recorded[1].split())
-        return "\n" * banner[0].count("\n")
 
-    return _BANNER.sub(blank, text), options
+def without_banners(text: str) -> str:
+    """Every line keeps its number."""
+    if "Fatbin " not in text:
+        return text
+    return _BANNER.sub(lambda banner: "\n" * banner[0].count("\n"), text)
+
+
+def banners_in(text: str) -> Iterator[Banner]:
+    line, counted_to, member = 1, 0, None
+    for found in _BANNER.finditer(text) if "Fatbin " in text else ():
+        line += text.count("\n", counted_to, found.end())
+        counted_to = found.end()
+        if found["member"]:
+            member = found["member"].rpartition(":")[2]
+            continue
+        fields, arch = dict(_FIELD.findall(found[0])), None
+        with suppress(RuleError):
+            arch = Arch.parse(fields.get("arch", ""))
+        yield Banner(
+            line, found["kind"], arch, member, tuple(fields.get("ptxasOptions", "").split())
+        )

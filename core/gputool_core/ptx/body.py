@@ -9,6 +9,7 @@ from gputool_core.ptx.scope import Scope
 from gputool_core.ptx.syntax import Body, Function, Instruction, Operand, Variable
 
 MAX_NESTING = 256
+MAX_INSTRUCTION_LENGTH = 1 << 15
 
 # An instruction is `[@[!]guard] opcode[.modifier...] operands;`. They are most of any file, so
 # one match takes a whole one.
@@ -38,7 +39,7 @@ class _BodyParser:
         self._scope = Scope(module_scope, function.parameters)
         self._resolved: dict[str, Variable | str] = {}  # Valid until the names in scope change.
         self._branches: list[tuple[int, Scope, int]] = []
-        self._body = Body([], {}, set(), [], set(), set())
+        self._body = Body([], {}, [], set(), set())
 
     def parse(self) -> Body:
         lexer, text, position = self._lexer, self._source.text, self._start
@@ -74,8 +75,7 @@ class _BodyParser:
         elif skip_debug_directive(lexer) or lexer.accept(";"):
             pass
         elif lexer.token.startswith("."):
-            if '"nounroll"' in lexer.skip_statement():
-                self._body.rolled.add(len(self._body.instructions))
+            lexer.skip_statement()
         else:
             raise lexer.unexpected("an instruction")
 
@@ -105,6 +105,9 @@ class _BodyParser:
         )
 
     def _operands(self, text: str, position: int) -> tuple[Operand, ...]:
+        if len(text) > MAX_INSTRUCTION_LENGTH:
+            message = f"this instruction is over {MAX_INSTRUCTION_LENGTH:,} characters long"
+            raise self._source.error(message, position)
         resolved = self._resolved
         operands: list[Operand] = []
         current: list[Variable | str] = []

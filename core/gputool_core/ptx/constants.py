@@ -1,6 +1,7 @@
 """Works out an integer operand's value where ptxas can: literals, and registers made of them."""
 
 import operator
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 
 from gputool_core.ptx.lexer import integer_value
@@ -20,6 +21,15 @@ def _divide(dividend: int, divisor: int) -> int:
     return dividend // (divisor or 1)
 
 
+def _remainder(dividend: int, divisor: int) -> int:
+    return dividend % (divisor or 1)
+
+
+_UNARY: dict[Variable | str, Callable[[int], int]] = {
+    "-": operator.neg,
+    "~": operator.invert,
+    "+": operator.pos,
+}
 _OPCODES: dict[str, _Binary] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -29,6 +39,10 @@ _OPCODES: dict[str, _Binary] = {
     "xor": operator.xor,
     "shl": _shift_left,
     "shr": operator.rshift,
+    "min": min,
+    "max": max,
+    "div": _divide,
+    "rem": _remainder,
 }
 # C's operators, loosest first.
 _PRECEDENCE: tuple[dict[str, _Binary], ...] = (
@@ -37,7 +51,7 @@ _PRECEDENCE: tuple[dict[str, _Binary], ...] = (
     {"&": operator.and_},
     {"<<": _shift_left, ">>": operator.rshift},
     {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": _divide},
+    {"*": operator.mul, "/": _divide, "%": _remainder},
 )
 
 
@@ -45,7 +59,8 @@ class Constants:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._values: dict[int, int | None] = {}
-        self._joins = {target for targets in body.branch_targets.values() for target in targets}
+        self._merged: dict[Variable, int | None] = {}
+        self._joins = sorted(set().union(*body.branch_targets.values()))
         self._writes: dict[Variable, list[int]] = {}
         for index, instruction in enumerate(body.instructions):
             for variable in _written(instruction):
@@ -59,16 +74,23 @@ class Constants:
             return self._expression(operand, index, depth + 1)
         if isinstance(operand[0], str):
             return integer_value(operand[0])
-        writes = self._reaching(operand[0], index)
-        values = {self._result(write, depth + 1) for write in writes}
-        return values.pop() if len(values) == 1 else None
+        register = operand[0]
+        if (only := self._only_write(register, index)) is not None:
+            return self._result(only, depth + 1)
+        if register not in self._merged:
+            self._merged[register] = None  # A value that depends on itself varies.
+            values = {self._result(write, depth + 1) for write in self._writes.get(register, ())}
+            self._merged[register] = values.pop() if len(values) == 1 else None
+        return self._merged[register]
 
-    def _reaching(self, register: Variable, index: int) -> list[int]:
+    def _only_write(self, register: Variable, index: int) -> int | None:
+        """The last write before `index`, if every path there goes through it."""
         writes = self._writes.get(register, [])
-        last = max((write for write in writes if write < index), default=None)
-        if last is None or self._body.instructions[last].guard:
-            return writes
-        return writes if any(last < join <= index for join in self._joins) else [last]
+        if not (count := bisect_left(writes, index)):
+            return None
+        last = writes[count - 1]
+        is_joined = bisect_right(self._joins, last) != bisect_right(self._joins, index)
+        return None if is_joined or self._body.instructions[last].guard else last
 
     def _result(self, index: int, depth: int) -> int | None:
         if index not in self._values:
@@ -80,6 +102,8 @@ class Constants:
                 return None
             if opcode in ("mov", "cvt") and len(known) == 1:
                 self._values[index] = known[0]
+            elif opcode == "mad" and len(known) == 3:
+                self._values[index] = (known[0] * known[1] + known[2]) & _MASK
             elif opcode in _OPCODES and len(known) == 2:
                 self._values[index] = _OPCODES[opcode](*known) & _MASK
         return self._values[index]
@@ -90,6 +114,11 @@ class Constants:
             nesting += (token == "(") - (token == ")")
             if not nesting and place and isinstance(token, str):
                 outside.append((place, token))
+        marks = {token: place for place, token in reversed(outside)}
+        if "?" in marks and ":" in marks:
+            test = self.value(tokens[: marks["?"]], index, depth)
+            chosen = tokens[marks["?"] + 1 : marks[":"]] if test else tokens[marks[":"] + 1 :]
+            return None if test is None else self.value(chosen, index, depth)
         for operators in _PRECEDENCE:
             for place, token in reversed(outside):
                 if token in operators:
@@ -98,6 +127,9 @@ class Constants:
                     if left is None or right is None:
                         return None
                     return operators[token](left, right) & _MASK
+        if tokens[0] in _UNARY:
+            inner = self.value(tokens[1:], index, depth)
+            return None if inner is None else _UNARY[tokens[0]](inner) & _MASK
         return self.value(tokens[1:-1], index, depth) if tokens[0] == "(" else None
 
 

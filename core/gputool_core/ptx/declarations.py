@@ -1,6 +1,7 @@
 """Parses the declarations and debug directives that both modules and function bodies hold."""
 
 import re
+from dataclasses import replace
 
 from gputool_core.ptx.lexer import TOKEN, Lexer, is_name
 from gputool_core.ptx.syntax import Variable
@@ -93,15 +94,13 @@ def _parse_type(lexer: Lexer, linkage: str | None) -> Variable:
         element = 4  # A type newer than this parser; only shared memory needs an exact size.
     size = element * lanes
     return Variable(
-        "",
-        space,
-        size,
-        max(alignment, size),
-        position,
-        None,
-        linkage,
-        frozenset(),
-        points_to_shared,
+        name="",
+        space=space,
+        size=size,
+        alignment=max(alignment, size),
+        position=position,
+        linkage=linkage,
+        points_to_shared=points_to_shared,
     )
 
 
@@ -118,17 +117,7 @@ def _parse_name(lexer: Lexer, pattern: Variable) -> Variable:
             raise lexer.error(f"{name} is larger than the address space")
         lexer.expect("]")
     mentions = _parse_initialiser(lexer) if lexer.accept("=") else frozenset()
-    return Variable(
-        name,
-        pattern.space,
-        size,
-        pattern.alignment,
-        position,
-        count,
-        pattern.linkage,
-        mentions,
-        pattern.points_to_shared,
-    )
+    return replace(pattern, name=name, size=size, position=position, count=count, mentions=mentions)
 
 
 def _parse_initialiser(lexer: Lexer) -> frozenset[str]:

@@ -3,7 +3,9 @@
 The rules for the first two were found by experiment with ptxas 13.0, which tests compare with.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from gputool_core.ptx.callgraph import CallGraph, Reach
 from gputool_core.ptx.constants import Constants
@@ -29,31 +31,41 @@ class Needs(NamedTuple):
     moves_registers: bool  # With setmaxnreg, from one warpgroup to another.
 
 
+class _Summary(NamedTuple):
+    """What one function adds to every kernel that reaches it."""
+
+    shared_declared: list[Variable]
+    shared_mentioned: set[Variable]
+    opcodes: set[str]
+    outer_names: set[str]
+    barriers: int
+
+
+_SUMMARIES: WeakKeyDictionary[CallGraph, dict[str, _Summary]] = WeakKeyDictionary()
+
+
 def read_needs(graph: CallGraph, kernel: Function) -> Needs:
     reach = graph.reach(kernel)
-    bodies = [graph.body(function) for function in reach.functions]
-    mentioned = {each for body in bodies for each in body.mentioned if each.space == ".shared"}
-    arrays = _in_address_order(graph, reach, mentioned)
-    opcodes = {instruction.opcode for body in bodies for instruction in body.instructions}
-    outer_names = {name for body in bodies for name in body.outer_names}
-    bounds = kernel.bounds
+    summaries = {function.name: _summary(graph, function) for function in reach.functions}
+    mentioned = {variable for each in summaries.values() for variable in each.shared_mentioned}
+    opcodes = {opcode for each in summaries.values() for opcode in each.opcodes}
+    outer_names = {name for each in summaries.values() for name in each.outer_names}
+    arrays = _in_address_order(reach, summaries, mentioned)
     return Needs(
-        static_smem=_laid_out(arrays, graph.module.variables),
+        static_smem=_laid_out(arrays, graph.module.dynamic_alignment),
         shared_arrays=tuple((array.name, array.size or 0) for array in arrays),
         uses_dynamic_smem=any(variable.size is None for variable in mentioned)
         or any(parameter.points_to_shared for parameter in kernel.parameters)
         or "%dynamic_smem_size" in outer_names,
-        barriers=max(map(_barriers, bodies)) if opcodes & {"bar", "barrier"} else 0,
+        barriers=max(each.barriers for each in summaries.values()),
         declared_registers=sum(
             variable.words * (1 if variable.count is None else variable.count)
-            for variable in bodies[0].declared
+            for variable in graph.body(kernel).declared
             if variable.space == ".reg"
         ),
         callees=tuple(function.name for function in reach.functions[1:]),
         undefined_callees=reach.undefined,
-        uses_clusters=bool(bounds.reqnctapercluster or bounds.maxclusterrank)
-        or bounds.explicitcluster
-        or "mapa" in opcodes
+        uses_clusters="mapa" in opcodes
         or any(name.startswith(_CLUSTER_REGISTERS) for name in outer_names),
         uses_tensor_memory="tcgen05" in opcodes,
         multiplies_matrices=not opcodes.isdisjoint({"mma", "wmma", "wgmma"}),
@@ -61,7 +73,27 @@ def read_needs(graph: CallGraph, kernel: Function) -> Needs:
     )
 
 
-def _in_address_order(graph: CallGraph, reach: Reach, mentioned: set[Variable]) -> list[Variable]:
+def _summary(graph: CallGraph, function: Function) -> _Summary:
+    known = _SUMMARIES.setdefault(graph, {})
+    if function.name in known:
+        return known[function.name]
+    body = graph.body(function)
+    opcodes = {instruction.opcode for instruction in body.instructions}
+    summary = _Summary(
+        [variable for variable in body.declared if variable.space == ".shared"],
+        {variable for variable in body.mentioned if variable.space == ".shared"},
+        opcodes,
+        body.outer_names,
+        _barriers(body) if opcodes & {"bar", "barrier"} else 0,
+    )
+    if not function.is_kernel:
+        known[function.name] = summary
+    return summary
+
+
+def _in_address_order(
+    reach: Reach, summaries: Mapping[str, _Summary], mentioned: set[Variable]
+) -> list[Variable]:
     """The order decides the padding, and it is not the order of declaration.
 
     Arrays in use come first: those with external linkage, then the rest; within each, the
@@ -70,11 +102,10 @@ def _in_address_order(graph: CallGraph, reach: Reach, mentioned: set[Variable]) 
     """
     owners, unused = {}, []
     for function in sorted(reach.functions, key=lambda each: (not each.is_kernel, each.name)):
-        for variable in graph.body(function).declared:
-            if variable.space == ".shared":
-                owners[variable.position] = function
-                if variable not in mentioned:
-                    unused.append(variable)
+        for variable in summaries[function.name].shared_declared:
+            owners[variable.position] = function
+            if variable not in mentioned:
+                unused.append(variable)
 
     def place(variable: Variable) -> tuple[bool, int, int, str]:
         owner = owners.get(variable.position)
@@ -84,15 +115,12 @@ def _in_address_order(graph: CallGraph, reach: Reach, mentioned: set[Variable]) 
     return [each for each in (*sorted(mentioned, key=place), *unused) if each.size is not None]
 
 
-def _laid_out(arrays: list[Variable], module_variables: list[Variable]) -> int:
+def _laid_out(arrays: list[Variable], dynamic_alignment: int) -> int:
     end = 0
     for array in arrays:
         end += -end % array.alignment + (array.size or 0)
     # Dynamic memory starts where static ends, so a dynamic array pads even kernels that ignore it.
-    dynamic = [each for each in module_variables if each.space == ".shared" and each.size is None]
-    if dynamic:
-        end += -end % max(_DYNAMIC_ALIGNMENT, *(each.alignment for each in dynamic))
-    return end
+    return end + -end % max(dynamic_alignment, _DYNAMIC_ALIGNMENT) if dynamic_alignment else end
 
 
 def _barriers(body: Body) -> int:
@@ -101,7 +129,7 @@ def _barriers(body: Body) -> int:
     for index, (opcode, modifiers, operands, _) in enumerate(body.instructions):
         if opcode not in ("bar", "barrier") or _NOT_BLOCK_BARRIERS.intersection(modifiers):
             continue
-        place = "red" in modifiers  # A reduction's result comes before the id.
+        place = 1 if "red" in modifiers else 0  # A reduction's result comes before the id.
         operand = operands[place] if len(operands) > place else ()
         if operand == ("0",):
             count = max(count, 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from gputool_core.arch import Arch
 from gputool_core.errors import RuleError
-from gputool_core.ptx.banners import remove_banners
+from gputool_core.ptx.banners import Banner, banners_in, without_banners
 from gputool_core.ptx.declarations import (
     LINKAGES,
     STATE_SPACES,
@@ -34,19 +34,33 @@ def parse_ptx(data: bytes | str, name: str = "<ptx>") -> list[PtxModule]:
     text = decode_text(data, name)
     if not text.strip():
         raise PtxError("it is empty; if it was piped, did the command before fail?", name)
-    code, options_by_line = remove_banners(text)
-    source = Source.from_text(name, code)
-    lexer = Lexer(source, _find_header(source, had_banners=code != text))
-    banners = sorted(options_by_line.items(), reverse=True)
-    modules, line, counted_to = [], 1, 0
+    source = Source.from_text(name, without_banners(text))
+    banners = list(banners_in(text))
+    lexer = Lexer(source, _find_header(source, had_banners=bool(banners)))
+    modules = []
     while lexer.token:
-        module = _parse_module(lexer)
-        line += source.text.count("\n", counted_to, module.start)
-        counted_to = module.start
-        while banners and banners[-1][0] <= line:
-            module.recorded_options = banners.pop()[1]
-        modules.append(module)
+        modules.append(_parse_module(lexer))
+    _apply_banners(modules, banners)
     return modules
+
+
+def has_ptx_header(text: str) -> bool:
+    return _HEADER.search(text) is not None
+
+
+def _apply_banners(modules: list[PtxModule], banners: list[Banner]) -> None:
+    machine_code: dict[str | None, set[Arch]] = {}
+    for banner in banners:
+        if banner.kind == "elf" and banner.arch:
+            machine_code.setdefault(banner.member, set()).add(banner.arch)
+    waiting, line, counted_to = banners[::-1], 1, 0
+    for module in modules if banners else ():
+        line += module.source.text.count("\n", counted_to, module.start)
+        counted_to = module.start
+        while waiting and waiting[-1].last_line <= line:
+            banner = waiting.pop()
+            module.recorded_options, module.member = banner.ptxas_options, banner.member
+            module.machine_code = frozenset(machine_code.get(banner.member, ()))
 
 
 def _find_header(source: Source, had_banners: bool) -> int:
@@ -64,8 +78,7 @@ def _find_header(source: Source, had_banners: bool) -> int:
         return header.start()
     if had_banners:
         raise PtxError(
-            "cuobjdump found machine code but no PTX; build with -gencode arch=compute_XX,"
-            "code=compute_XX to embed some",
+            "cuobjdump found machine code but no PTX; give gputool the binary itself",
             source.name,
         )
     raise PtxError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -89,13 +90,12 @@ class Function(NamedTuple):
 class Body(NamedTuple):
     instructions: list[Instruction]
     branch_targets: dict[int, tuple[int, ...]]  # From the index of a branch to where it may go.
-    rolled: set[int]  # Where a pragma forbids unrolling the loop that starts there.
     declared: list[Variable]
     mentioned: set[Variable]
     outer_names: set[str]  # Names that no variable answers to: functions and special registers.
 
 
-@dataclass(eq=False, repr=False, slots=True)
+@dataclass(eq=False, repr=False)
 class PtxModule:
     """From one `.version` directive to the next: what ptxas takes as a file."""
 
@@ -105,12 +105,21 @@ class PtxModule:
     version: tuple[int, int]
     target: Arch
     debug: bool = False
-    recorded_options: tuple[str, ...] = ()  # The ptxas options in cuobjdump's banner.
+    # What a binary, or cuobjdump's banners, say of the module:
+    recorded_options: tuple[str, ...] = ()
+    member: str | None = None
+    machine_code: frozenset[Arch] = frozenset()  # The targets of the cubins around it.
     functions: dict[str, Function] = field(default_factory=dict)  # In order of definition.
     variables: list[Variable] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
+    def dynamic_alignment(self) -> int:
+        """The strictest of its dynamic shared arrays'; 0 if it has none."""
+        shared = (each for each in self.variables if each.space == ".shared")
+        return max((each.alignment for each in shared if each.size is None), default=0)
+
+    @cached_property
     def kernels(self) -> Mapping[str, Function]:
         functions = self.functions.values()
         return {each.name: each for each in functions if each.is_kernel and each.body_span}

@@ -6,7 +6,13 @@ from gputool_core.resources.errors import (
     TargetError,
     UnknownKernelError,
 )
-from gputool_core.resources.kernel import KernelResources, Note, RegisterSource, RegisterUsage
+from gputool_core.resources.kernel import (
+    KernelResources,
+    Note,
+    RegisterSource,
+    RegisterUsage,
+    Toolchain,
+)
 from gputool_core.resources.occupancy_from_ptx import OccupancyFromPtx
 
 __all__ = [
@@ -18,5 +24,6 @@ __all__ = [
     "RegisterSource",
     "RegisterUsage",
     "TargetError",
+    "Toolchain",
     "UnknownKernelError",
 ]

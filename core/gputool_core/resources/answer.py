@@ -1,98 +1,189 @@
-"""The whole job: from inputs and devices to a report on every kernel."""
+"""The whole job: from inputs and devices to a report on every kernel, and the gates' word."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gputool_core.devices import ARCHITECTURES, Device, find_device
 from gputool_core.errors import RuleError
+from gputool_core.names import matches
 from gputool_core.occupancy.verdict import Verdict
-from gputool_core.ptx.parser import parse_ptx
 from gputool_core.resources import selection
-from gputool_core.resources.assembly import Progress
 from gputool_core.resources.from_ptx import Method, measure
+from gputool_core.resources.gates.limits import Limits
+from gputool_core.resources.gates.outcome import Gate, Objection
+from gputool_core.resources.inputs.find import Input, find_kernels
+from gputool_core.resources.inputs.variant import LaunchMetadata
 from gputool_core.resources.kernel import KernelResources, RegisterSource, RegisterUsage
-from gputool_core.resources.ptxas import Ptxas
-from gputool_core.resources.report import KernelReport, LaunchRequest, assess
+from gputool_core.resources.launches import LaunchRequest, NamedLaunch
+from gputool_core.resources.ptxas.program import Ptxas
+from gputool_core.resources.report import BlockSource, KernelReport
+
+if TYPE_CHECKING:
+    from gputool_core.resources.gates.baseline import Baseline
+    from gputool_core.resources.gates.comparison import Comparison
+
+EVERY_ARCHITECTURE = "all"
 
 
-class Question(NamedTuple):
-    devices: tuple[Device, ...]  # None at all means each kernel's own target.
-    every_architecture: bool  # Also every one that can run the code.
-    launch: LaunchRequest
-    sms: int | None
+@dataclass(frozen=True)
+class Question:
+    device_names: Sequence[str] = ()  # None at all means each kernel's own target.
+    sms: int | None = None
+    patterns: Sequence[str] = ()  # Of the kernels wanted.
+    launch: LaunchRequest = LaunchRequest()
+    launches: Sequence[NamedLaunch] = ()
+    limits: Limits = Limits()
+    baseline: Baseline | None = None
 
-    @classmethod
-    def on(cls, names: Sequence[str], launch: LaunchRequest, sms: int | None) -> "Question":
-        named = [name for name in names if name.lower() != "all"]
-        question = cls(tuple(map(find_device, named)), len(named) < len(names), launch, sms)
-        counted = named == list(names) != [] and all(each.sm_count for each in question.devices)
-        if launch.grid and not sms and not counted:
+    def __post_init__(self) -> None:
+        counted = self.devices and all(device.sm_count for device in self.devices)
+        if self.launch.grid and not (self.sms or counted):
             raise RuleError(
                 "sm-count",
                 "--grid needs the number of SMs: name a GPU, as in --arch H100, or give --sms",
             )
-        return question
-
-    def devices_among(self, candidates: Iterable[Device]) -> list[Device]:
-        return list(
-            dict.fromkeys([*self.devices, *(candidates if self.every_architecture else ())])
-        )
-
-    def report(self, kernel: KernelResources, device: Device) -> KernelReport:
-        if self.sms:
-            device = replace(device, sm_count=self.sms, sm_count_source="given")
-        return assess(kernel, device, self.launch)
-
-
-class Answer(NamedTuple):
-    reports: list[KernelReport]
-    ptxas: Ptxas | None = None  # Given only if it produced some of the figures.
-    left_out: tuple[str, ...] = ()
 
     @property
-    def all_launch(self) -> bool:
-        return all(report.verdict is not Verdict.FAILS for report in self.reports)
+    def asked_devices(self) -> Sequence[str]:
+        return self.device_names or (self.baseline.devices if self.baseline else ())
+
+    @cached_property
+    def named_devices(self) -> list[Device]:
+        return [
+            find_device(name) for name in self.asked_devices if name.lower() != EVERY_ARCHITECTURE
+        ]
+
+    @cached_property
+    def devices(self) -> list[Device]:
+        wants_all = EVERY_ARCHITECTURE in map(str.lower, self.asked_devices)
+        return list(
+            dict.fromkeys([*self.named_devices, *(ARCHITECTURES.values() if wants_all else ())])
+        )
+
+    def report(
+        self, kernel: KernelResources, device: Device, metadata: LaunchMetadata | None
+    ) -> KernelReport:
+        """A launch file overrides the options, and those override a framework's metadata."""
+        request = self.launch
+        if listed := next((e for e in self.launches if matches(kernel.name, [e.pattern])), None):
+            request = request.overridden_by(listed.request)
+        block_from = BlockSource.GIVEN if request.block else BlockSource.METADATA
+        if metadata:
+            # With warp specialisation the kernel demands more threads than the metadata counts.
+            agrees = (
+                kernel.bounds.reqntid is None or kernel.bounds.max_threads == metadata.block_size
+            )
+            block = (metadata.block_size,) if agrees else None
+            request = LaunchRequest(block, metadata.dynamic_smem).overridden_by(request)
+        if self.sms:
+            device = replace(device, sm_count=self.sms, sm_count_source="given")
+        return KernelReport(kernel, device, request, block_from)
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: Question
+    reports: list[KernelReport]
+    ptxas: Ptxas | None = None  # Given only if it produced some of the figures.
+    left_out: Sequence[str] = ()  # Sentences about kernels that have no report.
+    unread: Sequence[str] = ()  # Those of them about code that gave no figures.
+    comparison: Comparison | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        return self.question.limits != Limits() or self.comparison is not None
+
+    @cached_property
+    def objections(self) -> list[Objection]:
+        return list(dict.fromkeys(self._objections()))
+
+    @property
+    def failures(self) -> list[Objection]:
+        return [each for each in self.objections if each.decided]
+
+    @property
+    def undecided(self) -> list[Objection]:
+        return [each for each in self.objections if not each.decided]
+
+    def _objections(self) -> Iterator[Objection]:
+        for report in self.reports:
+            if report.verdict is Verdict.FAILS:
+                yield Objection.to(report, Gate.LAUNCH, str(report.failure))
+            elif report.verdict is Verdict.UNCERTAIN and self.is_gated:
+                message = "the estimate leaves the launch uncertain: count the registers with ptxas"
+                yield Objection.to(report, Gate.LAUNCH, message, decided=False)
+            yield from self.question.limits.objections(report)
+        if self.comparison:
+            yield from self.comparison.objections()
+        for sentence in self.unread if self.is_gated else ():
+            yield Objection(Gate.LAUNCH, None, None, sentence.removesuffix("."), decided=False)
 
 
 def answer_for_figures(
     question: Question, registers: int, static_smem: int, barriers: int | None
 ) -> Answer:
-    devices = question.devices_among(ARCHITECTURES.values())
-    if not devices:
+    if not question.devices:
         raise RuleError("device", "the calculator needs a device, as in --arch H100 or --arch all")
     kernel = KernelResources(
         name="kernel",
         source=None,
-        arch=devices[0].arch,
+        arch=question.devices[0].arch,
         register_usage=RegisterUsage.exactly(registers, RegisterSource.GIVEN),
         static_smem=static_smem,
         barriers=1 if barriers is None else barriers,
     )
-    return Answer([question.report(replace(kernel, arch=each.arch), each) for each in devices])
+    reports = [question.report(replace(kernel, arch=d.arch), d, None) for d in question.devices]
+    return Answer(question, reports)
 
 
 def answer_for_inputs(
     question: Question,
-    inputs: Sequence[tuple[str, bytes]],
-    patterns: Sequence[str],
+    inputs: Sequence[Input],
     method: Method,
-    progress: Progress,
+    progress: Callable[[int, int], None],
 ) -> Answer:
-    """`inputs` pairs each file's name with its content; `patterns` pick kernels by name."""
-    modules = [module for name, content in inputs for module in parse_ptx(content, name)]
-    variants = selection.named(selection.kernels_in(modules), patterns)
-    able = (d for d in ARCHITECTURES.values() if any(selection.runs_on(v, d) for v in variants))
-    if devices := question.devices_among(able):
-        choices, left_out = selection.on_devices(variants, devices)
-    else:
-        choices, left_out = selection.on_own_targets(variants)
-    kernels = measure(choices, method, progress)
+    gpus = [device.arch for device in question.devices]
+    found = find_kernels(inputs, gpus, only_ptx=method.name != "auto")
+    variants = selection.named(found.variants, question.patterns)
+    devices = [
+        device
+        for device in question.devices
+        if device in question.named_devices or any(each.runs_on(device.arch) for each in variants)
+    ]
+    chosen = (
+        selection.on_devices(variants, devices) if devices else selection.on_own_targets(variants)
+    )
+    kernels = measure(chosen.choices, method, progress)
     # A library repeats a template kernel in every module that uses it; show equal copies once.
-    distinct = dict.fromkeys(zip(kernels, (choice.device for choice in choices), strict=True))
+    distinct = dict.fromkeys(
+        (kernel, choice.device, choice.variant.metadata)
+        for kernel, choice in zip(kernels, chosen.choices, strict=True)
+    )
+    reports = [question.report(*each) for each in distinct]
+
+    comparison = None
+    if question.baseline:
+        from gputool_core.resources.gates.comparison import against_baseline
+
+        reports, comparison = against_baseline(
+            question.baseline, reports, chosen.stranded, question.patterns
+        )
+    unread = list(found.unread)
+    if chosen.unmodelled:
+        unread.append(
+            f"Code for {selection.targets_of(chosen.unmodelled)} is not modelled; give --arch."
+        )
+    unused = [
+        f"No kernel matches the launch for {each.pattern!r}."
+        for each in question.launches
+        if not any(matches(variant.name, [each.pattern]) for variant in found.variants)
+    ]
     used_ptxas = any(kernel.register_usage.source is RegisterSource.PTXAS for kernel in kernels)
+    left_out = [*unread, *found.doubts, *selection.stranded_sentences(chosen.stranded), *unused]
     return Answer(
-        [question.report(kernel, device) for kernel, device in distinct],
-        method.ptxas if used_ptxas else None,
-        tuple(left_out),
+        question, reports, method.ptxas if used_ptxas else None, left_out, unread, comparison
     )

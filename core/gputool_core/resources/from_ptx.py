@@ -1,9 +1,9 @@
-"""Gives each chosen PTX kernel its figures, from ptxas, the estimate or the declarations."""
+"""Gives each chosen kernel its figures: for PTX, from ptxas, the estimate or the declarations."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
 
 from gputool_core.arch import Arch
 from gputool_core.errors import RuleError
@@ -11,18 +11,25 @@ from gputool_core.names import listed, short_name
 from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.needs import Needs, read_needs
 from gputool_core.ptx.syntax import PtxModule
-from gputool_core.resources.assembly import (
+from gputool_core.resources.errors import PtxasError
+from gputool_core.resources.kernel import (
+    KernelResources,
+    Note,
+    RegisterSource,
+    RegisterUsage,
+    Toolchain,
+    lower_bounds_note,
+)
+from gputool_core.resources.ptxas.assembly import (
     DEFAULT_TIME_LIMIT,
     Assembled,
     Job,
     Progress,
     Unbuildable,
     assemble_all,
-    recorded_options,
 )
-from gputool_core.resources.errors import PtxasError
-from gputool_core.resources.kernel import KernelResources, Note, RegisterSource, RegisterUsage
-from gputool_core.resources.ptxas import HOW_TO_GET_PTXAS, Ptxas, find_ptxas
+from gputool_core.resources.ptxas.options import is_relocatable, sort_recorded
+from gputool_core.resources.ptxas.program import HOW_TO_GET_PTXAS, Ptxas, find_ptxas
 from gputool_core.resources.selection import Choice
 
 METHODS = ("auto", "ptxas", "estimate", "declared")
@@ -31,27 +38,29 @@ METHODS = ("auto", "ptxas", "estimate", "declared")
 _BUILT_IN_FUNCTIONS = frozenset({"vprintf", "malloc", "free", "__assertfail", "__profile"})
 
 
-class Method(NamedTuple):
-    """How to count registers."""
+class Method:
+    """How to count the registers of PTX. ptxas is looked for only once there is some."""
 
-    name: str
-    ptxas: Ptxas | None = None
-    arguments: tuple[str, ...] = ()
-    time_limit: float = DEFAULT_TIME_LIMIT
+    def __init__(
+        self,
+        name: str = "auto",
+        ptxas: str | os.PathLike[str] | None = None,
+        arguments: Sequence[str] = (),
+        time_limit: float | None = None,
+    ) -> None:
+        if name not in METHODS:
+            raise RuleError("registers-from", f"{name!r} is no method; use {', '.join(METHODS)}")
+        self.name = name
+        self.arguments = tuple(arguments.split() if isinstance(arguments, str) else arguments)
+        self.time_limit = time_limit or DEFAULT_TIME_LIMIT
+        self._path = ptxas
 
-
-def choose_method(
-    name: str,
-    ptxas: str | os.PathLike[str] | None = None,
-    arguments: Sequence[str] = (),
-    time_limit: float | None = None,
-) -> Method:
-    if name not in METHODS:
-        raise RuleError("registers-from", f"{name!r} is no method; use {', '.join(METHODS)}")
-    found = find_ptxas(ptxas, arguments) if name in ("auto", "ptxas") else None
-    if name == "ptxas" and not found:
-        raise PtxasError(f"ptxas was not found; {HOW_TO_GET_PTXAS}, or name it with --ptxas")
-    return Method(name, found, tuple(arguments), time_limit or DEFAULT_TIME_LIMIT)
+    @cached_property
+    def ptxas(self) -> Ptxas | None:
+        found = find_ptxas(self._path, self.arguments) if self.name in ("auto", "ptxas") else None
+        if self.name == "ptxas" and not found:
+            raise PtxasError(f"ptxas was not found; {HOW_TO_GET_PTXAS}, or name it with --ptxas")
+        return found
 
 
 def measure(
@@ -60,27 +69,38 @@ def measure(
     """Return the figures of each choice, in the same order."""
     wanted: dict[PtxModule, dict[Arch, dict[str, None]]] = {}
     for choice in choices:
-        by_arch = wanted.setdefault(choice.variant.module, {})
-        by_arch.setdefault(choice.arch, {})[choice.variant.name] = None
+        if isinstance(module := choice.variant.code, PtxModule):
+            wanted.setdefault(module, {}).setdefault(choice.arch, {})[choice.variant.name] = None
     jobs = [
         Job(each, arch, tuple(names)) for each in wanted for arch, names in wanted[each].items()
     ]
+    figures = dict(_run_jobs(jobs, method, progress)) if jobs else {}
+
+    def figures_of(choice: Choice) -> KernelResources:
+        variant, code = choice.variant, choice.variant.code
+        kernel = figures[code, choice.arch, variant.name] if isinstance(code, PtxModule) else code
+        return replace(kernel, source=variant.source, location=variant.location)
+
+    return list(map(figures_of, choices))
+
+
+def _run_jobs(
+    jobs: Sequence[Job], method: Method, progress: Progress
+) -> Iterator[tuple[tuple[PtxModule, Arch, str], KernelResources]]:
     builds: Sequence[Assembled | Unbuildable | None] = [None] * len(jobs)
     if method.ptxas:
         builds = assemble_all(method.ptxas, jobs, method.time_limit, progress)
-
-    figures, graph = {}, None
-    total = sum(len(job.kernels) for job in jobs)
+    done, total, graph = 0, sum(len(job.kernels) for job in jobs), None
     for job, build in zip(jobs, builds, strict=True):
         if isinstance(build, Unbuildable) and method.name == "ptxas":
             way_out = "use another ptxas, or --registers-from estimate"
             raise PtxasError(f"{build.reason}; {way_out}", job.module.source.name)
         graph = graph if graph and graph.module is job.module else CallGraph(job.module)
         for name in job.kernels:
-            figures[job.module, job.arch, name] = _kernel(graph, name, job.arch, method, build)
+            yield (job.module, job.arch, name), _kernel(graph, name, job.arch, method, build)
+            done += 1
             if not isinstance(build, Assembled):
-                progress(len(figures), total)
-    return [figures[each.variant.module, each.arch, each.variant.name] for each in choices]
+                progress(done, total)
 
 
 def _kernel(
@@ -89,12 +109,12 @@ def _kernel(
     module = graph.module
     function = module.functions[name]
     needs = read_needs(graph, function)
-    unlinked = [each for each in needs.undefined_callees if each not in _BUILT_IN_FUNCTIONS]
-    notes = list(_beyond_the_model(needs))
+    unlinked = [
+        short_name(each) for each in needs.undefined_callees if each not in _BUILT_IN_FUNCTIONS
+    ]
+    notes = [*_beyond_the_model(needs), *_not_what_runs(module, arch)]
     if unlinked:
-        notes.append(
-            _lower_bounds(f"{listed([*map(short_name, unlinked)])} will come from the linker")
-        )
+        notes.append(lower_bounds_note(f"{listed(unlinked)} will come from the linker"))
     from_text = KernelResources(
         name=name,
         source=module.source.name,
@@ -103,52 +123,68 @@ def _kernel(
         static_smem=needs.static_smem,
         barriers=needs.barriers,
         uses_dynamic_smem=needs.uses_dynamic_smem,
+        uses_clusters=needs.uses_clusters,
         bounds=function.bounds,
         shared_arrays=needs.shared_arrays,
         awaits_linking=bool(unlinked),
         notes=tuple(notes),
     )
-    if isinstance(build, Assembled):
-        return _with_ptxas_figures(from_text, needs, build)
+    if isinstance(build, Assembled) and method.ptxas:
+        return _with_ptxas_figures(from_text, needs, build, method.ptxas.version)
+    assert not isinstance(build, Assembled)
     from_text = replace(from_text, notes=(*notes, *_without_ptxas(module, method, build)))
     if method.name == "declared":
         return from_text
 
     from gputool_core.resources.estimate.model import estimate_registers  # Only some runs need it.
 
-    options = [*recorded_options(module), *method.arguments]
+    options = [*sort_recorded(module.recorded_options).passed, *method.arguments]
     return replace(
         from_text, register_usage=estimate_registers(graph, function, needs, arch, options)
     )
 
 
-def _with_ptxas_figures(kernel: KernelResources, needs: Needs, build: Assembled) -> KernelResources:
-    entry = build.output.entries[kernel.name]
-    frame = build.output.frame(kernel.name, needs.callees)
-    static_smem = entry.static_smem
+def _with_ptxas_figures(
+    kernel: KernelResources, needs: Needs, build: Assembled, version: str
+) -> KernelResources:
+    entry, output = build.entries[kernel.name], build.output
+    registers, static_smem = entry.registers or 0, entry.static_smem
     barriers = needs.barriers if entry.barriers is None else entry.barriers
-    notes, awaits_linking = [*kernel.notes, *build.notes], kernel.awaits_linking
-    if build.relocatable:  # ptxas then reports the kernel alone; the text shows the rest.
+    stack = None if kernel.name in output.unknown_stacks else entry.stack
+    if is_relocatable(build.arguments):  # ptxas then reports the kernel alone; do as nvlink will.
+        registers = max(
+            [registers, *(build.function_registers.get(each, 0) for each in needs.callees)]
+        )
         static_smem, barriers = max(static_smem, needs.static_smem), max(barriers, needs.barriers)
-        notes.append(Note("ptxas was given -c, as for relocatable device code."))
-        if needs.callees and not awaits_linking:
-            notes.append(_lower_bounds("The linker will add the registers of the functions called"))
-            awaits_linking = True
+        stack = None if needs.callees else stack
+    stores, loads = output.spills(entry, needs.callees)
+    warnings = (each.message for each in output.warnings if kernel.name in _words(each.message))
     return replace(
         kernel,
-        register_usage=RegisterUsage.exactly(entry.registers or 0, RegisterSource.PTXAS),
+        register_usage=RegisterUsage.exactly(registers, RegisterSource.PTXAS),
         static_smem=static_smem,
         barriers=barriers,
-        stack=frame.stack,
-        spill_stores=frame.spill_stores,
-        spill_loads=frame.spill_loads,
-        awaits_linking=awaits_linking,
-        notes=tuple(notes),
+        stack=stack,
+        spill_stores=stores,
+        spill_loads=loads,
+        toolchain=Toolchain(version, build.arguments),
+        notes=(*kernel.notes, *build.notes, *(Note(f"ptxas warns: {each}") for each in warnings)),
     )
 
 
-def _lower_bounds(cause: str) -> Note:
-    return Note(f"{cause}, so the figures may rise and occupancy is an upper bound.", warning=True)
+def _words(message: str) -> list[str]:
+    return message.replace("'", " ").split()
+
+
+def _not_what_runs(module: PtxModule, arch: Arch) -> Iterator[Note]:
+    older = [each for each in module.machine_code if each.cubin_runs_on(arch)]
+    if older and arch.number not in {each.number for each in older}:
+        newest = max(older, key=lambda each: each.preference)
+        yield Note(
+            f"The binary has machine code for {newest}, which an {arch} GPU would run in place of "
+            "this PTX. Give gputool the binary itself for those figures.",
+            warning=True,
+        )
 
 
 def _without_ptxas(module: PtxModule, method: Method, build: Unbuildable | None) -> Iterator[Note]:
@@ -173,11 +209,6 @@ def _without_ptxas(module: PtxModule, method: Method, build: Unbuildable | None)
 
 
 def _beyond_the_model(needs: Needs) -> Iterator[Note]:
-    if needs.uses_clusters:
-        yield Note(
-            "Clusters are not modelled. A cluster's blocks must be placed together, so fewer may "
-            "be resident; cudaOccupancyMaxActiveClusters gives the number on a GPU."
-        )
     if needs.uses_tensor_memory:
         yield Note(
             "Tensor memory is not modelled. An SM's blocks share its 512 columns, so fewer "

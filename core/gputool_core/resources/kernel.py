@@ -11,6 +11,8 @@ from gputool_core.ptx.syntax import LaunchBounds
 
 class RegisterSource(StrEnum):
     PTXAS = "ptxas"
+    BINARY = "binary"
+    LOG = "log"
     ESTIMATE = "estimate"
     DECLARED = "declared"
     GIVEN = "given"
@@ -34,23 +36,37 @@ class Note(NamedTuple):
     warning: bool = False  # Acting on the figures without knowing this could mislead.
 
 
+def lower_bounds_note(cause: str) -> Note:
+    return Note(f"{cause}, so the figures may rise and occupancy is an upper bound.", warning=True)
+
+
+class Toolchain(NamedTuple):
+    """The ptxas that gave the figures, as far as is known."""
+
+    version: str | None = None
+    arguments: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class KernelResources:
     """Sizes are bytes, without the driver's reserved 1 KiB. None means unknown."""
 
     name: str
     source: str | None
+    location: str | None = field(default=None, compare=False)  # Where in the source.
     arch: Arch
     register_usage: RegisterUsage
     static_smem: int
-    barriers: int
-    uses_dynamic_smem: bool = False
+    barriers: int | None
+    uses_dynamic_smem: bool | None = False
+    uses_clusters: bool = False
     stack: int | None = None
     spill_stores: int | None = None  # Callees' included.
     spill_loads: int | None = None
     bounds: LaunchBounds = field(default_factory=LaunchBounds)
     shared_arrays: tuple[tuple[str, int], ...] = ()
     awaits_linking: bool = False  # Code from another module will add to the figures.
+    toolchain: Toolchain = field(default_factory=Toolchain)
     notes: tuple[Note, ...] = ()
 
     @property

@@ -4,15 +4,18 @@ import os
 from collections.abc import Sequence
 
 from gputool_core.devices import Device, find_device
+from gputool_core.errors import RuleError
+from gputool_core.names import spellings
 from gputool_core.occupancy.model import Occupancy
 from gputool_core.ptx.parser import parse_ptx
-from gputool_core.resources.from_ptx import Method, choose_method, measure
+from gputool_core.resources.errors import NoKernelError
+from gputool_core.resources.from_ptx import Method, measure
+from gputool_core.resources.inputs.variant import Variant, ptx_variants
 from gputool_core.resources.kernel import KernelResources, RegisterUsage
-from gputool_core.resources.report import LaunchRequest, assess
+from gputool_core.resources.launches import LaunchRequest
+from gputool_core.resources.report import KernelReport
 from gputool_core.resources.selection import (
     Choice,
-    Variant,
-    kernels_in,
     on_devices,
     on_nearest_targets,
     unknown_kernel,
@@ -45,8 +48,14 @@ class OccupancyFromPtx:
         Raises NoKernelError if it has no `.entry`, and PtxError if it is not valid PTX.
         """
         parsed = cls()
-        parsed._variants = kernels_in(parse_ptx(text))
-        parsed._method = choose_method(registers_from, ptxas, ptxas_args)
+        if not isinstance(text, str | bytes):
+            raise RuleError(
+                "ptx", f"parse takes the PTX as text or bytes, not {type(text).__name__}"
+            )
+        parsed._variants = list(ptx_variants(parse_ptx(text)))
+        if not parsed._variants:
+            raise NoKernelError("the PTX defines no kernel (.entry)")
+        parsed._method = Method(registers_from, ptxas, ptxas_args)
         parsed._kernels = tuple(parsed._measure(on_nearest_targets(parsed._variants)))
         return parsed
 
@@ -56,8 +65,9 @@ class OccupancyFromPtx:
         return self._kernels
 
     def kernel(self, name: str) -> KernelResources | None:
-        """The first kernel with this entry name, or None."""
-        return next((kernel for kernel in self._kernels if kernel.name == name), None)
+        """The first kernel with this entry name, or with a C++ name that no other has; or None."""
+        symbol = self._symbol(name)
+        return next((kernel for kernel in self._kernels if kernel.name == symbol), None)
 
     def register_usage(self, name: str) -> RegisterUsage | None:
         kernel = self.kernel(name)
@@ -76,18 +86,26 @@ class OccupancyFromPtx:
 
         Raises UnknownKernelError, or TargetError if the device cannot run the kernel's PTX.
         """
-        variants = [variant for variant in self._variants if variant.name == name]
+        symbol = self._symbol(name)
+        variants = [variant for variant in self._variants if variant.name == symbol]
         if not variants:
             raise unknown_kernel(name, (variant.name for variant in self._variants))
-        device = device if isinstance(device, Device) else find_device(device)
+        device = device if isinstance(device, Device) else find_device(str(device))
         (kernel,) = self._measure(on_devices(variants, [device]).choices[:1])
-        return assess(kernel, device, LaunchRequest((block_size,), shared_memory)).result
+        return KernelReport(kernel, device, LaunchRequest((block_size,), shared_memory)).result
 
     def __repr__(self) -> str:
         return f"OccupancyFromPtx({[kernel.name for kernel in self._kernels]})"
 
     def __deepcopy__(self, memo: object) -> "OccupancyFromPtx":
         return self  # Nothing that a caller can see ever changes.
+
+    def _symbol(self, name: str) -> str | None:
+        symbols = {variant.name for variant in self._variants}
+        if name in symbols:
+            return name
+        alike = [symbol for symbol in symbols if name in spellings(symbol)]
+        return alike[0] if len(alike) == 1 else None
 
     def _measure(self, choices: Sequence[Choice]) -> list[KernelResources]:
         new = [each for each in choices if (each.variant, str(each.arch)) not in self._measured]

@@ -7,23 +7,8 @@ from typing import NamedTuple
 from gputool_core.arch import Arch
 from gputool_core.devices import ARCHITECTURES, Device, device_for
 from gputool_core.names import listed, matches, short_name, spellings
-from gputool_core.ptx.syntax import PtxModule
-from gputool_core.resources.errors import NoKernelError, TargetError, UnknownKernelError
-
-
-class Variant(NamedTuple):
-    """One definition of a kernel."""
-
-    name: str
-    module: PtxModule
-
-    @property
-    def source(self) -> str:
-        return self.module.source.name
-
-    @property
-    def target(self) -> Arch:
-        return self.module.target
+from gputool_core.resources.errors import TargetError, UnknownKernelError
+from gputool_core.resources.inputs.variant import Variant
 
 
 class Choice(NamedTuple):
@@ -33,22 +18,14 @@ class Choice(NamedTuple):
     @property
     def arch(self) -> Arch:
         """What the variant is compiled for, to run on the device."""
-        return Arch(self.device.arch.number, self.device.arch.suffix or self.variant.target.suffix)
+        target, gpu = self.variant.target, self.device.arch
+        return Arch(gpu.number, gpu.suffix or target.suffix) if self.variant.is_ptx else target
 
 
 class Selection(NamedTuple):
     choices: list[Choice]
-    left_out: list[str]  # Sentences about the kernels that got no choice.
-
-
-def kernels_in(modules: Sequence[PtxModule]) -> list[Variant]:
-    variants = [Variant(name, module) for module in modules for name in module.kernels]
-    if not variants:
-        sources = ", ".join(dict.fromkeys(module.source.name for module in modules))
-        raise NoKernelError(
-            "the PTX defines no kernel (.entry); a template kernel must be instantiated", sources
-        )
-    return variants
+    stranded: list[Choice]  # Kernels with no variant that the device can run.
+    unmodelled: list[Variant]
 
 
 def named(variants: Sequence[Variant], patterns: Sequence[str]) -> list[Variant]:
@@ -76,13 +53,13 @@ def on_own_targets(variants: Sequence[Variant]) -> Selection:
     """Every variant, each on the device that its target names."""
     devices = {target: device_for(target) for target in {each.target for each in variants}}
     choices = [Choice(each, device) for each in variants if (device := devices[each.target])]
-    unknown = _targets(each for each in variants if not devices[each.target])
+    unmodelled = [each for each in variants if not devices[each.target]]
     if not choices:
         raise TargetError(
-            f"{variants[0].source}: the code targets {unknown}, which gputool does not model; "
-            "name a GPU that can run it with --arch"
+            f"{variants[0].source}: the code targets {targets_of(unmodelled)}, which gputool does "
+            "not model; name a GPU that can run it with --arch"
         )
-    return Selection(choices, [f"Code for {unknown} is left out: not modelled."] * bool(unknown))
+    return Selection(choices, [], unmodelled)
 
 
 def on_nearest_targets(variants: Sequence[Variant]) -> list[Choice]:
@@ -96,39 +73,40 @@ def on_nearest_targets(variants: Sequence[Variant]) -> list[Choice]:
 
 
 def on_devices(variants: Sequence[Variant], devices: Sequence[Device]) -> Selection:
-    """For each kernel of each file and each device, the newest variant that the device can run."""
-    best = [_best_targets(variants, device) for device in devices]
-    left_out = []
-    for device, targets in zip(devices, best, strict=True):
-        stranded = [each for each in variants if (each.source, each.name) not in targets]
-        name = device.name + (f" ({device.arch})" if device.gpu else "")
-        if not targets:
-            raise TargetError(
-                f"{name} cannot run any of this code, which targets {_targets(stranded)}; "
-                f"compile it for {device.arch}, or change --arch"
-            )
-        if stranded:
-            kernels = listed(list(dict.fromkeys(short_name(each.name) for each in stranded)))
-            left_out.append(f"{name} cannot run, so left out: {kernels} ({_targets(stranded)}).")
-    choices = [
-        Choice(variant, device)
-        for variant in variants
-        for device, targets in zip(devices, best, strict=True)
-        if targets.get((variant.source, variant.name)) == variant.target
+    """For each kernel and device: machine code before PTX, and of those the newest."""
+    ranked = sorted(variants, key=lambda variant: variant.preference)
+    best = [
+        {each.identity: each.preference for each in ranked if each.runs_on(device.arch)}
+        for device in devices
     ]
-    return Selection(choices, left_out)
+    selection = Selection([], [], [])
+    for device, preferences in zip(devices, best, strict=True):
+        if not preferences:
+            raise TargetError(
+                f"{device.full_name} cannot run any of this code, which targets "
+                f"{targets_of(variants)}; compile it for {device.arch}, or change --arch"
+            )
+    for variant in variants:
+        for device, preferences in zip(devices, best, strict=True):
+            if variant.identity not in preferences:
+                selection.stranded.append(Choice(variant, device))
+            elif preferences[variant.identity] == variant.preference:
+                selection.choices.append(Choice(variant, device))
+    return selection
 
 
-def runs_on(variant: Variant, device: Device) -> bool:
-    return variant.target.ptx_runs_on(device.arch)
+def stranded_sentences(stranded: Sequence[Choice]) -> list[str]:
+    by_device: dict[str, list[Variant]] = {}
+    for variant, device in stranded:
+        by_device.setdefault(device.full_name, []).append(variant)
+    return [
+        f"{device} cannot run, so left out: "
+        f"{listed(list(dict.fromkeys(short_name(each.name) for each in variants)))} "
+        f"({targets_of(variants)})."
+        for device, variants in by_device.items()
+    ]
 
 
-def _best_targets(variants: Sequence[Variant], device: Device) -> dict[tuple[str, str], Arch]:
-    runnable = (variant for variant in variants if runs_on(variant, device))
-    ranked = sorted(runnable, key=lambda variant: variant.target.preference)
-    return {(variant.source, variant.name): variant.target for variant in ranked}
-
-
-def _targets(variants: Iterable[Variant]) -> str:
+def targets_of(variants: Iterable[Variant]) -> str:
     targets = sorted({variant.target for variant in variants}, key=lambda arch: arch.preference)
     return ", ".join(map(str, targets))

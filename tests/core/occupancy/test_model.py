@@ -1,5 +1,6 @@
 import csv
 import json
+import pickle
 import random
 import subprocess
 from dataclasses import replace
@@ -102,6 +103,11 @@ def test_256_registers_cannot_launch_although_the_calculator_allows_them():
 def test_a_custom_device_is_modelled_by_its_own_figures():
     half = replace(find_device("A100"), regs_per_sm=32768)
     assert compute_occupancy(half, block_size=256, registers=64).active_blocks == 2
+
+
+def test_a_result_can_be_pickled_and_hashed():
+    result = compute_occupancy("sm_90", 256, 64, carveout=-1)
+    assert {pickle.loads(pickle.dumps(result))} == {compute_occupancy("sm_90", 256, 64)}
 
 
 def test_narrow_numpy_integers_do_not_overflow():

@@ -58,6 +58,10 @@ def test_random_call_graphs_and_alignments(draw):
     [
         "bar.sync 1 + 2 * (3 - 1);",
         "bar.sync (1 << 2) | 1;",
+        "bar.sync 7 % 4;",
+        "bar.sync ~(-4);",
+        "bar.sync 1 ? 2 : 3;",
+        "mov.u32 %r3, 1; mad.lo.u32 %r4, %r3, 2, 1; bar.sync %r4;",
         "mov.u32 %r3, 5; mov.u32 %r4, %r3; add.u32 %r5, %r4, 1; bar.sync %r5;",
         "mov.u32 %r3, 5; bar.sync %r3; mov.u32 %r3, 2; bar.sync %r3;",
         "setp.eq.u32 %p1, %r1, 0; selp.u32 %r3, 1, 2, %p1; bar.sync %r3;",

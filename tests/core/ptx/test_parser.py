@@ -66,7 +66,16 @@ def test_what_a_tool_printed_before_the_ptx_is_skipped(chatter):
 
 
 def test_a_declared_range_costs_nothing_until_it_is_used():
-    assert figures(BARE.replace("%r<9>", "%r<2000000000>")) == figures(BARE)
+    huge = BARE.replace("%r<9>", "%r<2000000000>")
+    assert figures(huge) == figures(BARE)
+    (found,) = OccupancyFromPtx.parse(huge, "ptxas", ptxas=tool("ptxas")).kernels
+    assert found.registers == ptxas_figures(BARE)["k"][0]
+
+
+def test_copies_of_copies_do_not_grow_without_bound():
+    doublings = "".join(f"mov.b64 %x{n + 1}, {{%x{n}, %x{n}}};" for n in range(80))
+    text = module(kernel(f".reg .b64 %x<99>; ld.global.u64 %x0, [%rd1]; {doublings}"))
+    assert figures(text)[0][-1].registers < 32
 
 
 @pytest.mark.parametrize(

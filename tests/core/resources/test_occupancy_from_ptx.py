@@ -25,6 +25,8 @@ def test_kernels_are_listed_in_source_order_and_found_by_name(ptx):
     assert ptx.kernel(SAXPY).demangled == "saxpy(int, float, float const*, float*)"
     count = ptxas_figures(TEXT, arch="sm_80")[GEMM][0]
     assert ptx.register_usage(GEMM) == (count, count, count, "ptxas")
+    assert ptx.kernel("gemm<8>") == ptx.kernel(GEMM)
+    assert ptx.kernel("gemm") is None
     assert ptx.kernel("absent") is None
     assert ptx.register_usage("absent") is None
 

@@ -6,7 +6,6 @@ from gputool.views.occupancy import wording
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.verdict import Verdict, shape_text
-from gputool_core.resources.answer import Answer
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.report import KernelReport
 
@@ -17,12 +16,12 @@ _BAR_WIDTH = 20
 
 def title(report: KernelReport) -> str:
     kernel, device = report.kernel, report.device
-    built_for = f", built for {kernel.arch}" * (kernel.arch != device.arch)
+    built_for = f", built for {kernel.arch}" if kernel.arch != device.arch else ""
     return f"{wording.signature(report)} on {wording.device_name(device)}{built_for}"
 
 
-def details_table(report: KernelReport, answer: Answer) -> Table:
-    rows = [*_outcome(report), *_inputs(report, answer), *_whole_gpu(report)]
+def details_table(report: KernelReport) -> Table:
+    rows = [*_outcome(report), *_inputs(report), *_whole_gpu(report)]
     return Table([Column(""), Column("", folds=True)], rows)
 
 
@@ -46,20 +45,23 @@ def _outcome(report: KernelReport) -> Iterator[Row]:
     yield "Each allows", ", ".join(f"{wording.limiter_names([n])} {limit}" for n, limit in limits)
 
 
-def _inputs(report: KernelReport, answer: Answer) -> Iterator[Row]:
+def _inputs(report: KernelReport) -> Iterator[Row]:
     kernel, launch = report.kernel, report.launch
     source = kernel.register_usage.source
     yield "Block", f"{launch.block_size:,} threads, {wording.BLOCK_SOURCES[report.block_size_from]}"
     if report.max_block_size:
-        yield "Block sizes", f"best {report.best_block_size}, largest {report.max_block_size}"
-    yield "Registers", f"{wording.registers(report)}, {wording.register_source(source, answer)}"
+        sizes = f"best {report.best_block_size}, largest {report.max_block_size}"
+        if wording.is_estimated(report):
+            sizes += f" at {kernel.registers} registers; the best launches over the whole range"
+        yield "Block sizes", sizes
+    yield "Registers", f"{wording.registers(report)}, {wording.register_source(kernel)}"
     dynamic = "unknown" if report.dynamic_smem is None else f"{report.dynamic_smem:,}"
     reserved = launch.device.smem_reserved_per_block
     parts = [f"{kernel.static_smem:,} static", f"{dynamic} dynamic"]
-    yield "Shared bytes", " + ".join(parts + [f"{reserved:,} reserved"] * bool(reserved))
+    yield "Shared bytes", " + ".join([*parts, f"{reserved:,} reserved"] if reserved else parts)
     if launch.carveout is not None:
         yield "Carve-out", f"{launch.carveout}% preferred"
-    yield "Barriers", str(kernel.barriers)
+    yield "Barriers", "unknown" if kernel.barriers is None else str(kernel.barriers)
     if kernel.spill_stores is not None:
         text = f"{kernel.spill_stores:,} bytes stored, {kernel.spill_loads:,} loaded"
         yield "Spills", Styled(text, "red" if kernel.spill_stores else "")
@@ -78,5 +80,5 @@ def _whole_gpu(report: KernelReport) -> Iterator[Row]:
     if waves := report.waves:
         last = f"the last has {waves.last_wave_blocks:,} ({percent(waves.last_wave_fill)} full)"
         used = f"{percent(waves.slots_used)} of all slots are used"
-        count = f"{'about ' * bool(wording.doubt(report))}{waves.waves:,.2f}"
+        count = f"{'about ' if wording.doubt(report) else ''}{waves.waves:,.2f}"
         yield "Waves", f"{count} for {waves.grid:,} blocks; {last}, and {used}"

@@ -48,7 +48,7 @@ def _architecture_table() -> Table:
             f"{device.regs_per_sm:,}",
             f"{device.smem_per_sm // KIB} KiB",
             f"{device.smem_per_block_optin // KIB} KiB",
-            "provisional" * device.provisional,
+            "provisional" if device.provisional else "",
         ]
         for device in ARCHITECTURES.values()
     ]

@@ -1,15 +1,19 @@
 """Occupancy as JSON and CSV, for scripts. A field's name and meaning never change."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gputool.views.table import csv_text
 from gputool_core.occupancy.sweep import Sweep
-from gputool_core.occupancy.verdict import Verdict
 from gputool_core.resources.answer import Answer
+from gputool_core.resources.gates.outcome import Objection
 from gputool_core.resources.report import KernelReport
 
+if TYPE_CHECKING:
+    from gputool_core.resources.gates.comparison import Comparison
+
 _CSV_FIELDS = (
-    *("name", "demangled", "source", "arch", "device", "block_size", "block_size_from"),
+    *("name", "demangled", "source", "location", "arch", "device", "block_size", "block_size_from"),
     *("registers", "registers_low", "registers_high", "registers_from"),
     *("static_smem", "dynamic_smem", "barriers", "stack", "spill_stores", "spill_loads"),
     *("active_blocks", "active_warps", "occupancy", "occupancy_low", "occupancy_high"),
@@ -26,18 +30,29 @@ def answer_object(answer: Answer, sweeps: Sequence[Sweep]) -> dict[str, object]:
         kernel["sweep"] = {"axis": sweep.axis, "steps": steps}
     return {
         "kernels": kernels,
-        "failures": [
-            {
-                "kernel": report.kernel.name,
-                "arch": str(report.kernel.arch),
-                "message": report.failure,
-            }
-            for report in answer.reports
-            if report.verdict is Verdict.FAILS
-        ],
+        "failures": list(map(_objection_object, answer.failures)),
+        "undecided": list(map(_objection_object, answer.undecided)),
+        "comparison": answer.comparison and _comparison_object(answer.comparison),
         "ptxas": answer.ptxas and answer.ptxas._asdict(),
         "left_out": answer.left_out,
     }
+
+
+def _objection_object(objection: Objection) -> dict[str, object]:
+    gate, kernel, device, message, _ = objection
+    return {"kernel": kernel, "device": device, "gate": gate, "message": message}
+
+
+def _comparison_object(comparison: "Comparison") -> dict[str, object]:
+    changes = [
+        change._asdict()
+        | {
+            "before": change.before and change.before._asdict(),
+            "after": change.after and change.after._asdict(),
+        }
+        for change in comparison.changes
+    ]
+    return {"changes": changes, "notes": comparison.notes}
 
 
 def _kernel_object(report: KernelReport) -> dict[str, object]:
@@ -47,6 +62,7 @@ def _kernel_object(report: KernelReport) -> dict[str, object]:
         "name": kernel.name,
         "demangled": kernel.demangled,
         "source": kernel.source,
+        "location": kernel.location,
         "arch": str(kernel.arch),
         "device": report.device.name,
         "block_size": report.launch.block_size,
@@ -73,7 +89,7 @@ def _kernel_object(report: KernelReport) -> dict[str, object]:
         "best_block_size": report.best_block_size,
         "sms": report.device.sm_count,
         "max_cooperative_grid": report.max_cooperative_grid,
-        "grid": report.grid,
+        "grid": report.request.grid,
         "waves": waves and waves.waves,
         "last_wave_blocks": waves and waves.last_wave_blocks,
         "last_wave_fill": waves and waves.last_wave_fill,
@@ -94,12 +110,12 @@ def answer_csv(answer: Answer, sweeps: Sequence[Sweep]) -> str:
                 for row in _sweep_rows(sweep)
             ),
         )
-    flat = (_flat_record(report, answer) for report in answer.reports)
+    flat = (_flat_record(report) for report in answer.reports)
     return csv_text(_CSV_FIELDS, ([record[field] for field in _CSV_FIELDS] for record in flat))
 
 
-def _flat_record(report: KernelReport, answer: Answer) -> dict[str, object]:
-    usage, ptxas = report.kernel.register_usage, answer.ptxas
+def _flat_record(report: KernelReport) -> dict[str, object]:
+    usage, (version, arguments) = report.kernel.register_usage, report.kernel.toolchain
     return _kernel_object(report) | {
         "registers_low": usage.low,
         "registers_high": usage.high,
@@ -107,9 +123,7 @@ def _flat_record(report: KernelReport, answer: Answer) -> dict[str, object]:
         "occupancy_high": report.occupancy_range[1],
         "occupancy_is_upper_bound": str(report.is_upper_bound).lower(),
         "limiters": "+".join(report.result.limiters),
-        "ptxas": " ".join([ptxas.version, *ptxas.arguments])
-        if ptxas and usage.source == "ptxas"
-        else None,
+        "ptxas": version and " ".join([version, *arguments]),
         "advice": " ".join(report.advice),
         "notes": " ".join(note.text for note in report.notes),
     }

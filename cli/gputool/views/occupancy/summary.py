@@ -1,6 +1,7 @@
 """One row per kernel and device."""
 
 from collections.abc import Callable, Iterator, Sequence
+from os.path import commonprefix
 
 from gputool.terminal.output import screen_width
 from gputool.views.occupancy import wording
@@ -8,36 +9,54 @@ from gputool.views.page import Bullet
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.verdict import Verdict
-from gputool_core.resources.answer import Answer
-from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.report import BlockSource, KernelReport
 
 Cell = Callable[[KernelReport], str | Styled]
 
-_WIDE_SCREEN = 110
+# For ever narrower screens: the bar's width, and whether headings and ranges are cut short.
+_LAYOUTS = ((10, False), (5, False), (5, True), (0, True))
 
 
-def summary_table(reports: Sequence[KernelReport]) -> Table:
-    """Columns that would read the same in every row are left to the lines around the table."""
+def summary_table(reports: Sequence[KernelReport], among: Sequence[KernelReport]) -> Table:
+    """Columns that would read the same for all of `among` are left to the lines around it."""
+    width = screen_width()
+    for bar_width, terse in _LAYOUTS:
+        table = _table(reports, among, bar_width, terse)
+        if width is None or table.least_width <= width:
+            break
+    return table
 
+
+def _table(
+    reports: Sequence[KernelReport], among: Sequence[KernelReport], bar_width: int, terse: bool
+) -> Table:
     def varies(cell: Cell) -> bool:
-        return len({cell(report) for report in reports}) > 1
+        return len({cell(report) for report in among}) > 1
 
-    roomy = (screen_width() or _WIDE_SCREEN) >= _WIDE_SCREEN
+    labels = dict(zip(reports, wording.kernel_labels(reports), strict=True))
+    # Where a kernel came from matters only if there are several files, or namesakes in one.
+    namesakes = len({(each.kernel.name, _device(each)) for each in among}) < len(among)
+    origin = _place if namesakes else _file
+    folder = commonprefix([origin(report) for report in among]).rpartition("/")[0] + "/"
     has_spills = any(report.kernel.spill_stores is not None for report in reports)
-    labels = dict(zip(map(id, reports), wording.kernel_labels(reports), strict=True))
-    has_grid = any(report.grid for report in reports)
+    has_stack = not has_spills and any(report.kernel.stack for report in reports)
+    has_grid = any(report.request.grid for report in reports)
     shown: list[tuple[Column, Cell, bool]] = [
-        (Column("Kernel", folds=True), lambda report: labels[id(report)], not _one_kernel(reports)),
-        (Column("File", folds=True), _file, varies(_file)),
+        (Column("Kernel", folds=True), labels.__getitem__, not _one_kernel(among)),
+        (
+            Column("From", folds=True),
+            lambda each: origin(each).removeprefix(folder),
+            varies(origin),
+        ),
         (Column("Device"), _device, varies(_device)),
         (Column("Block", numeric=True), _block, True),
         (Column("Regs", numeric=True), wording.registers, True),
         (Column("Shared", numeric=True), _shared, True),
         (Column("Spills", numeric=True), _spills, has_spills),
-        (Column("Blocks/SM", numeric=True), _blocks, True),
-        (Column("Occupancy"), lambda report: _occupancy(report, 10 if roomy else 4), True),
-        (Column("Limiter", folds=not roomy), _limiter, True),
+        (Column("Stack", numeric=True), _stack, has_stack),
+        (Column("Blocks" if terse else "Blocks/SM", numeric=True), _blocks, True),
+        (Column("Occupancy"), lambda report: _occupancy(report, bar_width, terse), True),
+        (Column("Limiter", folds=True), _limiter, True),
         (Column("Waves", numeric=True), _waves, has_grid),
         (Column("Last", numeric=True), _last_wave, has_grid),
         (Column("Co-op", numeric=True), _cooperative, has_grid),
@@ -47,40 +66,38 @@ def summary_table(reports: Sequence[KernelReport]) -> Table:
     return Table(columns, [[cell(report) for cell in cells] for report in reports])
 
 
-def heading(answer: Answer) -> str:
-    reports = answer.reports
-    kernels = len({report.kernel.name for report in reports})
+def heading(reports: Sequence[KernelReport]) -> str:
     devices = {wording.device_name(report.device) for report in reports}
     place = devices.pop() if len(devices) == 1 else f"{len(devices)} devices"
     if _one_kernel(reports):
         return f"{wording.signature(reports[0])} on {place}"
-    return f"{kernels:,} kernels on {place}"
+    return f"{len({report.kernel.name for report in reports}):,} kernels on {place}"
 
 
-def legend(answer: Answer) -> Iterator[str]:
-    reports = answer.reports
-    sources = dict.fromkeys(report.kernel.register_usage.source for report in reports)
-    mixed = len(sources) > 1
-    phrases = (
-        "marked ~, " * (mixed and source == "estimate") + wording.register_source(source, answer)
-        for source in sources
-    )
-    yield f"Registers: {'; '.join(phrases)}."
+def register_legend(reports: Sequence[KernelReport]) -> str:
+    sources = dict.fromkeys(wording.register_source(report.kernel) for report in reports)
+    return f"Registers: {'; '.join(sources)}."
+
+
+def legend(reports: Sequence[KernelReport]) -> Iterator[str]:
+    yield register_legend(reports)
     origins = dict.fromkeys(report.block_size_from for report in reports)
+    marks = ("" if each is BlockSource.GIVEN else f"{each} = " for each in origins)
     phrases = (
-        f"{each} = " * (each is not BlockSource.GIVEN) + wording.BLOCK_SOURCES[each]
-        for each in origins
+        mark + wording.BLOCK_SOURCES[each] for mark, each in zip(marks, origins, strict=True)
     )
     yield f"Block: {'; '.join(phrases)}."
-    unknown = "; +? is dynamic memory of unknown size" * any(
-        r.dynamic_smem is None for r in reports
-    )
-    yield f"Shared: bytes per block{unknown}."
+    if any(report.dynamic_smem is None for report in reports):
+        yield "Shared: bytes per block; +? is dynamic memory of unknown size."
+    else:
+        yield "Shared: bytes per block."
     if any(report.kernel.spill_stores is not None for report in reports):
         yield "Spills: bytes stored per thread, callees included."
-    elif RegisterSource.GIVEN not in sources:
+    elif any(report.kernel.stack for report in reports):
+        yield "Stack: bytes per thread, of spills and local arrays; a binary does not say which."
+    elif reports[0].kernel.source is not None:
         yield "Spills: unknown."
-    if any(report.grid for report in reports):
+    if any(report.request.grid for report in reports):
         yield "Last: how full the last wave is. Co-op: the largest cooperative grid."
 
 
@@ -106,17 +123,25 @@ def _file(report: KernelReport) -> str:
     return report.kernel.source or ""
 
 
+def _place(report: KernelReport) -> str:
+    return report.kernel.location or _file(report)
+
+
 def _device(report: KernelReport) -> str:
-    return report.device.name if report.device.gpu else str(report.kernel.arch)
+    device, arch = report.device, report.kernel.arch
+    if arch.number != device.arch.number:
+        return f"{device.name} ({arch} code)"
+    return device.name if device.gpu else str(arch)
 
 
 def _block(report: KernelReport) -> str:
     origin = report.block_size_from
-    return f"{origin} " * (origin is not BlockSource.GIVEN) + str(report.launch.block_size)
+    size = report.launch.block_size
+    return str(size) if origin is BlockSource.GIVEN else f"{origin} {size}"
 
 
 def _shared(report: KernelReport) -> str:
-    return f"{report.launch.smem:,}" + "+?" * (report.dynamic_smem is None)
+    return f"{report.launch.smem:,}" + ("+?" if report.dynamic_smem is None else "")
 
 
 def _spills(report: KernelReport) -> str | Styled:
@@ -124,15 +149,20 @@ def _spills(report: KernelReport) -> str | Styled:
     return "?" if stores is None else Styled(f"{stores:,}", "red" if stores else "")
 
 
+def _stack(report: KernelReport) -> str:
+    return "?" if report.kernel.stack is None else f"{report.kernel.stack:,}"
+
+
 def _blocks(report: KernelReport) -> str:
     return wording.doubt(report) + str(report.result.active_blocks)
 
 
-def _occupancy(report: KernelReport, bar_width: int) -> Styled:
+def _occupancy(report: KernelReport, bar_width: int, terse: bool) -> Styled:
     if report.verdict is Verdict.FAILS:
         return Styled(wording.VERDICTS[report.verdict], wording.VERDICT_STYLES[report.verdict])
     fraction = report.result.occupancy
-    text = f"{bar(fraction, bar_width)} {wording.occupancy(report):>5}"
+    figure = wording.doubt(report) + percent(fraction) if terse else wording.occupancy(report)
+    text = f"{bar(fraction, bar_width)} {figure:>5}" if bar_width else figure
     return Styled(text, wording.occupancy_style(fraction))
 
 

@@ -9,14 +9,15 @@ from gputool_core.names import listed, short_name
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.model import Limiter
 from gputool_core.occupancy.verdict import Verdict
-from gputool_core.resources.answer import Answer
-from gputool_core.resources.kernel import RegisterSource
+from gputool_core.resources.kernel import KernelResources, RegisterSource
 from gputool_core.resources.report import BlockSource, KernelReport
 
 BLOCK_SOURCES = {
-    BlockSource.GIVEN: "from --block",
+    BlockSource.GIVEN: "as given",
     BlockSource.REQNTID: "from the kernel's .reqntid",
     BlockSource.MAXNTID: "from the kernel's .maxntid",
+    BlockSource.METADATA: "from Triton's metadata",
+    BlockSource.BASELINE: "from the baseline",
     BlockSource.BEST: "the best size, as no --block was given",
 }
 VERDICTS = {
@@ -37,11 +38,12 @@ def limiter_names(limiters: Iterable[Limiter]) -> str:
 
 
 def device_name(device: Device) -> str:
-    details = [str(device.arch)] if device.gpu else [device.family] if device.family else []
-    details += [f"{device.sm_count} SMs"] * bool(device.sm_count) + [
-        "provisional"
-    ] * device.provisional
-    return f"{device.name} ({', '.join(details)})"
+    details = [
+        str(device.arch) if device.gpu else device.family,
+        f"{device.sm_count} SMs" if device.sm_count else None,
+        "provisional" if device.provisional else None,
+    ]
+    return f"{device.name} ({', '.join(filter(None, details))})"
 
 
 def is_estimated(report: KernelReport) -> bool:
@@ -59,7 +61,7 @@ def doubt(report: KernelReport) -> str:
         return ""
     low, high = report.occupancy_range
     at_most = "≤" if can_draw("≤") else "<="
-    return at_most * report.is_upper_bound + "~" * (low != high)
+    return (at_most if report.is_upper_bound else "") + ("~" if low != high else "")
 
 
 def occupancy(report: KernelReport) -> str:
@@ -68,14 +70,27 @@ def occupancy(report: KernelReport) -> str:
     return doubt(report) + percent(report.result.occupancy) + spread
 
 
-def register_source(source: RegisterSource, answer: Answer) -> str:
-    if source is RegisterSource.PTXAS and answer.ptxas:
-        arguments = " ".join(answer.ptxas.arguments) or "default flags"
-        return f"from ptxas {answer.ptxas.version} with {arguments}"
+def register_source(kernel: KernelResources) -> str:
+    version, arguments = kernel.toolchain
     return {
+        RegisterSource.PTXAS: f"from ptxas {version} with {' '.join(arguments) or 'default flags'}",
+        RegisterSource.BINARY: f"from the binary, built by ptxas {version}"
+        if version
+        else "from the binary",
+        RegisterSource.LOG: "from the build log",
         RegisterSource.ESTIMATE: "estimated without ptxas, with the likely range",
         RegisterSource.DECLARED: "the sum of the .reg declarations, not the real count",
-    }.get(source, "as given")
+        RegisterSource.GIVEN: "as given",
+    }[kernel.register_usage.source]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def more_rows(total: int, shown: int | None) -> list[str]:
+    hidden = total - (total if shown is None else shown)
+    return [f"And {hidden:,} more; pipe the output to get them all."] if hidden > 0 else []
 
 
 def kernel_labels(reports: Sequence[KernelReport]) -> list[str]:

@@ -18,7 +18,7 @@ from gputool_core.resources.errors import PtxasError
 HOW_TO_GET_PTXAS = "put ptxas on PATH, or install gputool with its `ptxas` extra"
 
 _VERSION_SECONDS = 30
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 
 class Ptxas(NamedTuple):
@@ -82,7 +82,7 @@ def run(command: Sequence[str], seconds: float, stop: threading.Event | None = N
         try:
             while time.monotonic() < deadline and not (stop and stop.is_set()):
                 with suppress(subprocess.TimeoutExpired):
-                    output = process.communicate(timeout=_POLL_SECONDS)[0]
+                    output = process.communicate(timeout=POLL_SECONDS)[0]
                     return Finished(process.returncode, output.decode(errors="replace"))
             return Finished(None, "")
         finally:

@@ -1,0 +1,35 @@
+"""Sizes and shapes as people write them, in an option or in a file."""
+
+import re
+
+from gputool_core.errors import RuleError
+
+_INTEGER = r"0x[0-9a-f]{1,32}|[0-9]{1,32}"
+_SIZE = re.compile(rf"({_INTEGER})(\.[0-9]{{1,32}})?\s*(?:([kmgt])(?:i?b)?|b)?", re.IGNORECASE)
+_UNIT_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
+_EXTENT = re.compile(r"[1-9][0-9]{0,17}")
+
+
+def read_size(value: object) -> int:
+    """Read `49152`, `0xc000`, `48K`, `48KB`, `48KiB` or `1.5M`; every unit is 1,024-based."""
+    found = _SIZE.fullmatch(str(value).strip())
+    if not found or (found[2] and not found[1].isdigit()):
+        raise RuleError("size", f"{value!r} is not a size; write it as 49152, 0xc000 or 48K")
+    whole, decimals, unit = found[1], (found[2] or ".")[1:], (found[3] or "").lower()
+    scaled = int(whole + decimals, 10 if whole.isdigit() else 16) << _UNIT_SHIFTS[unit]
+    size, remainder = divmod(scaled, 10 ** len(decimals))
+    if remainder:
+        raise RuleError("size", f"{value!r} is not a whole number of bytes")
+    return int(size)
+
+
+def read_shape(value: object, most_dimensions: int) -> tuple[int, ...]:
+    """Read `256` or `128x64` as positive extents, in the order written."""
+    parts = [part.strip() for part in str(value).lower().split("x")]
+    if len(parts) > most_dimensions or not all(map(_EXTENT.fullmatch, parts)):
+        raise RuleError(
+            "shape",
+            f"{value!r} is not a shape; write up to {most_dimensions} positive numbers "
+            "joined by x, such as 16x16",
+        )
+    return tuple(map(int, parts))

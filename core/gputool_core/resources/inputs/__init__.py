@@ -1,0 +1,1 @@
+"""Finds the kernels in whatever a build leaves behind."""

@@ -1,0 +1,1 @@
+"""Finds and drives ptxas, and reads what it prints."""

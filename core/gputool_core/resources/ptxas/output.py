@@ -1,0 +1,114 @@
+"""Reads the figures, warnings and errors that `ptxas -v` prints."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_COUNT = r"(\d{1,12})"
+_ENTRY = re.compile(r"Compiling entry function '([^']+)' for '(\w+)'")
+_PROPERTIES = re.compile(r"Function properties for (\S+)")
+FRAME = re.compile(
+    rf"\b{_COUNT} bytes stack frame, {_COUNT} bytes spill stores, {_COUNT} bytes spill loads"
+)
+_USED = re.compile(rf"Used {_COUNT} registers")
+BARRIERS = re.compile(rf"used {_COUNT} barriers")
+SMEM = re.compile(rf"\b{_COUNT} bytes smem")
+_CUMULATIVE_STACK = re.compile(rf"\b{_COUNT} bytes cumulative stack size")
+_REMARK = re.compile(rf"(?:, line {_COUNT}; | )(warning|error|fatal) *: (.*)")
+UNKNOWN_STACK = re.compile(r"Stack size for entry function '([^']+)' cannot be statically")
+
+
+class Frame(NamedTuple):
+    stack: int
+    spill_stores: int
+    spill_loads: int
+
+
+class Remark(NamedTuple):
+    line: int | None
+    message: str
+
+
+@dataclass(slots=True)
+class Entry:
+    name: str
+    arch: str
+    registers: int | None = None
+    barriers: int | None = None  # Older versions do not print it.
+    static_smem: int = 0
+    cumulative_stack: int = 0
+    frames: dict[str, Frame] = field(default_factory=dict)  # Its own, and its callees' copies.
+
+    @property
+    def stack(self) -> int | None:
+        own = self.frames.get(self.name)
+        return own and max(self.cumulative_stack, own.stack)
+
+
+@dataclass(slots=True)
+class PtxasOutput:
+    """Takes the lines of one run, or of several one after another."""
+
+    entries: list[Entry] = field(default_factory=list)
+    # Functions compiled once for all their callers, as in a debug or relocatable build.
+    separate_frames: dict[str, Frame] = field(default_factory=dict)
+    unknown_stacks: set[str] = field(default_factory=set)
+    warnings: list[Remark] = field(default_factory=list)
+    errors: list[Remark] = field(default_factory=list)
+    _entry: Entry | None = None
+    _function: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "PtxasOutput":
+        output = cls()
+        for line in text.splitlines():
+            output.read(line)
+        return output
+
+    def read(self, line: str) -> bool:
+        """Take one line. Return False if it cannot follow those before it."""
+        entry = self._entry
+        is_open = entry is not None and entry.registers is None
+        if found := _ENTRY.search(line):
+            self._entry = Entry(found[1], found[2])
+            self.entries.append(self._entry)
+            return not is_open
+        if found := _USED.search(line):
+            if entry and is_open:
+                entry.registers = int(found[1])
+                entry.barriers = count_in(line, BARRIERS)
+                entry.static_smem = count_in(line, SMEM) or 0
+                entry.cumulative_stack = count_in(line, _CUMULATIVE_STACK) or 0
+            return is_open
+        if found := _PROPERTIES.search(line):
+            self._function = found[1]
+        elif found := FRAME.search(line):
+            frames = entry.frames if entry else self.separate_frames
+            frames[self._function] = Frame(*map(int, found.groups()))
+        elif "Compile time" in line:
+            # A function with a time of its own was not compiled as part of the entry before it.
+            if entry and self._function != entry.name and self._function in entry.frames:
+                self.separate_frames[self._function] = entry.frames.pop(self._function)
+        elif "bytes gmem" in line and not is_open:  # The first line of a run.
+            self._entry = None
+        elif found := UNKNOWN_STACK.search(line):
+            self.unknown_stacks.add(found[1])
+        elif (found := _REMARK.search(line)) and "aborted due to errors" not in line:
+            remark = Remark(int(found[1]) if found[1] else None, found[3].strip())
+            (self.warnings if found[2] == "warning" else self.errors).append(remark)
+        return True
+
+    def spills(self, entry: Entry, callees: Iterable[str] = ()) -> tuple[int, int]:
+        """The bytes that a kernel and its callees store, and load."""
+        separate = self.separate_frames
+        frames = {name: separate[name] for name in callees if name in separate} | entry.frames
+        return (
+            sum(frame.spill_stores for frame in frames.values()),
+            sum(frame.spill_loads for frame in frames.values()),
+        )
+
+
+def count_in(line: str, pattern: re.Pattern[str]) -> int | None:
+    found = pattern.search(line)
+    return int(found[1]) if found else None
