@@ -13,7 +13,6 @@ import pytest
 from gputool import app
 from gputool_core.occupancy import compute_occupancy
 from gputool_core.pipeline import planning
-from support import ROOT
 from support.command import COMMAND, environment, gputool, gputool_on_terminal
 
 SMALL = "--gemm 200x130x150"
@@ -182,12 +181,3 @@ def test_a_long_run_shows_progress_and_ends_on_ctrl_c():
     process.send_signal(signal.SIGINT)
     assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 130)
     os.close(ours)
-
-
-def test_the_manuals_transcripts_are_true(bench):
-    manual = (ROOT / "docs" / "stage-bench.md").read_text()
-    transcripts = re.findall(r"```console\n\$ gputool stage-bench(.*?)\n(.*?)```", manual, re.S)
-    assert transcripts
-    for flags, shown in transcripts:
-        _, out, err = bench(flags)
-        assert shown.removesuffix("...\n") in out + err

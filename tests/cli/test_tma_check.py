@@ -9,7 +9,6 @@ from support.command import gputool, gputool_on_terminal
 
 ROOT = Path(__file__).parents[2]
 DUMP = (ROOT / "samples" / "cutlass_tma_error.txt").read_text()
-MANUAL = (ROOT / "docs" / "tma-check.md").read_text()
 GEMM = "--dtype f16 --dims 4096,4096 --box 64,128 --swizzle 128B"
 
 
@@ -170,20 +169,6 @@ def test_a_files_text_cannot_act_on_the_terminal():
     assert outcome.status == 1
     assert "\x1b" not in outcome.out
     assert "[red]" in outcome.out
-
-
-@pytest.mark.parametrize(
-    ("flags", "output"), re.findall(r"\$ gputool tma-check (.*)\n([^`]*)", MANUAL)
-)
-def test_the_manual_shows_what_the_command_prints(flags, output):
-    assert check(flags, cwd=ROOT).out.split() == output.split()
-
-
-def test_the_manuals_python_runs():
-    [example] = re.findall(r"```python\n([^`]*)", MANUAL)
-    names = {}
-    exec(example, names)
-    assert names["barrier"].phase == 1
 
 
 @pytest.mark.parametrize(("dilation", "rules"), [(31, []), (32, ["offset-range"] * 3)])

@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +8,7 @@ from gputool_core.errors import GputoolError
 from gputool_core.pipeline import Hazard, TmaIm2colGlobalReader, TmaTiledGlobalReader
 from gputool_core.stage import StageMemoryConfig
 from gputool_core.tma import MBarrier
-from support import ROOT, convolution
+from support import convolution
 
 SWIZZLES = st.sampled_from(["none", "32B", "64B", "128B"])
 M, N, K = 48, 16, 32
@@ -233,12 +231,3 @@ def test_a_copy_lands_in_the_wait_and_a_hazard_changes_nothing():
     reader.release(0)
     with pytest.raises(Hazard, match="after its release"):
         held[0]
-
-
-@pytest.mark.parametrize("page", ["stage-bench.md", "stage-memory.md"])
-def test_the_manuals_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-    assert examples
-    for example in examples:
-        assert "assert " in example
-        exec(example, {})

@@ -1,7 +1,7 @@
 """One row per kernel and device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from gputool.terminal.output import screen_width
 from gputool.views.occupancy import wording
@@ -37,7 +37,7 @@ def _table(
     # Where a kernel came from matters only if there are several files, or namesakes in one.
     namesakes = len({(each.kernel.name, _device(each)) for each in among}) < len(among)
     origin = _place if namesakes else _file
-    folder = commonprefix([origin(report) for report in among]).rpartition("/")[0] + "/"
+    folder = _common_folder({origin(report) for report in among})
     has_spills = any(report.kernel.spill_stores is not None for report in reports)
     has_stack = not has_spills and any(report.kernel.stack for report in reports)
     has_grid = any(report.request.grid for report in reports)
@@ -113,6 +113,13 @@ def troubles(reports: Sequence[KernelReport]) -> Iterator[Bullet]:
             continue
         subjects.setdefault(text, []).append(subject)
     return (Bullet(f"{wording.some(names)} {text}") for text, names in subjects.items())
+
+
+def _common_folder(paths: set[str]) -> str:
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "".join(
+        f"{names[0]}/" for names in takewhile(lambda names: len(set(names)) == 1, levels)
+    )
 
 
 def _one_kernel(reports: Sequence[KernelReport]) -> bool:
