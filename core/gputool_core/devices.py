@@ -213,4 +213,4 @@ def _nearest(name: str) -> str:
     key = _gpu_key(name)
     alike = get_close_matches(key, [each for each in known if each[:1] == key[:1]], n=1)
     nearest = f"the nearest is {known[alike[0]]}; " if alike else ""
-    return f"{nearest}for a GPU that is not listed, give its architecture and --sms. "
+    return f"{nearest}for a GPU that is not listed, give its architecture. "

@@ -181,3 +181,22 @@ def test_a_long_run_shows_progress_and_ends_on_ctrl_c():
     process.send_signal(signal.SIGINT)
     assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 130)
     os.close(ours)
+
+
+def test_conflicts_beyond_the_first_tile_are_named_and_break_a_tie():
+    flags = [
+        "--conv",
+        "2x14x14x64",
+        "--filter",
+        "16x3x3",
+        "--pass",
+        "weight-grad",
+        "--layout",
+        "strided",
+    ]
+    answer = gputool("stage-bench", *flags, "--swizzle", "all", "--json").json
+    worst = [run["worst_conflicts"] for run in answer["runs"]]
+    assert worst[answer["recommended"]] == min(worst) < max(worst)
+    gated = gputool("stage-bench", *flags, "--swizzle", "32B", "--max-conflicts", 0)
+    assert "of the right operand takes 32 / 4" in gated.out
+    assert (gated.status, "32 / 4" in gated.err) == (0, True)

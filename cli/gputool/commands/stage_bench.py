@@ -1,6 +1,7 @@
 """`gputool stage-bench`: try a staging design on the CPU."""
 
 import os
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -8,7 +9,7 @@ import typer
 
 from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
 from gputool.terminal.options import JsonFlag, count_option, parse_shape
-from gputool.terminal.output import report_error, save_text, show_json
+from gputool.terminal.output import report_error, save_text, show_json, warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
@@ -67,8 +68,10 @@ def stage_bench(
         Literal["ldmatrix", "rows", "columns"] | None,
         _option("NAME", "ldmatrix (the default), or an element a lane: rows or columns."),
     ] = None,
-    arch: Annotated[str, _option("A", "The GPU: sm_90 (the default), A100, ...")] = "sm_90",
-    block: Annotated[Count, count_option("Threads per block. Default: 128.")] = None,
+    arch: Annotated[
+        list[str] | None, _option("A", "One GPU: sm_90 (the default), A100, ...")
+    ] = None,
+    block: Annotated[Flag, _option("N|XxYxZ", "Threads per block. Default: 128.")] = None,
     registers: Annotated[Count, count_option("Registers per thread. Default: not counted.")] = None,
     cpu_threads: Annotated[Count, count_option("Threads of the emulator. Default: 1.")] = None,
     seed: Annotated[Count, count_option("For the random operands. Default: 0.", lowest=0)] = None,
@@ -95,6 +98,8 @@ def stage_bench(
     from gputool_core.pipeline.planning import Request
     from gputool_core.stage.dtypes import dtype_name
 
+    if arch and (len(arch) > 1 or arch[0].lower() == "all"):
+        raise GputoolError("stage-bench takes one --arch at a time")
     if cpu_threads and cpu_threads > _MOST_THREADS:
         raise GputoolError(f"--cpu-threads is {cpu_threads}; use 1 to {_MOST_THREADS}")
     requests = [
@@ -108,8 +113,8 @@ def stage_bench(
             swizzle=_swizzle(swizzle),
             layout=layout,
             read=read,
-            device=find_device(arch),
-            block=block,
+            device=find_device(arch[0] if arch else "sm_90"),
+            block=None if block is None else prod(parse_shape(block, "--block", 3)),
             registers=registers,
         )
         for workload in _workloads(
@@ -128,6 +133,9 @@ def stage_bench(
         show_json(records.as_json(comparisons, passed=not failures))
     else:
         report.show_runs(comparisons)
+    for design in (each.recommended.design for each in comparisons if max_conflicts is not None):
+        if design.banks.conflicts <= (max_conflicts or 0) < design.worst_tile.cost.conflicts:
+            warn(f"--max-conflicts judges one tile only. With {report.worse_tile(design)}.")
     for failure in failures:
         report_error(failure)
     return ExitStatus.ANSWER_IS_NO if failures else ExitStatus.FINE

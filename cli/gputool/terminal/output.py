@@ -76,6 +76,11 @@ def can_draw(characters: str) -> bool:
     return True
 
 
+def at_most() -> str:
+    """The mark before an upper bound."""
+    return "≤" if can_draw("≤") else "<="
+
+
 def show(*renderables: RenderableType) -> None:
     """Print rich renderables. Pass users' text through `printable` first."""
     if not sys.stdout.isatty() and all(

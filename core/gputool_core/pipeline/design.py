@@ -1,12 +1,17 @@
 """A staging design, and all that it would cost on a GPU."""
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from gputool_core.devices import Device
+from gputool_core.errors import RuleError
 from gputool_core.occupancy.model import Occupancy, compute_occupancy
 from gputool_core.pipeline.feed import Feed
 from gputool_core.pipeline.workloads import Workload
@@ -21,6 +26,14 @@ from gputool_core.tensormap.unconfirmed import unconfirmed
 
 BARRIER_BYTES = 2 * 8  # A full and an empty mbarrier for each stage.
 LARGEST_VALUE = 8  # Operands hold small whole numbers, so that every product is exact.
+_TILES_TRIED = 32  # Along each side; a swizzle's pattern repeats sooner.
+_TRANSPOSED = {"rows": "columns", "columns": "rows"}  # The right operand has K down its rows.
+
+
+class TileCost(NamedTuple):
+    operand: str
+    tile: tuple[int, int]
+    cost: BankConflicts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +121,24 @@ class Design:
     def banks(self) -> BankConflicts:
         return self.first_read.cost
 
+    @cached_property
+    def worst_tile(self) -> TileCost:
+        """The most conflicted read of either operand; the first tile's, if none is worse."""
+        costs = [TileCost("left", (0, 0), self.banks)]
+        for operand, feed, read in (
+            ("left", self.left, self.read),
+            ("right", self.right, _TRANSPOSED.get(self.read, self.read)),
+        ):
+            with suppress(RuleError):  # ldmatrix cannot read every shape of the right's tile.
+                costs += _tile_costs(operand, feed.placement, read)
+        return max(costs, key=lambda each: each.cost.conflicts)
+
+    @property
+    def needs_wide_transpose(self) -> bool:
+        """Whether ldmatrix would have to transpose elements that are not 16 bits wide."""
+        is_along_k = self.config.is_row_major and not self.right.placement.config.is_row_major
+        return self.read == "ldmatrix" and not is_along_k and self.left.placement.element_bytes != 2
+
     @property
     def unconfirmed(self) -> list[str]:
         """What its TMA copies rely on that nobody has checked on a GPU."""
@@ -116,9 +147,28 @@ class Design:
         return list(dict.fromkeys(note for copy in copies for note in unconfirmed(copy, False)))
 
     @property
-    def merit(self) -> tuple[int, int, int, int]:
+    def merit(self) -> tuple[int, ...]:
         """Lower is better. Only what carries over to a GPU counts."""
-        return self.banks.conflicts, self.shared_bytes, self.total_bytes, self.copies_per_stage or 0
+        return (
+            self.banks.conflicts,
+            self.worst_tile.cost.conflicts,
+            self.shared_bytes,
+            self.total_bytes,
+            self.copies_per_stage or 0,
+        )
+
+
+def _tile_costs(operand: str, placement: Placement, read: str) -> Iterator[TileCost]:
+    (rows, columns), (height, width) = placement.config.stage_shape, placement.config.tile_shape
+    tiles = product(range(rows // height)[:_TILES_TRIED], range(columns // width)[:_TILES_TRIED])
+    seen = set()
+    for row, column in tiles:
+        addresses = Region(placement, (row * height, column * width), (height, width)).addresses()
+        # Tiles a whole number of lines apart meet the same banks.
+        pattern = (addresses - addresses.min() // LINE_BYTES * LINE_BYTES).tobytes()
+        if pattern not in seen:
+            seen.add(pattern)
+            yield TileCost(operand, (row, column), TileRead(placement, addresses, read).cost)
 
 
 def shared_per_stage(left: Placement, right: Placement) -> int:

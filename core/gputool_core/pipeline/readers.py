@@ -42,6 +42,8 @@ class _Slot:
         self.allocation.guard = self.check_in_use
 
     def check_in_use(self, verb: str = "read") -> None:
+        if self.state is _State.RELEASED and verb == "released":
+            raise Hazard("late_read", f"{self.name} was released twice; release it once per fill")
         if self.state is _State.RELEASED:
             raise Hazard(
                 "late_read",
@@ -86,7 +88,8 @@ class _Reader:
         dtype: str | None,
         padded_channels: int | None,
     ) -> None:
-        fields = array_fields(tensor, dtype)
+        # TMA has one 8-bit type, which moves them all.
+        fields = array_fields(tensor, "u8" if dtype in ("s8", "e4m3", "e5m2") else dtype)
         if tensor.ndim < 2:
             raise RuleError("array", f"the tensor has {tensor.ndim} axes; give 2 or more")
         layout, kind = ("im2col", "im2col") if window else ("tma", "tiled")

@@ -87,6 +87,11 @@ class StridedTile:
         self._region = region
         self._dtype = dtype
 
+    def __repr__(self) -> str:
+        return (
+            f"StridedTile({shape_text(self.shape)} of {self._dtype}, swizzle {self.swizzle.name})"
+        )
+
     @property
     def shape(self) -> Pair:
         return self._region.shape
@@ -135,6 +140,8 @@ class StridedTile:
             matrix = np.asarray(values, self._dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise RuleError("values", f"the values are not {self._dtype}: {error}") from None
+        if self._dtype.kind in "iu" and not np.array_equal(matrix, values):
+            raise RuleError("values", f"the values do not all fit {self._dtype}; cast them first")
         if matrix.shape not in ((), self.shape):
             raise RuleError(
                 "values",

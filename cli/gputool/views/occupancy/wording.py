@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from gputool.terminal.output import can_draw
+from gputool.terminal.output import at_most
 from gputool_core.devices import Device
 from gputool_core.names import listed, short_name
 from gputool_core.occupancy.advice import percent
@@ -60,8 +60,7 @@ def doubt(report: KernelReport) -> str:
     if report.verdict is Verdict.FAILS:
         return ""
     low, high = report.occupancy_range
-    at_most = "≤" if can_draw("≤") else "<="
-    return (at_most if report.is_upper_bound else "") + ("~" if low != high else "")
+    return (at_most() if report.is_upper_bound else "") + ("~" if low != high else "")
 
 
 def occupancy(report: KernelReport) -> str:

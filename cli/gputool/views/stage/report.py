@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from gputool.terminal.output import show
+from gputool.terminal.output import at_most, show
 from gputool.views.page import Heading, Section, show_page
 from gputool.views.stage import bank_map
 from gputool.views.table import Column, Styled, Table
@@ -13,7 +13,13 @@ from gputool_core.stage.config import shape_text
 from gputool_core.tensormap.findings import count
 
 _READS = {"ldmatrix": "ldmatrix", "rows": "along rows", "columns": "down columns"}
-_MEASURES = ("fewest conflicts", "smallest footprint", "fewest bytes moved", "fewest TMA copies")
+_MEASURES = (
+    "fewest conflicts",
+    "fewest conflicts in any tile",
+    "smallest footprint",
+    "fewest bytes moved",
+    "fewest TMA copies",
+)
 
 
 def show_runs(comparisons: Sequence[Comparison]) -> None:
@@ -34,6 +40,16 @@ def failure(run: Run) -> str:
     )
 
 
+def worse_tile(design: Design) -> str | None:
+    operand, (row, column), cost = design.worst_tile
+    if cost.conflicts <= design.banks.conflicts:
+        return None
+    return (
+        f"{design.swizzle}: tile {row},{column} of the {operand} operand takes "
+        f"{cost.wavefronts} / {cost.ideal_wavefronts} wavefronts"
+    )
+
+
 def _sections(comparison: Comparison) -> Iterator[Section]:
     design = comparison.recommended.design
     yield [Heading(f"{design.workload}; {design.dtype}"), _facts(_setup(design))]
@@ -44,6 +60,7 @@ def _sections(comparison: Comparison) -> Iterator[Section]:
         for run in comparison.runs
         for note in run.design.unconfirmed
     ]
+    advice += [("elsewhere", text) for run in comparison.runs if (text := worse_tile(run.design))]
     if len(comparison.runs) > 1:
         advice.insert(0, ("recommended", _recommendation(comparison)))
     yield [_facts(advice)] if advice else []
@@ -66,9 +83,14 @@ def _setup(design: Design) -> Iterator[tuple[str, str]]:
         modes = dict.fromkeys(feed.descriptor.mode for feed in design.feeds)
         yield "layout", f"tma, filled by {' and '.join(modes)} copies"
     else:
-        no_tma = f" ({design.device.name} has no TMA)" * (design.device.arch.number < TMA_ARCH)
+        no_tma = (
+            f" ({design.device.name} has no TMA)" if design.device.arch.number < TMA_ARCH else ""
+        )
         yield "layout", f"{design.layout}, filled by 16-byte vector copies{no_tma}"
-    yield "read", f"the first {shape_text(config.tile_shape)} tile, {_READS[design.read]}"
+    yield (
+        "read",
+        f"the left operand's first {shape_text(config.tile_shape)} tile, {_READS[design.read]}",
+    )
     registers = (
         f"{design.registers} registers each" if design.registers else "registers not counted"
     )
@@ -80,7 +102,7 @@ def _gpu_table(comparison: Comparison) -> Table:
         "Swizzle": lambda run: run.design.swizzle,
         "Wavefronts": _wavefronts,
         "Shared": lambda run: f"{run.design.shared_bytes:,}",
-        "Blocks/SM": lambda run: str(run.design.occupancy.active_blocks),
+        "Blocks/SM": _blocks,
         "Max depth": lambda run: str(run.design.deepest),
         "Moved": lambda run: _size(run.design.total_bytes),
         "Fill": lambda run: _share(run.fill_bytes / run.design.total_bytes),
@@ -90,6 +112,11 @@ def _gpu_table(comparison: Comparison) -> Table:
     }
     columns = [Column(name, numeric=name not in ("Swizzle", "Verified")) for name in cells]
     return Table(columns, [[cell(run) for cell in cells.values()] for run in comparison.runs])
+
+
+def _blocks(run: Run) -> str:
+    blocks = run.design.occupancy.active_blocks
+    return str(blocks) if run.design.registers else f"{at_most()}{blocks}"
 
 
 def _wavefronts(run: Run) -> Styled:
@@ -140,8 +167,10 @@ def _speed(runs: Sequence[Run]) -> Section:
 
 
 def _caveats(design: Design) -> Iterator[str]:
-    model = " The ldmatrix model is not confirmed on hardware." * (design.read == "ldmatrix")
+    model = " The ldmatrix model is not confirmed on hardware." if design.read == "ldmatrix" else ""
     yield f"Wavefronts are the read's / the ideal.{model}"
+    if design.needs_wide_transpose:
+        yield "An operand lies across K; before sm_100, ldmatrix transposes only 16-bit elements."
     yield "wgmma and tcgen05 operand reads are not modelled."
     yield "Shared is in bytes a block: both operands' stages and their barriers, no epilogue."
 
