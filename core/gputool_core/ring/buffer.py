@@ -1,0 +1,277 @@
+"""RingBuffer: the public face of the package."""
+
+import logging
+import secrets
+import threading
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from gputool_core.errors import RuleError
+from gputool_core.ring import ends, loans
+from gputool_core.ring.batch import DataBatch, decode, encode
+from gputool_core.ring.ends import Consumer, Message, Producer, nanoseconds
+from gputool_core.ring.errors import PeerClosed, RingClosed, RingError
+from gputool_core.ring.handle import Handle
+from gputool_core.ring.layout import Geometry, Role
+from gputool_core.ring.loans import Peek, Reservation
+from gputool_core.ring.machine import require_support
+from gputool_core.ring.peers import Peers, Status, status_of
+from gputool_core.ring.segment import Segment
+from gputool_core.ring.stats import RingBufferStats, read_stats
+from gputool_core.ring.worker import BatchFunction, Worker
+
+_LOGGER = logging.getLogger("gputool_core.ring")
+_LOGGER.addHandler(logging.NullHandler())
+
+_SMALLEST_COMPLETION_RING = 1 << 16  # Room for an error's text, however small the requests are.
+_private_completions: weakref.WeakValueDictionary[str, "RingBuffer"] = weakref.WeakValueDictionary()
+
+
+def _unclaimed(*_: object) -> Any:
+    return NotImplemented
+
+
+class RingBuffer:
+    """A lock-free queue of byte messages in shared memory, from producers to one consumer.
+
+    Each producer has a lane of `size` bytes, rounded up to a power of two. A handle's first write
+    claims a lane, and its first read makes it the consumer. Threads may share a handle.
+    """
+
+    def __init__(
+        self,
+        kernel_id: str,
+        size: int = 16 << 20,
+        logger: logging.Logger | None = None,
+        shared: bool = False,
+        producers: int = 1,
+        pin: bool = True,
+    ) -> None:
+        geometry = Geometry.at_least(size, producers)
+        _get_ready(kernel_id)
+        self._open(Segment.create(kernel_id, geometry, shared), logger, pin)
+        self._logger.info("created the ring %r: %d x %d bytes", kernel_id, producers, geometry.size)
+
+    @classmethod
+    def attach(cls, kernel_id: str, logger: logging.Logger | None = None, pin: bool = True) -> Self:
+        """Open a ring that any process of this user's has created with `shared=True`."""
+        _get_ready(kernel_id)
+        return cls.__new__(cls)._open(Segment.attach(kernel_id), logger, pin)
+
+    def duplicate(self) -> Self:
+        """Open another handle of this ring, which can claim a lane of its own."""
+        return type(self).__new__(type(self))._open(self._segment.duplicate(), self._logger, False)
+
+    def _open(self, segment: Segment, logger: logging.Logger | None, pin: bool) -> Self:
+        self._segment, self._logger = segment, logger or _LOGGER
+        self._handle = Handle(segment, pin)
+        self._push: Callable[[Message], bool] = _unclaimed
+        self._pop: Callable[[], bytes | None] = _unclaimed
+        self._finalizer = weakref.finalize(self, self._handle.close)
+        if pin and not self.is_pinned:
+            self._logger.warning("the ring %r is not pinned: %s", segment.name, self.pin_reason)
+        return self
+
+    def _producer(self) -> Producer:
+        producer = self._handle.producer()
+        self._push = producer.push
+        return producer
+
+    def _consumer(self) -> Consumer:
+        consumer = self._handle.consumer()
+        self._pop = consumer.pop
+        return consumer
+
+    def try_write(self, data: Message) -> bool:
+        """Copy any bytes-like object into the ring, or return False if there is no room."""
+        done = self._push(data)
+        if done is NotImplemented:
+            producer = self._producer()
+            return bool(producer.attempt(producer.prepare(data)[0]))
+        return done
+
+    def try_read(self) -> bytes | None:
+        """Return the next message, or None if there is none."""
+        message = self._pop()
+        return self._consumer().attempt() if message is NotImplemented else message
+
+    def write(self, data: Message, timeout: float | None = None) -> None:
+        """Wait for room, and write. Raises `TimeoutError` or `PeerDead`, having written nothing."""
+        if self._push(data) is not True:
+            self._producer().write(data, timeout)
+
+    def read(self, timeout: float | None = None) -> bytes:
+        """Wait for a message. Raises `TimeoutError`, or `PeerDead` once the ring is drained."""
+        message = self._pop()
+        if type(message) is bytes:
+            return message
+        consumer = self._consumer()
+        return consumer.persist(consumer.attempt, 0, timeout)
+
+    def write_many(self, messages: Iterable[Message], timeout: float | None = None) -> None:
+        """Write them all, in order. An error's `written` says how many went before it."""
+        self._producer().write_many(list(messages), timeout)
+
+    def read_many(self, limit: int, timeout: float | None = None) -> list[bytes]:
+        """Wait for one message, and return it with those that are ready, `limit` at most."""
+        return self._consumer().read_many(limit, timeout)
+
+    def reserve(self, length: int, timeout: float | None = None) -> Reservation:
+        """Wait for room, and lend it: fill `.data`, then `.commit()`, or use a `with` block."""
+        return Reservation(self._producer(), length, timeout)
+
+    def peek(self, timeout: float | None = None) -> Peek:
+        """Wait for a message, and lend it: read `.data`, then `.release()`, or use `with`."""
+        return Peek(self._consumer(), timeout)
+
+    async def write_async(self, data: Message, timeout: float | None = None) -> bool:
+        """Like `write`, and returns True. A cancelled call has written nothing."""
+        producer = self._producer()
+        message, length = producer.prepare(data)
+        alarm = self._handle.alarm(producer)
+        return await alarm.persist(lambda: producer.attempt(message), length, timeout)
+
+    async def read_async(self, timeout: float | None = None) -> bytes:
+        """Like `read`. A cancelled call has read nothing."""
+        consumer = self._consumer()
+        return await self._handle.alarm(consumer).persist(consumer.attempt, 0, timeout)
+
+    async def submit_batch_async(self, batch: DataBatch) -> None:
+        """Send a batch to the ring's worker. Its result comes from `results_async`."""
+        stamped = replace(batch, submitted_at=datetime.now(UTC), started_at=None, completed_at=None)
+        await self.write_async(encode(stamped, self._completions().kernel_id))
+
+    async def results_async(self) -> AsyncIterator[DataBatch]:
+        """Yield the results of this handle's batches, in order, until it or the worker closes."""
+        try:
+            completions = self._completions()
+            while True:
+                yield decode(await completions.read_async())[0]
+        except (PeerClosed, RingClosed):
+            return
+
+    def serve(self, function: BatchFunction) -> None:
+        """Be the worker: answer each batch with `function(batch)`, until the submitters close."""
+        Worker(self, function, self._open_replies, self._logger).serve(self._has_living_producer)
+
+    def start_worker(self, function: BatchFunction) -> threading.Thread:
+        """Run `serve` on a thread, which ends when this handle closes."""
+        self._consumer()
+        thread = threading.Thread(target=self.serve, args=[function], name="worker", daemon=True)
+        thread.start()
+        return thread
+
+    def _completions(self) -> "RingBuffer":
+        handle, is_shared = self._handle, self._segment.path is not None
+        with handle.guard:
+            self._segment.memory()
+            if handle.completions is None:
+                name = f"{self.kernel_id[:16]}.results-{secrets.token_hex(8)}"
+                size = max(self.size, _SMALLEST_COMPLETION_RING)
+                ring = RingBuffer(name, size, self._logger, is_shared, pin=self.is_pinned)
+                # The worker may die before it first answers, so watch it where it reads.
+                ring._consumer().peers = Peers(self._segment, Role.CONSUMER, [0])
+                if not is_shared:
+                    _private_completions[name] = ring
+                handle.completions = ring
+            return handle.completions
+
+    def _open_replies(self, name: str) -> "RingBuffer":
+        if self._segment.path:
+            return RingBuffer.attach(name, self._logger, pin=False)
+        ring = _private_completions.get(name)
+        if ring is None or ring.closed:
+            raise RingError("its submitter has closed, or is another process and needs shared=True")
+        return ring.duplicate()
+
+    def _has_living_producer(self) -> bool:
+        lanes = range(self.producers)
+        return any(status_of(self._segment, Role.PRODUCER, n)[0] is Status.ALIVE for n in lanes)
+
+    def stats(self) -> RingBufferStats:
+        return read_stats(self._segment)
+
+    @property
+    def kernel_id(self) -> str:
+        return self._segment.name
+
+    @property
+    def size(self) -> int:
+        """The bytes in one producer's lane."""
+        return self._segment.geometry.size
+
+    @property
+    def producers(self) -> int:
+        return self._segment.geometry.lanes
+
+    @property
+    def max_message_size(self) -> int:
+        return self._segment.geometry.largest_message
+
+    @property
+    def buffer_pointer(self) -> int:
+        """The page-aligned address of the whole ring, positions included, for cudaHostRegister."""
+        self._segment.memory()
+        return self._segment.address
+
+    @property
+    def buffer_length(self) -> int:
+        """The bytes at `buffer_pointer`."""
+        return self._segment.geometry.total_bytes
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether this handle has locked the ring in RAM. That alone does not show it to a GPU."""
+        return self.pin_reason is None
+
+    @property
+    def pin_reason(self) -> str | None:
+        """Why the ring is not pinned, or None if it is."""
+        return self._handle.unpinned_because
+
+    @property
+    def spin_seconds(self) -> float:
+        """How long a blocking call spins before it sleeps: from 0 to `math.inf`."""
+        return self._handle.spin_ns / 1e9
+
+    @spin_seconds.setter
+    def spin_seconds(self, seconds: float) -> None:
+        self._handle.spin_ns = nanoseconds(seconds, "time to spin")
+        for end in self._handle.ends:
+            end.spin_ns = self._handle.spin_ns
+
+    @property
+    def closed(self) -> bool:
+        return self._handle.is_closed
+
+    def close(self) -> None:
+        """Give up this handle's roles. The creator's close also removes the ring's name."""
+        if not self.closed:
+            self._logger.debug("closing a handle of the ring %r", self.kernel_id)
+        self._handle.close()
+        self._finalizer.detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
+        if self._segment.path is None:
+            raise RingError(f"the ring {self.kernel_id!r} needs shared=True to be pickled")
+        return type(self).attach, (self.kernel_id,)
+
+    def __repr__(self) -> str:
+        return f"<RingBuffer {self.kernel_id!r}, {self.producers} x {self.size:,} bytes>"
+
+
+def _get_ready(kernel_id: object) -> None:
+    if not isinstance(kernel_id, str) or not kernel_id:
+        raise RuleError("ring-name", f"the kernel id is {kernel_id!r}; give it some text")
+    require_support()
+    ends.compile_kernels()
+    loans.compile_kernels()

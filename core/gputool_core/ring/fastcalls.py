@@ -1,0 +1,173 @@
+"""The one CPython-level trick: compiled functions that Python calls as built-ins.
+
+numba's dispatcher costs several times what a small write does. So these kernels have the C
+signatures of built-in methods, and `PyCFunction_NewEx` wraps their addresses. They see objects as
+integers and call only CPython's stable API, never an object's fields.
+
+A built-in keeps the GIL, so each call is atomic among Python threads: that is why threads may
+share a handle. None of them waits, and none explains. It returns `NotImplemented` for anything
+out of the ordinary, and ends.py works out the cause.
+
+`self` is the bytearray that holds an end's state. While IS_CLOSED is 0, its ring is mapped.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba import int64
+
+from gputool_core.jit import kernel, subroutine
+from gputool_core.ring import lanes
+from gputool_core.ring.lanes import CORRUPT, FIRST_CURSOR, NOT_NOW
+from gputool_core.ring.machine import c_function, copy, load, scratch
+
+_METH_O, _METH_NOARGS, _METH_FASTCALL = 0x8, 0x4, 0x80
+
+# Where the state holds the addresses of singletons, which cached code cannot have compiled in.
+_NONE, _TRUE, _FALSE, _TROUBLE = range(64, 96, 8)
+SINGLETONS = {_NONE: None, _TRUE: True, _FALSE: False, _TROUBLE: NotImplemented}
+
+_state_of = c_function("PyByteArray_AsString", "pointer", "pointer")
+_get_buffer = c_function("PyObject_GetBuffer", "int", "pointer", "pointer", "int")
+_release_buffer = c_function("PyBuffer_Release", "void", "pointer")
+_new_bytes = c_function("PyBytes_FromStringAndSize", "pointer", "pointer", "word")
+_new_int = c_function("PyLong_FromSsize_t", "pointer", "word")
+_int_value = c_function("PyLong_AsSsize_t", "word", "pointer")
+_list_size = c_function("PyList_Size", "word", "pointer")
+_list_item = c_function("PyList_GetItem", "pointer", "pointer", "word")
+_list_append = c_function("PyList_Append", "int", "pointer", "pointer")
+_clear_error = c_function("PyErr_Clear", "void")
+_incref = c_function("Py_IncRef", "void", "pointer")
+_decref = c_function("Py_DecRef", "void", "pointer")
+_py_buffer = scratch(80)
+_BUFFER_LENGTH = 16
+_PYBUF_SIMPLE = 0
+
+
+@subroutine
+def _answer(end: int, singleton: int) -> int:
+    _incref(load(end + singleton))
+    return load(end + singleton)
+
+
+@subroutine
+def _is_barred(end: int) -> bool:
+    return (load(end + lanes.IS_CLOSED) | load(end + lanes.IS_LENT)) != 0
+
+
+@subroutine
+def _stage_object(end: int, message: int, publish: bool) -> int:
+    buffer = _py_buffer()
+    if _get_buffer(message, buffer, _PYBUF_SIMPLE):
+        _clear_error()
+        return _TROUBLE
+    cursor, length = end + FIRST_CURSOR, load(buffer + _BUFFER_LENGTH)
+    # Only now, because getting a buffer may run Python code, which may close the ring.
+    address = CORRUPT if _is_barred(end) else lanes.find_room(cursor, length)
+    if address > 0:
+        copy(address, load(buffer), length)
+        lanes.stage(cursor, address, length)
+        if publish:
+            lanes.publish(cursor)
+    _release_buffer(buffer)
+    return _TRUE if address > 0 else _FALSE if address == NOT_NOW else _TROUBLE
+
+
+@kernel
+def push(self: int, message: int) -> int:
+    """push(message) -> True, or False when the lane is full."""
+    end = _state_of(self)
+    return _answer(end, _stage_object(end, message, True))
+
+
+@kernel
+def push_many(self: int, arguments: int, _: int) -> int:
+    """push_many(messages: list, start) -> the index of the first message not written."""
+    end, messages, index = _state_of(self), load(arguments), _int_value(load(arguments + 8))
+    while index < _list_size(messages):
+        if _stage_object(end, _list_item(messages, index), False) != _TRUE:
+            break
+        index += 1
+    if not _is_barred(end):
+        lanes.publish(end + FIRST_CURSOR)
+    return _new_int(index)
+
+
+@kernel
+def pop(self: int, _: int) -> int:
+    """pop() -> bytes, or None when the ring is empty."""
+    end = _state_of(self)
+    cursor = CORRUPT if _is_barred(end) else lanes.next_lane(end)
+    if cursor <= 0:
+        return _answer(end, _NONE if cursor == NOT_NOW else _TROUBLE)
+    message = _new_bytes(load(cursor + lanes.FOUND_AT), load(cursor + lanes.FOUND_LENGTH))
+    if message:  # Otherwise MemoryError is set, and the message stays.
+        lanes.consume(end, cursor)
+        lanes.publish(cursor)
+    return message
+
+
+@kernel
+def pop_many(self: int, arguments: int, _: int) -> int:
+    """pop_many(messages: list, limit): append what is ready, until the list has `limit`."""
+    end, messages, limit = _state_of(self), load(arguments), _int_value(load(arguments + 8))
+    if _is_barred(end):
+        return _answer(end, _NONE)
+    for _ in range(limit - _list_size(messages)):
+        cursor = lanes.next_lane(end)
+        if cursor <= 0:
+            break
+        message = _new_bytes(load(cursor + lanes.FOUND_AT), load(cursor + lanes.FOUND_LENGTH))
+        kept = message != 0 and _list_append(messages, message) == 0
+        _decref(message)
+        if not kept:
+            _clear_error()  # Out of memory: hand over what has been consumed.
+            break
+        lanes.consume(end, cursor)
+    for at in range(FIRST_CURSOR, load(end + lanes.CURSORS_END), lanes.CURSOR_BYTES):
+        lanes.publish(end + at)
+    return _answer(end, _NONE)
+
+
+_CONVENTIONS: dict[Any, int] = {
+    push: _METH_O,
+    pop: _METH_NOARGS,
+    push_many: _METH_FASTCALL,
+    pop_many: _METH_FASTCALL,
+}
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@cache
+def _definition(function: Any) -> _MethodDef:
+    flags = _CONVENTIONS[function]
+    compiled = function.get_compile_result(int64(*[int64] * (3 if flags == _METH_FASTCALL else 2)))
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
+    definition = _MethodDef(function.__name__.encode(), address, flags, None)
+    # A built-in points into its definition without owning it, even while Python shuts down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    return definition
+
+
+def compile_all() -> None:
+    for function in _CONVENTIONS:
+        _definition(function)
+
+
+def as_builtin(function: Any, state: bytearray) -> Callable[..., Any]:
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    builtin: Callable[..., Any] = new_builtin(ctypes.addressof(_definition(function)), state, None)
+    return builtin

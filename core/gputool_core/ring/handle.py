@@ -1,0 +1,92 @@
+"""All that one handle holds, so that it can be given up on a close, at exit, or after a fork."""
+
+import os
+import sys
+import threading
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from gputool_core.ring import lanes, pinning
+from gputool_core.ring.ends import Consumer, End, Producer
+from gputool_core.ring.segment import Segment
+
+if TYPE_CHECKING:
+    from gputool_core.ring.alarm import Alarm
+    from gputool_core.ring.buffer import RingBuffer
+
+_handles: WeakSet["Handle"] = WeakSet()
+_DEFAULT_SPIN_NS = 50_000
+
+
+class Handle:
+    def __init__(self, segment: Segment, pin: bool) -> None:
+        self.segment, self.spin_ns = segment, _DEFAULT_SPIN_NS
+        self.is_closed = False
+        self.unpinned_because: str | None = "pinning was not asked for"
+        if pin:
+            self.unpinned_because = pinning.pin(segment.address, segment.geometry.total_bytes)
+        self._start_afresh()
+        _handles.add(self)
+
+    def _start_afresh(self) -> None:
+        self.guard = threading.RLock()
+        self.completions: RingBuffer | None = None
+        self._producer: Producer | None = None
+        self._consumer: Consumer | None = None
+        self._alarms: dict[End, Alarm] = {}
+
+    def producer(self) -> Producer:
+        if self._producer is None:
+            with self.guard:
+                self._producer = self._producer or Producer(self.segment)
+                self._producer.spin_ns = self.spin_ns
+        return self._producer
+
+    def consumer(self) -> Consumer:
+        if self._consumer is None:
+            with self.guard:
+                self._consumer = self._consumer or Consumer(self.segment)
+                self._consumer.spin_ns = self.spin_ns
+        return self._consumer
+
+    @property
+    def ends(self) -> list[End]:
+        return [end for end in (self._producer, self._consumer) if end]
+
+    def alarm(self, end: End) -> "Alarm":
+        if end not in self._alarms:
+            from gputool_core.ring.alarm import Alarm  # Late, since asyncio is slow to import.
+
+            with self.guard:
+                end.check_usable()
+                if end not in self._alarms:
+                    self._alarms[end] = Alarm(end)
+        return self._alarms[end]
+
+    def close(self) -> None:
+        with self.guard:
+            self.is_closed, self.unpinned_because = True, "the handle is closed"
+            for end in self.ends:
+                end.close()
+            self.segment.close()
+            for alarm in self._alarms.values():
+                alarm.stop()
+            if self.completions:
+                self.completions.close()
+
+    def disinherit(self) -> None:
+        """A forked child's copy becomes a fresh handle: the roles and the file are the parent's."""
+        for end in self.ends:
+            end[lanes.IS_CLOSED] = 1
+        self.segment.is_owner = False
+        self.unpinned_because = self.unpinned_because or "a forked child does not inherit mlock"
+        self._start_afresh()
+
+
+def _after_fork() -> None:
+    for handle in list(_handles):
+        handle.disinherit()
+
+
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,65 @@
+"""Who is at the other end, and when to stop waiting for them."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from gputool_core.ring import layout
+from gputool_core.ring.errors import PeerClosed, PeerDead
+from gputool_core.ring.layout import Role
+from gputool_core.ring.segment import Segment
+
+
+class Status(IntEnum):
+    """In the order in which a new producer prefers lanes: a replacement resumes the dead one's."""
+
+    DEAD = 0
+    VACANT = 1
+    CLOSED = 2
+    ALIVE = 3
+
+
+def status_of(segment: Segment, role: Role, lane: int) -> tuple[Status, int]:
+    """Return the status, and the presence word, which tells one occupant from the next."""
+    place = role.side(lane) + layout.PRESENCE
+    presence = segment.word(place)
+    state = presence & layout.STATE_MASK
+    # An end locks before it announces itself, and announces that it is leaving before it unlocks.
+    if segment.is_locked(role.lock(lane)) or segment.word(place) != presence:
+        return Status.ALIVE, presence
+    known = {layout.VACANT: Status.VACANT, layout.CLOSED: Status.CLOSED}
+    return known.get(state, Status.DEAD), presence
+
+
+class Peers:
+    def __init__(self, segment: Segment, role: Role, lanes: Sequence[int]) -> None:
+        self._segment, self._role, self._lanes = segment, role, lanes
+        self._told: dict[int, int] = {}
+        self._news: dict[int, int] = {}
+
+    def loss(self, is_patient: bool) -> PeerDead | None:
+        """The reason to stop waiting, if there is one.
+
+        Each death is a reason once. After that the wait goes on while any peer lives, and so
+        does a patient wait, for a replacement.
+        """
+        segment, peer = self._segment, self._role.name.lower()
+        seen = {lane: status_of(segment, self._role, lane) for lane in self._lanes}
+        statuses = {status for status, _ in seen.values()}
+        ring = f"the ring {segment.name!r}"
+        for lane, (status, presence) in seen.items():
+            is_news = self._told.get(lane) != presence
+            if status is Status.DEAD and (is_news or not (is_patient or Status.ALIVE in statuses)):
+                self._news = {lane: presence}
+                which = f" on lane {lane}" if len(seen) > 1 else ""
+                return PeerDead(f"the {peer}{which} of {ring} has died; another may take its place")
+        if statuses == {Status.CLOSED}:
+            return PeerClosed(f"{'every' if len(seen) > 1 else 'the'} {peer} of {ring} has closed")
+        if statuses & {Status.ALIVE, Status.DEAD} or segment.is_locked(layout.OWNER_LOCK):
+            return None
+        if segment.word(layout.OWNER_CLOSED):
+            return PeerClosed(f"the owner of {ring} has closed it, and it has no {peer}")
+        return PeerDead(f"the owner of {ring} has died, and it has no {peer}")
+
+    def mark_told(self) -> None:
+        """Note that the last loss has been raised."""
+        self._told.update(self._news)
