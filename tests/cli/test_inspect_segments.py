@@ -215,3 +215,11 @@ def test_diff_of_tiles(module, tmp_path):
     assert changes == [([7], 0x90000, "removed"), ([50], TILE_BASE + 0x10000, "changed")]
     assert re.search(r"50 +0x5c000 +bytes only", inspect(other, "--diff", module).out)
     assert "identical" in inspect(module, "--diff", module).out
+
+
+def test_a_kernel_with_an_empty_name_is_compared(tmp_path):
+    cubin = BINARIES / "c130.80.cubin"
+    (tmp_path / "k.cubin").write_bytes(cubin.read_bytes().replace(b"\0bounded", b"\0\0ounded"))
+    changes = gputool("inspect-segments", tmp_path / "k.cubin", "--diff", cubin, "--json").json
+    found = {each["name"]: each["change"] for each in changes["diff"]["kernels"]}
+    assert found == {"": "added", "bounded": "removed"}

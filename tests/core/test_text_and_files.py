@@ -1,11 +1,13 @@
 import os
 
+import pycxxfilt
 import pytest
 
 from gputool_core.errors import InputError, OutputError
 from gputool_core.files import atomic_write
-from gputool_core.names import matches, short_name
-from gputool_core.text import decode_text
+from gputool_core.names import Patterns, demangle, short_name
+from gputool_core.text import check_version, decode_text, decode_toml
+from support.hostile import symbol_that_doubles
 
 TEXT = "größe = 1\nnext\n"
 
@@ -81,5 +83,22 @@ def test_a_kernel_matches_by_any_spelling_but_not_by_a_fragment():
         "*sca*",
         "void ns::*(float*, int)",
     ):
-        assert matches(symbol, [pattern]), pattern
-    assert not matches(symbol, ["sca", "scale<int>"])
+        assert Patterns([pattern]).matching(symbol) == {pattern}, pattern
+    assert not Patterns(["sca", "scale<int>"]).matching(symbol)
+
+
+def test_a_name_with_many_back_references_is_demangled_unless_it_blows_up():
+    modest, huge = symbol_that_doubles(14), symbol_that_doubles(36)
+    padded = modest + "i" * 2_000  # Its bound is too high for this process; its signature is not.
+    assert demangle(huge) == huge
+    assert demangle(padded) == pycxxfilt.demangle(padded)
+
+
+@pytest.mark.parametrize(("version", "advice"), [("1", "write the number 1"), (2, "upgrade")])
+def test_only_a_newer_version_asks_for_an_upgrade(version, advice):
+    with pytest.raises(InputError, match=advice):
+        check_version(version, 1, "file")
+
+
+def test_no_break_spaces_are_plain_outside_strings():
+    assert decode_toml('a\xa0=\u2003"b\xa0c"'.encode(), "file") == {"a": "b\xa0c"}

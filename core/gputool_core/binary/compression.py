@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 LARGEST_IMAGE = (1 << 31) - 1
 _ALWAYS_PLAUSIBLE = 64 << 20
-_HIGHEST_RATIO = 500  # Machine code and PTX shrink 5 to 60 times.
+HIGHEST_RATIO = 500  # Machine code and PTX shrink 5 to 60 times.
 _ZSTD_LEVEL = 3
 
 
@@ -47,7 +47,7 @@ _contexts = _Contexts()
 
 
 def is_plausible(stored_size: int, size: int) -> bool:
-    return size <= max(_ALWAYS_PLAUSIBLE, stored_size * _HIGHEST_RATIO)
+    return size <= max(_ALWAYS_PLAUSIBLE, stored_size * HIGHEST_RATIO)
 
 
 def compress(data: bytes, compression: Compression) -> bytes:

@@ -106,12 +106,12 @@ class Cubin:
     def sections(self) -> list[CubinSection]:
         return [
             CubinSection(
-                self.elf.name_of(each),
+                name,
                 0 if each.type in _WITHOUT_BYTES else len(self.elf.contents(each)),
                 each.size,
                 each.flags,
             )
-            for each in self.elf.sections[1:]
+            for name, each in self.elf.named(self.elf.sections[1:])
         ]
 
     def kernels(self) -> list[Kernel]:
@@ -128,6 +128,9 @@ class Cubin:
             ):
                 shared[section.info] = section
         registers, stacks = self._figures(infos.get(0))
+        functions = self._functions(kernels_only=True)
+        to_read = (infos[code] for _, _, code in functions if code in infos)
+        elf.check_reuse(sum(each.size for each in to_read), "its kernels' attributes")
         return [
             self._kernel(
                 name,
@@ -137,7 +140,7 @@ class Cubin:
                 registers.get(symbol),
                 stacks.get(symbol),
             )
-            for symbol, name, code in self._functions(kernels_only=True)
+            for symbol, name, code in functions
         ]
 
     def function_registers(self) -> dict[str, int]:

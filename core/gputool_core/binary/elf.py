@@ -1,5 +1,6 @@
 """ELF headers, segments and sections: 32- and 64-bit, in either byte order."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from struct import Struct
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _PT_LOAD = 1
 _PN_XNUM = 0xFFFF
 _IDENT_BYTES = 16
 _LONGEST_SECTION_NAME = 1 << 16
+MOST_REUSE = 16  # Times the file's size. Tables may share bytes, but not without end.
 
 
 class Extent(NamedTuple):
@@ -104,6 +106,7 @@ class Elf:
             else:
                 offset = 0  # Linkers leave any value there.
             extents.append(Extent(address, file_size, memory_size, flags, offset))
+        self.check_reuse(sum(each.file_size for each in extents), "its segments")
         return tuple(extents)
 
     @property
@@ -139,10 +142,20 @@ class Elf:
             raise self.region.error(self._sections_at, message)
         return self.sections[index]
 
-    def name_of(self, section: Section) -> str:
-        start = section.name_offset
-        end = self.section_names.find(b"\0", start, start + _LONGEST_SECTION_NAME)
-        return decode_name(self.section_names[start:end]) if end >= 0 else ""
+    def named(self, sections: Iterable[Section]) -> Iterator[tuple[str, Section]]:
+        names, searched = self.section_names, 0
+        for section in sections:
+            start = section.name_offset
+            stop = min(start + _LONGEST_SECTION_NAME, len(names))
+            end = names.find(b"\0", start, stop)
+            searched += max((end if end >= 0 else stop) - start, 0)
+            self.check_reuse(searched, "its sections' names")
+            yield decode_name(names[start:end]) if end >= 0 else "", section
+
+    def check_reuse(self, size: int, what: str) -> None:
+        if size > self.region.size * MOST_REUSE:
+            message = f"{what} overlap, and add up to over {MOST_REUSE} times the file's size"
+            raise self.region.error(self._sections_at, message)
 
     def find(self, name: str) -> Section | None:
         names, wanted = self.section_names, name.encode() + b"\0"

@@ -11,6 +11,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
+from gputool_core.binary.allowance import Allowance
 from gputool_core.binary.compression import (
     LARGEST_IMAGE,
     Compression,
@@ -38,6 +39,7 @@ LINKED_SECTION, UNLINKED_SECTION = ".nv_fatbin", "__nv_relfatbin"
 _GROUP = 0x100
 _SIGNATURE = HEADER.pack(FATBIN_MAGIC, 1, HEADER.size, 0)[:8]
 _LONGEST_PADDING = 16
+_CODECS = (Compression.LZ4, Compression.ZSTD)
 _EXTENSIONS = {Kind.CUBIN: "cubin", Kind.PTX: "ptx", Kind.LTO_IR: "ltoir"}
 
 
@@ -77,13 +79,15 @@ class _Place(NamedTuple):
     stem: str
     number: int
     section: str | None
+    allowance: Allowance
 
 
 class FatbinReader:
     """Reads one file's fatbins. An image is named `STEM.N.ARCH.KIND`, where N counts them."""
 
-    def __init__(self, stem: str) -> None:
+    def __init__(self, stem: str, allowance: Allowance) -> None:
         self._stem = stem
+        self._allowance = allowance
         self._count = 0
 
     def read(self, region: Region, section: str | None = None) -> Iterator[Image]:
@@ -104,7 +108,7 @@ class FatbinReader:
                     yield from images
 
     def _next(self, region: Region, start: int, section: str | None) -> tuple[list[Image], int]:
-        place = _Place(region.source, self._stem, self._count + 1, section)
+        place = _Place(region.source, self._stem, self._count + 1, section, self._allowance)
         found = _read_fatbin(region, start, place)
         self._count += 1
         return found
@@ -136,6 +140,7 @@ def _read_entry(entry: Region, header: EntryHeader, place: _Place) -> Iterator[I
     size, kind = payload.size, KINDS.get(header.kind)
     if payload.compression is Compression.NONE:
         size = _unpadded_size(payload.stored, kind)
+    place.allowance.take(size if payload.compression in _CODECS else 0)
     identifier, options, _ = _extras(entry.part(0, header.header_size, "a header"), header)
     content = partial(_entry_content, payload, kind)
     stored = _Stored(size, header.stored_size, payload.compression, content, entry)
@@ -147,6 +152,7 @@ def _read_group(entry: Region, group: EntryHeader, place: _Place) -> Iterator[Im
     if payload.compression is Compression.OPAQUE:
         yield from _read_entry(entry, group, place)
         return
+    place.allowance.take(payload.size if payload.compression in _CODECS else 0)
     head = entry.part(0, group.header_size, "a group's header")
     count, table_size = head.unpack(PAIR, ENTRY.size, "a group's table")
     table = head.part(ENTRY.size, table_size, "a group's table")
@@ -157,6 +163,7 @@ def _read_group(entry: Region, group: EntryHeader, place: _Place) -> Iterator[Im
         if start + size > payload.size:
             message = f"a member ends at byte {start + size:,} of a group of {payload.size:,}"
             raise table.error(offset, message)
+        place.allowance.take(size)  # Members may overlap.
         rest = table.part(offset, table.size - offset, "a group's table")
         identifier, options, header_size = _extras(rest, header)
         # The members are compressed together, so each is given its share.
@@ -231,7 +238,7 @@ def _extras(head: Region, header: EntryHeader) -> tuple[str | None, bytes, int]:
 
 
 def _unpacked(payload: _Payload) -> Bytes:
-    if payload.compression in (Compression.NONE, Compression.OPAQUE):
+    if payload.compression not in _CODECS:
         return payload.stored
     try:
         return decompress(payload.stored[:], payload.compression, payload.size)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 
 from gputool_core.binary import elf as elf_format
+from gputool_core.binary.allowance import Allowance
 from gputool_core.binary.archive import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC, archive_members
 from gputool_core.binary.elf import ELF_MAGIC, Elf
 from gputool_core.binary.fatbin import FATBIN_MAGIC, LINKED_SECTION, UNLINKED_SECTION, FatbinReader
@@ -64,6 +65,7 @@ class Walker:
         self._host_files: set[str] = set()
 
     def images(self, region: Region, name: str) -> list[Image]:
+        self._allowance = Allowance(region.size, region.source)
         images = list(self._walk(region, name, depth=0))
         # Beside device code, the files that hold only host code are of no interest.
         device_code = [
@@ -79,7 +81,7 @@ class Walker:
             case Format.CUBIN:
                 return [cubin_image(region, name)]
             case Format.FATBIN:
-                return FatbinReader(name.removesuffix(".fatbin")).read(region)
+                return FatbinReader(name.removesuffix(".fatbin"), self._allowance).read(region)
             case Format.ELF:
                 return self._in_elf(Elf(region), name, depth)
             case Format.ARCHIVE:
@@ -96,6 +98,7 @@ class Walker:
     def _in_members(self, members: Iterable[tuple[str, Region]], depth: int) -> Iterator[Image]:
         names = UniqueNames()  # An archive may hold two members of one name.
         for path, region in members:
+            self._allowance.take()
             if depth >= _DEEPEST_NESTING:
                 raise region.error(0, f"archives are nested more than {_DEEPEST_NESTING} deep")
             name = names.claim(base_name(path))
@@ -107,7 +110,7 @@ class Walker:
 
     def _in_elf(self, elf: Elf, name: str, depth: int) -> list[Image]:
         itself = elf_image(elf, name)
-        if embedded := list(_embedded_images(elf, FatbinReader(name))):
+        if embedded := list(_embedded_images(elf, FatbinReader(name, self._allowance))):
             return embedded
         if elf.machine in elf_format.HOST_MACHINES:
             self._host_files.add(itself.source)
@@ -123,10 +126,10 @@ def _embedded_images(elf: Elf, fatbins: FatbinReader) -> Iterator[Image]:
     if not elf.sections:
         yield from fatbins.search(elf.region)
     read_to = 0
-    for section in sorted(elf.sections[1:], key=lambda each: each.offset):
+    for name, section in elf.named(sorted(elf.sections[1:], key=lambda each: each.offset)):
         if section.type == elf_format.SHT_NOBITS or not section.size:
             continue
-        contents, name = elf.contents(section), elf.name_of(section)
+        contents = elf.contents(section)
         is_code = section.flags & elf_format.SHF_EXECINSTR
         if is_code or name.startswith(".debug") or section.offset < read_to:
             continue

@@ -165,12 +165,12 @@ def _image_changes(old: _Build, new: _Build) -> Iterator[ImageChange]:
 
 
 def _kernel_changes(old: _Build, new: _Build) -> Iterator[KernelChange]:
-    earlier = old.kernels
+    earlier, spellings = old.kernels, old.spellings | new.spellings
     if len(old.archs) == len(new.archs) == 1:  # One target each: compare them, even if they differ.
         (arch,) = new.archs
         earlier = {(name, arch): kernels for (name, _), kernels in old.kernels.items()}
     for key in sorted({*earlier, *new.kernels}, key=lambda key: (_rank(key[1]), key[0])):
-        name = new.spellings.get(key[0]) or old.spellings[key[0]]
+        name = spellings[key[0]]
         for before, after in _unmatched(earlier.get(key, []), new.kernels.get(key, [])):
             yield KernelChange(name, key[1], before, after)
 

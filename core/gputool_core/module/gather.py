@@ -20,7 +20,7 @@ from gputool_core.errors import InputError, RuleError
 from gputool_core.module.contents import EMPTY_INPUT, file_name, is_binary, read_contents
 from gputool_core.module.parts import Part, parse_flags
 from gputool_core.module.ptx_images import may_hold_ptx, starts_as_ptx
-from gputool_core.module.tiles import parse_tiles
+from gputool_core.module.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
 from gputool_core.names import listed
 
 _PIPED_EXTENSIONS = {Format.PTX: ".ptx", Format.CUBIN: ".cubin", Format.ELF: ".elf"}
@@ -33,7 +33,14 @@ class Gathered:
         self._skipped: list[str] = []
         self._has_ipu_code = False
         self._pattern = None if tile_pattern is None else _compile(tile_pattern)
-        self.images = [image for part in parts for image in self._part(part)]
+        self.images: list[Image] = []
+        placements = 0
+        for part in parts:
+            images = self._part(part)
+            placements += sum(1 + len(each.known_extents or ()) for each in images)
+            if placements > MOST_PLACEMENTS:
+                raise InputError(TOO_MANY_PLACEMENTS, images[0].source)
+            self.images += images
 
     def warnings(self, knows_target: bool) -> list[str]:
         warnings = []
@@ -197,6 +204,8 @@ def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> 
     if part and source.endswith(".toml"):
         raise InputError("give a manifest with --manifest", source)
     if not is_binary(data) and not may_hold_ptx(data):
+        if source.endswith(".cu"):
+            raise InputError("this is source code; compile it first, as with `nvcc -cubin`", source)
         raise InputError(
             "this is not PTX, a cubin, a fatbin, an ELF file or an archive; "
             "give raw bytes as TILES=PATH@ADDRESS",

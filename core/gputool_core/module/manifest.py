@@ -1,6 +1,5 @@
 """A TOML file that lists a module's parts. docs/pack-module.md describes it."""
 
-import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -8,8 +7,8 @@ from typing import Any, NamedTuple
 
 from gputool_core.errors import InputError, RuleError
 from gputool_core.module.parts import Part, parse_flags
-from gputool_core.module.tiles import parse_tiles
-from gputool_core.text import decode_text
+from gputool_core.module.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
+from gputool_core.text import decode_toml
 
 VERSION = 1
 
@@ -41,19 +40,21 @@ class Manifest(NamedTuple):
 
 def read_manifest(data: bytes, source: str, folder: Path) -> Manifest:
     """Its paths start from `folder`."""
-    try:
-        table = tomllib.loads(decode_text(data, source))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"this is not valid TOML: {error}", source) from error
+    table = decode_toml(data, source)
     if type(version := table.get("version")) is int and version > VERSION:
         message = f"the manifest has version {version}, newer than {VERSION}; upgrade gputool"
         raise InputError(message, source)
     _check_keys(table, _TOP_KEYS, source)
-    parts = tuple(
-        _part(each, f"{source}, input {count}", folder)
-        for count, each in enumerate(table.get("input", ()), 1)
+    parts, placements = [], 0
+    for count, each in enumerate(table.get("input", ()), 1):
+        place = f"{source}, input {count}"
+        parts.append(part := _part(each, place, folder))
+        placements += len(parse_tiles(part.tiles)) if isinstance(part.tiles, str) else 1
+        if placements > MOST_PLACEMENTS:  # Known here at once, and to the packer after seconds.
+            raise InputError(TOO_MANY_PLACEMENTS, place)
+    return Manifest(
+        tuple(parts), table.get("target"), table.get("toolchain"), table.get("tile_pattern")
     )
-    return Manifest(parts, table.get("target"), table.get("toolchain"), table.get("tile_pattern"))
 
 
 def _part(table: Any, place: str, folder: Path) -> Part:

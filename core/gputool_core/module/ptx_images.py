@@ -5,7 +5,7 @@ from gputool_core.binary.naming import with_tag
 from gputool_core.binary.ptx_header import read_ptx_header
 from gputool_core.binary.storage import Bytes
 from gputool_core.errors import InputError
-from gputool_core.text import decode_text
+from gputool_core.text import check_size, decode_text
 
 _HEAD_BYTES = 1 << 16
 
@@ -24,6 +24,7 @@ def ptx_images(data: Bytes, name: str, source: str) -> list[Image]:
     """A file of one module is kept as it is. Of several, each module's text is an image."""
     from gputool_core.ptx.parser import parse_ptx
 
+    check_size(len(data), source)
     modules = parse_ptx(data[:], source)
     images = []
     for count, module in enumerate(modules, 1):

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from gputool_core.errors import RuleError
 
 MOST_TILES = 1 << 18
+MOST_PLACEMENTS = 1 << 21  # Images and their segments, counted on every tile.
+TOO_MANY_PLACEMENTS = f"with it, the module passes {MOST_PLACEMENTS:,} images and segments"
 
 _RUN = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
 _MOST_RUNS_NAMED = 6

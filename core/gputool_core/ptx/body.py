@@ -10,6 +10,7 @@ from gputool_core.ptx.syntax import Body, Function, Instruction, Operand, Variab
 
 MAX_NESTING = 256
 MAX_INSTRUCTION_LENGTH = 1 << 15
+MAX_TABLE_TARGETS = 1 << 20  # In one function; a table counts again for each branch through it.
 
 # An instruction is `[@[!]guard] opcode[.modifier...] operands;`. They are most of any file, so
 # one match takes a whole one.
@@ -39,6 +40,7 @@ class _BodyParser:
         self._scope = Scope(module_scope, function.parameters)
         self._resolved: dict[str, Variable | str] = {}  # Valid until the names in scope change.
         self._branches: list[tuple[int, Scope, int]] = []
+        self._table_targets = 0
         self._body = Body([], {}, [], set(), set())
 
     def parse(self) -> Body:
@@ -85,7 +87,7 @@ class _BodyParser:
         if not lexer.accept(":"):
             raise self._source.error("this statement has no closing semicolon", position)
         if lexer.accept(".branchtargets"):
-            self._scope.labels[name] = _label_list(lexer.skip_statement())
+            self._scope.labels[name] = self._label_list(lexer.skip_statement(), position)
         else:
             self._scope.labels[name] = len(self._body.instructions)
 
@@ -146,16 +148,25 @@ class _BodyParser:
             target = operands[-1][0] if operands and operands[-1] else ""
             name = target if isinstance(target, str) else target.name
             found = scope.label(name)
+            if isinstance(found, tuple):
+                self._count_table_targets(len(found), position)
             places = [scope.label(each) for each in found] if isinstance(found, tuple) else [found]
             targets = tuple(place for place in places if isinstance(place, int))
             if len(targets) < len(places):
                 raise self._source.error(f"the branch's label {name!r} is not defined", position)
             self._body.branch_targets[index] = targets
 
+    def _label_list(self, text: str, position: int) -> tuple[str, ...]:
+        """The labels of a `.branchtargets`, where `L<3>` stands for L0, L1 and L2."""
+        labels: list[str] = []
+        for name, count in re.findall(rf"({NAME})\s*+(?:<\s*+([0-9]{{1,10}})\s*+>)?", text):
+            # A long name costs as much as several short ones.
+            self._count_table_targets(int(count or 1) * (1 + len(name) // 64), position)
+            labels += [f"{name}{index}" for index in range(int(count))] if count else [name]
+        return tuple(labels)
 
-def _label_list(text: str) -> tuple[str, ...]:
-    """The labels of a `.branchtargets`, where `L<3>` stands for L0, L1 and L2."""
-    labels: list[str] = []
-    for name, count in re.findall(rf"({NAME})\s*+(?:<\s*+([0-9]{{1,5}})\s*+>)?", text):
-        labels += [f"{name}{index}" for index in range(int(count))] if count else [name]
-    return tuple(labels)
+    def _count_table_targets(self, count: int, position: int) -> None:
+        self._table_targets += count
+        if self._table_targets > MAX_TABLE_TARGETS:
+            message = f"this function's jump tables have over {MAX_TABLE_TARGETS:,} targets"
+            raise self._source.error(message, position)

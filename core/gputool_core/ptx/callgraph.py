@@ -46,13 +46,13 @@ class CallGraph:
 
     def reach(self, kernel: Function) -> Reach:
         functions, undefined = [kernel], set()
-        seen = {kernel.name}
+        seen, follows_pointers = {kernel.name}, False
         for function in functions:  # The list grows as callees turn up.
             edges = self._edges_of(function)
             names = edges.called
             # Code that so much as touches a function pointer may reach any pointed-to function.
-            if edges.address_taken or edges.calls_through_pointer:
-                names |= self.pointed_to
+            if not follows_pointers and (edges.address_taken or edges.calls_through_pointer):
+                names, follows_pointers = names | self.pointed_to, True
             for name in sorted(names):
                 if not (found := self.definition(name)):
                     undefined.add(name)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from gputool_core.ptx.lexer import TOKEN, Lexer, is_name
+from gputool_core.ptx.lexer import NAME, Lexer, is_name
 from gputool_core.ptx.syntax import Variable
 
 STATE_SPACES = frozenset(
@@ -15,6 +15,7 @@ _VECTOR = re.compile(r"\.v([0-9]{1,2})")
 _SCALAR = re.compile(r"\.(?:[bsuf]|bf|tf)([0-9]{1,3})(?:x([0-9]))?")
 _OTHER_TYPE_BYTES = {".pred": 0, ".texref": 8, ".samplerref": 8, ".surfref": 8}
 _MAX_BYTES = 2**64
+_WHOLE_NAME = re.compile(rf"(?<![\w$.]){NAME}", re.ASCII)
 
 
 def parse_variables(lexer: Lexer, linkage: str | None = None) -> list[Variable]:
@@ -126,10 +127,7 @@ def _parse_initialiser(lexer: Lexer) -> frozenset[str]:
         lexer.skip_braces("this initialiser")
     while lexer.token not in (",", ";", ""):
         lexer.take()
-    text = lexer.source.text[start : lexer.start]
-    if not re.search(r"[A-Za-z_$%]", text):
-        return frozenset()
-    return frozenset(filter(is_name, set(TOKEN.findall(text))))
+    return frozenset(_WHOLE_NAME.findall(lexer.source.text, start, lexer.start))
 
 
 def skip_parentheses(lexer: Lexer) -> None:

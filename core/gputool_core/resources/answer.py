@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gputool_core.devices import ARCHITECTURES, Device, find_device
 from gputool_core.errors import RuleError
-from gputool_core.names import matches
+from gputool_core.names import Patterns
 from gputool_core.occupancy.verdict import Verdict
 from gputool_core.resources import selection
 from gputool_core.resources.from_ptx import Method, measure
@@ -64,13 +64,22 @@ class Question:
             dict.fromkeys([*self.named_devices, *(ARCHITECTURES.values() if wants_all else ())])
         )
 
+    @cached_property
+    def launch_patterns(self) -> Patterns:
+        return Patterns(each.pattern for each in self.launches)
+
+    @cached_property
+    def _first_launch_of(self) -> dict[str, int]:
+        return {each.pattern: place for place, each in reversed(list(enumerate(self.launches)))}
+
     def report(
         self, kernel: KernelResources, device: Device, metadata: LaunchMetadata | None
     ) -> KernelReport:
         """A launch file overrides the options, and those override a framework's metadata."""
         request = self.launch
-        if listed := next((e for e in self.launches if matches(kernel.name, [e.pattern])), None):
-            request = request.overridden_by(listed.request)
+        if matching := self.launch_patterns.matching(kernel.name):
+            first = min(self._first_launch_of[pattern] for pattern in matching)
+            request = request.overridden_by(self.launches[first].request)
         block_from = BlockSource.GIVEN if request.block else BlockSource.METADATA
         if metadata:
             # With warp specialisation the kernel demands more threads than the metadata counts.
@@ -177,10 +186,12 @@ def answer_for_inputs(
         unread.append(
             f"Code for {selection.targets_of(chosen.unmodelled)} is not modelled; give --arch."
         )
+    names = {variant.name for variant in found.variants}
+    used = {pattern for name in names for pattern in question.launch_patterns.matching(name)}
     unused = [
         f"No kernel matches the launch for {each.pattern!r}."
         for each in question.launches
-        if not any(matches(variant.name, [each.pattern]) for variant in found.variants)
+        if each.pattern not in used
     ]
     used_ptxas = any(kernel.register_usage.source is RegisterSource.PTXAS for kernel in kernels)
     left_out = [*unread, *found.doubts, *selection.stranded_sentences(chosen.stranded), *unused]

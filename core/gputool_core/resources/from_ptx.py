@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from gputool_core.arch import Arch
-from gputool_core.errors import RuleError
+from gputool_core.errors import InputError, RuleError
 from gputool_core.names import listed, short_name
 from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.needs import Needs, read_needs
@@ -139,9 +139,11 @@ def _kernel(
     from gputool_core.resources.estimate.model import estimate_registers  # Only some runs need it.
 
     options = [*sort_recorded(module.recorded_options).passed, *method.arguments]
-    return replace(
-        from_text, register_usage=estimate_registers(graph, function, needs, arch, options)
-    )
+    try:
+        usage = estimate_registers(graph, function, needs, arch, options)
+    except RuleError as error:
+        raise InputError(f"{short_name(name)}: {error}", module.source.name) from error
+    return replace(from_text, register_usage=usage)
 
 
 def _with_ptxas_figures(
@@ -158,7 +160,7 @@ def _with_ptxas_figures(
         static_smem, barriers = max(static_smem, needs.static_smem), max(barriers, needs.barriers)
         stack = None if needs.callees else stack
     stores, loads = output.spills(entry, needs.callees)
-    warnings = (each.message for each in output.warnings if kernel.name in _words(each.message))
+    warnings = output.warnings_by_word.get(kernel.name, ())
     return replace(
         kernel,
         register_usage=RegisterUsage.exactly(registers, RegisterSource.PTXAS),
@@ -170,10 +172,6 @@ def _with_ptxas_figures(
         toolchain=Toolchain(version, build.arguments),
         notes=(*kernel.notes, *build.notes, *(Note(f"ptxas warns: {each}") for each in warnings)),
     )
-
-
-def _words(message: str) -> list[str]:
-    return message.replace("'", " ").split()
 
 
 def _not_what_runs(module: PtxModule, arch: Arch) -> Iterator[Note]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputool_core.errors import InputError, RuleError
 from gputool_core.quantities import read_shape, read_size
-from gputool_core.text import decode_text
+from gputool_core.text import check_version, decode_toml
 
 LAUNCHES_VERSION = 1
 _KEYS = ("kernel", "block", "dynamic_smem", "carveout", "grid")
@@ -36,16 +36,9 @@ class NamedLaunch(NamedTuple):
 
 
 def parse_launches(data: bytes, source: str) -> tuple[NamedLaunch, ...]:
-    import tomllib
-
-    try:
-        document = tomllib.loads(decode_text(data, source))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"this is not valid TOML: {error}", source) from error
-    version, tables = document.pop("version", LAUNCHES_VERSION), document.pop("launch", None)
-    if version != LAUNCHES_VERSION:
-        message = f"its version is {version!r}, but this gputool reads {LAUNCHES_VERSION}; upgrade"
-        raise InputError(message, source)
+    document = decode_toml(data, source)
+    check_version(document.pop("version", LAUNCHES_VERSION), LAUNCHES_VERSION, source)
+    tables = document.pop("launch", None)
     if document or not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
         raise InputError(
             'it must hold only [[launch]] tables, each with kernel = "pattern" and a block or '

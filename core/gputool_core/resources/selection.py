@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputool_core.arch import Arch
 from gputool_core.devices import ARCHITECTURES, Device, device_for
-from gputool_core.names import listed, matches, short_name, spellings
+from gputool_core.names import Patterns, listed, short_name, spellings
 from gputool_core.resources.errors import TargetError, UnknownKernelError
 from gputool_core.resources.inputs.variant import Variant
 
@@ -30,13 +30,13 @@ class Selection(NamedTuple):
 
 def named(variants: Sequence[Variant], patterns: Sequence[str]) -> list[Variant]:
     """The variants that match a pattern; all of them if there is none. Each must match some."""
-    names = dict.fromkeys(variant.name for variant in variants)
-    wanted = set() if patterns else set(names)
+    names, wanted = dict.fromkeys(variant.name for variant in variants), Patterns(patterns)
+    matching = {name: wanted.matching(name) for name in names}
+    used = set[str]().union(*matching.values())
     for pattern in patterns:
-        if not (found := [name for name in names if matches(name, [pattern])]):
+        if pattern not in used:
             raise unknown_kernel(pattern, names)
-        wanted.update(found)
-    return [variant for variant in variants if variant.name in wanted]
+    return [variant for variant in variants if matching[variant.name] or not patterns]
 
 
 def unknown_kernel(asked_for: str, names: Iterable[str]) -> UnknownKernelError:

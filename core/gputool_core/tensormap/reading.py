@@ -11,7 +11,7 @@ from gputool_core.tensormap import encoding
 from gputool_core.tensormap.descriptor import FILLS, INTERLEAVES, Descriptor
 from gputool_core.tensormap.dtypes import DATA_TYPES
 from gputool_core.tensormap.findings import TensorMapError
-from gputool_core.text import decode_text
+from gputool_core.text import decode_text, with_plain_spaces
 
 _NUMBER = r"0[xX][0-9a-fA-F]{1,16}\b|-?[0-9]{1,20}\b"
 _DUMP_SCALARS = ("format", "dim", "gmem_address", "interleave", "swizzle", "l2Promotion", "oobFill")
@@ -62,7 +62,7 @@ def _is_raw(data: bytes) -> bool:
 
 def _read_json(text: str, source: str | None) -> Descriptor:
     try:
-        content = json.loads(text)
+        content = json.loads(with_plain_spaces(text))
     except json.JSONDecodeError as error:
         raise InputError(f"this is not valid JSON: {error.msg}", source, error.lineno) from error
     except (ValueError, RecursionError) as error:

@@ -4,8 +4,11 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from gputool_core.errors import RuleError
 from gputool_core.ptx.syntax import Body
 from gputool_core.resources.estimate.lowering import Operation, lower
+
+MOST_LIVE_PAIRS = 1 << 23  # Of a word and a block that it outlives; each takes some 100 bytes.
 
 _ENDS_THREAD = frozenset({"ret", "exit", "trap"})
 _MOST_LIVE_WORDS = 512  # Twice any register count: more cannot change the answer, only slow it.
@@ -72,12 +75,20 @@ def _find_live_words(blocks: list[Block]) -> None:
             predecessors[successor].append(number)
 
     waiting = [(number, set(words)) for number, words in enumerate(live_in)]
+    pairs = 0
     while waiting:
         number, words = waiting.pop()
         for before in predecessors[number]:
             if len(blocks[before].live_out) > _MOST_LIVE_WORDS:
                 continue
+            pairs -= len(blocks[before].live_out)
             blocks[before].live_out |= words
+            if (pairs := pairs + len(blocks[before].live_out)) > MOST_LIVE_PAIRS:
+                raise RuleError(
+                    "estimate-size",
+                    f"a function of {len(blocks):,} basic blocks keeps too many values live across "
+                    "them to estimate; count its registers with ptxas, or leave it out (--kernel)",
+                )
             if new := words - written[before] - live_in[before]:
                 live_in[before] |= new
                 waiting.append((before, new))
@@ -85,5 +96,5 @@ def _find_live_words(blocks: list[Block]) -> None:
     # A word that some path never sets seems live from the entry; it is not until it is written.
     unborn = live_in[0] if blocks else set()
     for block, writes in zip(blocks, written, strict=True):
-        unborn = unborn - writes
+        unborn -= writes
         block.live_out -= unborn

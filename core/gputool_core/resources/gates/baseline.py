@@ -11,7 +11,7 @@ from gputool_core.occupancy.verdict import Verdict
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.launches import LaunchRequest
 from gputool_core.resources.report import KernelReport
-from gputool_core.text import decode_text
+from gputool_core.text import check_version, decode_text, with_plain_spaces
 
 BASELINE_FORMAT = "gputool-baseline"
 BASELINE_VERSION = 1
@@ -99,16 +99,16 @@ def baseline_text(reports: Iterable[KernelReport], devices: Sequence[str]) -> st
 
 def parse_baseline(data: bytes, source: str) -> Baseline:
     try:
-        document = json.loads(decode_text(data, source))
+        document = json.loads(with_plain_spaces(decode_text(data, source)))
     except json.JSONDecodeError as error:
         raise InputError(f"this is not a baseline: {error.msg}", source, error.lineno) from error
     except (ValueError, RecursionError) as error:
-        raise InputError(f"this is not a baseline: {error}", source) from error
+        raise InputError(
+            "this is not a baseline: it nests too deeply or has too long a number", source
+        ) from error
     if not isinstance(document, dict) or document.get("format") != BASELINE_FORMAT:
         raise InputError("this is not a baseline; make one with --save-baseline", source)
-    if (version := document.get("version")) != BASELINE_VERSION:
-        message = f"its version is {version!r}, but this gputool reads {BASELINE_VERSION}; upgrade"
-        raise InputError(message, source)
+    check_version(document.get("version"), BASELINE_VERSION, source)
     devices, kernels = document.get("devices"), document.get("kernels")
     if not isinstance(devices, list) or not isinstance(kernels, list):
         raise InputError("it needs the lists `devices` and `kernels`", source)
@@ -138,5 +138,6 @@ def _record(fields: object, number: int, types: dict[str, Any]) -> Record:
         if is_sound and (type(value) is int or (value is not None and name in allowed)):
             is_sound = value in allowed.get(name, range(_LARGEST_FIGURE))
         if not is_sound:
-            raise RuleError("baseline", f"kernel number {number} has no valid `{name}`")
+            found = f"it is {value!r:.40}" if name in fields else "it is missing"
+            raise RuleError("baseline", f"kernel number {number} has no valid `{name}`: {found}")
     return Record(*(fields[name] for name in types))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from gputool_core.errors import InputError
-from gputool_core.names import matches
+from gputool_core.names import Patterns
 from gputool_core.occupancy.verdict import Verdict
 from gputool_core.resources.gates.baseline import Baseline, Record, key_of, record_of
 from gputool_core.resources.gates.outcome import (
@@ -91,9 +92,7 @@ def _at_stored_launch(before: Record, report: KernelReport) -> KernelReport:
 
 def _pair_up(baseline: Baseline, reports: Sequence[KernelReport]) -> list[Record | None]:
     """Each report's record. Where a name recurs, the most alike go together."""
-    unpaired: dict[tuple[str, str], list[Record]] = {}
-    for record in baseline.records:
-        unpaired.setdefault(record.key, []).append(record)
+    unpaired = dict(enumerate(baseline.records))
     now = [record_of(report) for report in reports]
     paired: dict[Record, Record] = {}  # Equal copies of a kernel share one record.
     for fields in (
@@ -103,13 +102,13 @@ def _pair_up(baseline: Baseline, reports: Sequence[KernelReport]) -> list[Record
         ("block_size",),
         (),
     ):
+        likeness = attrgetter("key", *fields)
+        alike: dict[object, list[int]] = {}
+        for place, before in reversed(unpaired.items()):
+            alike.setdefault(likeness(before), []).append(place)
         for after in now:
-            candidates = [] if after in paired else unpaired.get(after.key, [])
-            for before in candidates:
-                if all(getattr(before, name) == getattr(after, name) for name in fields):
-                    paired[after] = before
-                    candidates.remove(before)
-                    break
+            if after not in paired and (places := alike.get(likeness(after))):
+                paired[after] = unpaired.pop(places.pop())
     return [paired.get(after) for after in now]
 
 
@@ -123,11 +122,12 @@ def _compare(
     changes = list(dict.fromkeys(_change(before, report) for before, report in pairs))
     paired = {before for before, _ in pairs}
     lost = {key_of(each.variant.name, each.device.arch.number) for each in stranded}
+    wanted = Patterns(patterns)
     for before in baseline.records:
         if before not in paired and before.key in lost:
             reason = f"it no longer has code that {before.device} can run"
             changes.append(Change(Status.REGRESSED, *before.key, before, None, (reason,)))
-        elif before not in paired and (not patterns or matches(before.name, patterns)):
+        elif before not in paired and (not patterns or wanted.matching(before.name)):
             changes.append(Change(Status.REMOVED, *before.key, before, None))
     if all(change.status in (Status.ADDED, Status.REMOVED) for change in changes) and not patterns:
         raise InputError(

@@ -59,11 +59,9 @@ def _wanted(images: list[Image], gpus: Sequence[Arch]) -> list[Image]:
         wanted = [best_image(images, gpu) or images[0] for gpu in gpus]
     else:  # Every cubin, and PTX for the targets that no cubin serves.
         wanted = [each for each in images if each.kind is Kind.CUBIN]
-        wanted += [
-            best_image(images, e.arch.renumbered) or e
-            for e in images
-            if e.arch and e.kind is Kind.PTX
-        ]
+        ptx = [(each, each.arch) for each in images if each.arch and each.kind is Kind.PTX]
+        best = {arch: best_image(images, arch.renumbered) for arch in {arch for _, arch in ptx}}
+        wanted += [best[arch] or each for each, arch in ptx]
     names = {image.name for image in wanted}
     return [image for image in images if image.name in names]
 

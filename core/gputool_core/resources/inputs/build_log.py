@@ -20,6 +20,7 @@ from gputool_core.resources.ptxas.output import (
 )
 
 _TOOL = re.compile(r"\b(ptxas|nvlink)(?:\.exe)?[ \t:]{1,20}(?:info|warning)\b")
+_REST_OF_LINE = re.compile(r"(?:ptxas|nvlink|stack frame).*+")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[a-zA-Z]|\x1b\(B")
 # What changes from line to line in a prefix: dates, times and progress counts. What is left, such
 # as MSBuild's `2>` or BuildKit's `#7`, tells parallel jobs apart.
@@ -73,12 +74,14 @@ def read_build_log(text: str, source: str, assumed: Arch | None) -> list[Variant
 
 
 def _tool_lines(text: str) -> Iterator[_Line]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if "ptxas" in line or "nvlink" in line or "stack frame" in line:
-            plain = _COLOUR.sub("", line)
-            if found := _TOOL.search(plain) or FRAME.search(plain):
-                job = _CHANGING.sub("", plain[: found.start()])
-                yield _Line(number, job, found[1] == "nvlink", plain[found.start() :])
+    number, counted_to = 1, 0
+    for rest in _REST_OF_LINE.finditer(text):
+        start = text.rfind("\n", 0, rest.start()) + 1
+        number, counted_to = number + text.count("\n", counted_to, start), start
+        plain = _COLOUR.sub("", text[start : rest.end()])
+        if found := _TOOL.search(plain) or FRAME.search(plain):
+            job = _CHANGING.sub("", plain[: found.start()])
+            yield _Line(number, job, found[1] == "nvlink", plain[found.start() :])
 
 
 def _untangle(lines: list[_Line], source: str) -> tuple[list[PtxasOutput], list[_Linked]]:
@@ -179,9 +182,13 @@ def _after_linking(
         final.setdefault((each.name, arch), []).append(
             _linked(each, arch, compiled.get(arch), source)
         )
-    places = {(kernel.name, kernel.arch): None for kernel in kernels}
-    replaced = [new for old in kernels for new in final.get((old.name, old.arch), [old])]
-    return replaced + [new for key, found in final.items() if key not in places for new in found]
+    merged = []
+    for kernel in kernels:
+        key = kernel.name, kernel.arch
+        merged += final.get(key, [kernel])
+        if key in final:
+            final[key] = []  # However many objects defined it, the link's figures count once.
+    return merged + [kernel for only_linked in final.values() for kernel in only_linked]
 
 
 def _linked(

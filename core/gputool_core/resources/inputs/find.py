@@ -15,9 +15,8 @@ from gputool_core.ptx.banners import banners_in
 from gputool_core.ptx.parser import has_ptx_header, parse_ptx
 from gputool_core.resources.errors import NoKernelError
 from gputool_core.resources.inputs.variant import Found, ptx_variants
-from gputool_core.text import decode_text
+from gputool_core.text import check_size, decode_text
 
-LARGEST_TEXT = 1 << 30
 _HEAD_BYTES = 1 << 16
 _LARGEST_LOG_IN_FOLDER = 1 << 26
 
@@ -57,9 +56,8 @@ def _read(data: Bytes, source: str, reading: _Reading) -> None:
         from gputool_core.resources.inputs.binaries import read_binary
 
         read_binary(data, source, reading.gpus, reading.only_ptx, reading.found)
-    elif len(data) > LARGEST_TEXT:
-        raise InputError(f"it is {len(data):,} bytes; PTX and logs are read up to 1 GiB", source)
     else:
+        check_size(len(data), source)
         _read_text(decode_text(data[:], source), source, reading)
     if len(variants) == first + 1 and Path(source).with_suffix(".json").is_file():
         from gputool_core.resources.inputs.triton import triton_launch

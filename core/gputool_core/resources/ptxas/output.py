@@ -54,7 +54,7 @@ class PtxasOutput:
     # Functions compiled once for all their callers, as in a debug or relocatable build.
     separate_frames: dict[str, Frame] = field(default_factory=dict)
     unknown_stacks: set[str] = field(default_factory=set)
-    warnings: list[Remark] = field(default_factory=list)
+    warnings_by_word: dict[str, list[str]] = field(default_factory=dict)  # To find a kernel's.
     errors: list[Remark] = field(default_factory=list)
     _entry: Entry | None = None
     _function: str = ""
@@ -96,7 +96,11 @@ class PtxasOutput:
             self.unknown_stacks.add(found[1])
         elif (found := _REMARK.search(line)) and "aborted due to errors" not in line:
             remark = Remark(int(found[1]) if found[1] else None, found[3].strip())
-            (self.warnings if found[2] == "warning" else self.errors).append(remark)
+            if found[2] != "warning":
+                self.errors.append(remark)
+            else:
+                for word in set(remark.message.replace("'", " ").split()):
+                    self.warnings_by_word.setdefault(word, []).append(remark.message)
         return True
 
     def spills(self, entry: Entry, callees: Iterable[str] = ()) -> tuple[int, int]:
