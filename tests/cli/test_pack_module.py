@@ -79,7 +79,7 @@ def test_a_fatbin(tmp_path):
         ([PTX, "--target", "cpu"], "", "host target"),
         (["0=old@0", "0=old@2", "-o", "new"], "", "overlap on tile 0"),
         (["0=old@0"], "", "both an input and the output"),
-        ([BINARIES / "k.cu"], "", "TILES=PATH@ADDRESS"),
+        ([BINARIES / "README.md"], "", "TILES=PATH@ADDRESS"),
         ([f"3={CUBIN}"], "", "CUDA code has no tile"),
         (["missing.elf"], "", "missing.elf: cannot read it"),
         ([], "", "<stdin>: it is empty"),
@@ -137,3 +137,16 @@ def test_neither_command_imports_numpy(tmp_path):
         outcome = gputool(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}, cwd=tmp_path)
         imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
         assert imported & {"zstandard", "numpy", "numba"} == {"zstandard"}
+
+
+def test_a_module_named_like_a_fatbin_gets_a_warning(tmp_path):
+    outcome = gputool("pack-module", SAMPLES / "kernels.ptx", "-o", tmp_path / "k.fatbin")
+    assert outcome.status == 0
+    assert "add --fatbin" in outcome.err
+
+
+def test_source_code_and_folders_are_told_the_way_out(tmp_path):
+    packing = gputool("pack-module", SAMPLES / "kernels.cu", "-o", tmp_path / "k.gpumod")
+    assert (packing.status, "compile it first" in packing.err) == (2, True)
+    inspecting = gputool("inspect-segments", SAMPLES)
+    assert (inspecting.status, "is a folder" in inspecting.err) == (2, True)

@@ -1,5 +1,6 @@
 """`gputool inspect-segments`"""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -107,6 +108,11 @@ def inspect_segments(
     if toolchain == "":
         raise GputoolError("--toolchain is empty; name one, or leave the option out")
     inputs = named_or_piped(files, EXAMPLES[0])
+    for name in (*(each.argument for each in inputs), diff):
+        if name and name != STDIN and os.path.isdir(name):  # noqa: PTH112 (it never raises)
+            raise GputoolError(
+                f"{name} is a folder; name the files in it, as in {name.rstrip('/')}/*.so"
+            )
     if diff is not None and len(inputs) > 1:
         raise GputoolError("--diff compares two builds, so name one file beside it")
     if diff == inputs[0].argument == STDIN:

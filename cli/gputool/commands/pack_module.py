@@ -107,6 +107,8 @@ def pack_module(
         with destination.open() as stream, progress_bar("Packing") as progress:
             size = write_fatbin(stream.write, images, Compression(compress or "none"), progress)
     else:
+        if output.lower().endswith(".fatbin"):
+            warn(f"{output} will be a gputool module, which CUDA cannot load; add --fatbin")
         module = Module(parts, target, toolchain, tile_pattern)
         images, warnings = module.images, module.warnings
         with destination.open() as stream, progress_bar("Packing") as progress:
