@@ -1,0 +1,181 @@
+"""Each parser as a function of bytes, with the files that mutations start from.
+
+A target may return, or raise a GputoolError. Anything else is a fault. `run.py` drives these with
+atheris, and tests/test_fuzz_targets.py with seeded mutations.
+"""
+
+import io
+import zipfile
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gputool_core.binary.compression import Compression, decompress
+from gputool_core.binary.walk import MODULE_MAGIC, no_progress
+from gputool_core.errors import GputoolError
+from gputool_core.module import Module, Part, layout
+from gputool_core.module.diff import compare
+from gputool_core.module.inspection import Request, inspect_files
+from gputool_core.module.manifest import read_manifest
+from gputool_core.module.selection import Selection
+from gputool_core.resources.answer import Question, answer_for_inputs
+from gputool_core.resources.from_ptx import Method
+from gputool_core.resources.gates.baseline import baseline_text, parse_baseline
+from gputool_core.resources.inputs.find import Input
+from gputool_core.resources.launches import parse_launches
+from gputool_core.tensormap.diagnosis import Use, diagnose
+from gputool_core.tensormap.encoding import encode
+from gputool_core.tensormap.reading import read_descriptors
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA, SAMPLES = ROOT / "tests" / "data", ROOT / "samples"
+LARGEST_SEED = 1 << 15
+
+_LOG = (DATA / "ptxas_logs" / "spills.log").read_bytes()
+_EVERYTHING = Request(Selection(None, ()), segments=True, kernels=True, verify=True)
+
+
+class Target(NamedTuple):
+    read: Callable[[bytes], object]
+    seeds: Callable[[], list[bytes]]
+
+    def survives(self, data):
+        """Whether the input was accepted. Only the project's own errors mean that it was not."""
+        try:
+            self.read(data)
+        except GputoolError:
+            return False
+        return True
+
+
+def occupancy(data, method="auto", **question):
+    inputs = [Input("fuzzed", lambda: data)]
+    answer = answer_for_inputs(Question(**question), inputs, Method(method), no_progress)
+    return [(each.result, each.advice, each.notes) for each in answer.reports]
+
+
+def ptx(data):
+    return occupancy(data, "estimate")
+
+
+def inspect(data):
+    request = _EVERYTHING._replace(required_archs=("sm_90",))
+    [found] = inspect_files([("fuzzed", data)], request, lambda task: nullcontext(no_progress))
+    return compare([], found.images, no_progress), [image.read() for image in found.images]
+
+
+def inspect_and_pack(data):
+    with suppress(GputoolError):
+        Module([Part(data)]).serialize(io.BytesIO())
+    return inspect(data)
+
+
+def cubin(data):
+    if data.startswith(b"\x7fELF"):  # Otherwise it may be PTX, and ptxas is not under test.
+        with suppress(GputoolError):
+            occupancy(data)
+    return inspect_and_pack(data)
+
+
+def log(data):
+    return None if b".version" in data else occupancy(data)
+
+
+def module(data):
+    """`data` is an index, a NUL and the pieces. A true seal takes a mutation past the hash."""
+    index, _, pieces = data.partition(b"\0")
+    header = layout.HEADER.pack(MODULE_MAGIC, layout.VERSION)
+    place = layout.INDEX_PLACE.pack(len(header) + len(pieces), len(index), len(index))
+    trailer = layout.TRAILER.pack(place, layout.seal(header, index, place), layout.END_MARK)
+    sealed = header + pieces + index + trailer
+    with suppress(GputoolError):
+        inspect_and_pack(sealed)
+    loaded = Module.deserialize(io.BytesIO(sealed))
+    return [each.data for each in loaded.segments()], loaded.serialize(io.BytesIO())
+
+
+def manifest(data):
+    folder = SAMPLES / "tiles"
+    parts, target, toolchain, pattern = read_manifest(data, "fuzzed", folder)
+    # A mutated path may lead anywhere, so open only the sample's own files.
+    kept = [e for e in parts if not isinstance(e.source, Path) or e.source in set(folder.iterdir())]
+    return Module(kept, target, toolchain, pattern)
+
+
+def launches(data):
+    return occupancy(_LOG, launches=parse_launches(data, "fuzzed"))
+
+
+def baseline(data):
+    return occupancy(_LOG, baseline=parse_baseline(data, "fuzzed"))
+
+
+def descriptor(data):
+    return [diagnose(found, Use()) for found in read_descriptors(data)]
+
+
+def _files(*patterns):
+    paths = [path for each in patterns for top in (DATA, SAMPLES) for path in top.glob(each)]
+    return [path.read_bytes() for path in sorted(paths) if path.stat().st_size <= LARGEST_SEED]
+
+
+def _members():
+    return zip(("t_0.elf", "k.cubin"), _files("tiles/*.elf") + _files("*/c130.80.*"), strict=True)
+
+
+def _archives():
+    bsd, gnu = b"!<arch>\n", b"!<arch>\n" + _ar_member("//", b"a_long_name_0.elf/\n")
+    for name, data in _members():
+        bsd += _ar_member(f"#1/{len(name)}", name.encode() + data)
+        gnu += _ar_member("/0" if name.endswith(".elf") else f"{name}/", data)
+    return [bsd, gnu, b"!<arch>\n" + _ar_member("inner.a/", bsd)]
+
+
+def _ar_member(name, data):
+    return f"{name:<48}{len(data):<10}`\n".encode() + data + b"\n" * (len(data) % 2)
+
+
+def _wheels():
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile(stream := io.BytesIO(), "w") as wheel:
+            for name, data in _members():
+                wheel.writestr(zipfile.ZipInfo(f"package/{name}"), data, method)
+        yield stream.getvalue()
+
+
+def _opened_modules():
+    for data in _files("modules/*.gpumod"):
+        end = len(data) - layout.TRAILER.size
+        offset, stored, size = layout.INDEX_PLACE.unpack_from(data, end)
+        codec = Compression.NONE if stored == size else Compression.ZSTD
+        yield decompress(data[offset:end], codec, size) + b"\0" + data[layout.HEADER.size : offset]
+
+
+def _baselines():
+    answer = answer_for_inputs(Question(), [Input("log", lambda: _LOG)], Method(), no_progress)
+    return [*_files("formats/baseline*"), baseline_text(answer.reports, ()).encode()]
+
+
+def _encoded_descriptors():
+    raw = encode(read_descriptors((SAMPLES / "tensor_map.json").read_bytes())[0].descriptor)
+    return [raw, raw.hex().encode(), ", ".join(map(hex, raw)).encode()]
+
+
+TARGETS = {
+    "ptx": Target(ptx, lambda: _files("ptx_forms/**/*.ptx", "corpus/*.ptx")),
+    "log": Target(log, lambda: _files("ptxas_logs/*.log")),
+    "module": Target(module, lambda: list(_opened_modules())),
+    "cubin": Target(cubin, lambda: _files("binaries/*.cubin")),
+    "fatbin": Target(inspect_and_pack, lambda: _files("**/*.fatbin")),
+    "descriptor": Target(
+        descriptor,
+        lambda: _files("tensor_map.json", "tensor_maps/*", "cutlass*") + _encoded_descriptors(),
+    ),
+    "manifest": Target(manifest, lambda: _files("tiles/*.toml")),
+    "baseline": Target(baseline, _baselines),
+    "elf": Target(inspect_and_pack, lambda: _files("tiles/*.elf", "binaries/*.co")),
+    "wheel": Target(inspect, lambda: list(_wheels())),
+    "archive": Target(inspect_and_pack, _archives),
+    "launches": Target(launches, lambda: _files("**/launches*.toml")),
+}
