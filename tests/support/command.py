@@ -14,7 +14,16 @@ from dataclasses import dataclass
 from support.toolkit import CUDA
 
 COMMAND = [sys.executable, "-m", "gputool"]
-_SETTINGS = ("CUDA_HOME", "CUDA_PATH", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR")
+# Without cached bytecode, each of hundreds of runs would compile the sources again.
+_SETTINGS = (
+    "PYTHONDONTWRITEBYTECODE",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "COLUMNS",
+    "LINES",
+    "NO_COLOR",
+    "FORCE_COLOR",
+)
 
 
 @dataclass
