@@ -12,6 +12,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
 
 from gputool_core.jit import subroutine
@@ -54,7 +55,7 @@ def _operation(emit: Callable[..., Any]) -> Operation:
         return result if getattr(result, "type", None) == _WORD else _WORD(0)
 
     def describe(_: Any, *words):  # type: ignore[no-untyped-def]
-        return types.int64(types.StarArgTuple.from_types(words)), generate
+        return types.int64(StarArgTuple.from_types(words)), generate
 
     operation: Operation = intrinsic(describe)
     return operation
@@ -93,6 +94,8 @@ def scratch(size: int) -> Operation:
 
 load = _operation(lambda b, address: b.load(_at(b, address), align=8))
 store = _operation(lambda b, address, value: b.store(value, _at(b, address), align=8))
+load_unaligned = _operation(lambda b, address: b.load(_at(b, address), align=1))
+store_unaligned = _operation(lambda b, address, value: b.store(value, _at(b, address), align=1))
 load_acquire = _operation(lambda b, address: b.load_atomic(_at(b, address), "acquire", 8))
 load_relaxed = _operation(lambda b, address: b.load_atomic(_at(b, address), "monotonic", 8))
 store_release = _operation(
@@ -106,6 +109,19 @@ full_fence = _operation(lambda b: b.fence("seq_cst"))
 # Positions wrap at 2**64, and numba lets LLVM assume that its own + and - never do.
 advance = _operation(lambda b, position, count: b.add(position, count))
 distance = _operation(lambda b, later, earlier: b.sub(later, earlier))
+times = _operation(lambda b, left, right: b.mul(left, right))
+leading_zeros = _operation(lambda b, word: b.ctlz(word, cgutils.false_bit))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def address_of(_: Any, buffer: Any) -> Any:
+    """Where the first byte of a `bytes` or a `memoryview` is."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        return builder.ptrtoint(array.data, _WORD)
+
+    return types.int64(buffer), generate
 
 
 @_operation

@@ -1,0 +1,1 @@
+"""How `ringbuf-stress` shows a run."""

@@ -1,0 +1,1 @@
+"""The stress test behind `gputool ringbuf-stress`."""
