@@ -10,7 +10,12 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["gputool_core"]):
+# numba cannot compile instrumented bytecode, so the ring's kernels give no coverage.
+COMPILED = [
+    f"gputool_core.ring.{each}" for each in ("machine", "lanes", "fastcalls", "waiting", "loans")
+]
+
+with atheris.instrument_imports(include=["gputool_core"], exclude=COMPILED):
     import targets
 
     for seed_target in targets.TARGETS.values():  # Many modules are imported on first use.

@@ -4,7 +4,9 @@ A target may return, or raise a GputoolError. Anything else is a fault. `run.py`
 atheris, and tests/test_fuzz_targets.py with seeded mutations.
 """
 
+import ctypes
 import io
+import struct
 import zipfile
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -24,6 +26,8 @@ from gputool_core.resources.from_ptx import Method
 from gputool_core.resources.gates.baseline import baseline_text, parse_baseline
 from gputool_core.resources.inputs.find import Input
 from gputool_core.resources.launches import parse_launches
+from gputool_core.ring import RingBuffer
+from gputool_core.ring import layout as ring_layout
 from gputool_core.tensormap.diagnosis import Use, diagnose
 from gputool_core.tensormap.encoding import encode
 from gputool_core.tensormap.reading import read_descriptors
@@ -34,6 +38,23 @@ LARGEST_SEED = 1 << 15
 
 _LOG = (DATA / "ptxas_logs" / "spills.log").read_bytes()
 _EVERYTHING = Request(Selection(None, ()), segments=True, kernels=True, verify=True)
+_RING = ring_layout.Geometry(size=256, lanes=2)
+_SIDE_FIELDS = (
+    *(ring_layout.POSITION, ring_layout.WANTED, ring_layout.PRESENCE),
+    *range(ring_layout.MESSAGES, ring_layout.MISSED_WAKEUPS + 1, 8),
+)
+_RING_WORDS = [
+    *range(0, ring_layout.CREATED_NS + 1, 8),
+    ring_layout.OWNER_CLOSED,
+    *(
+        role.side(lane) + field
+        for role in ring_layout.Role
+        for lane in range(_RING.lanes)
+        for field in _SIDE_FIELDS
+    ),
+    *range(_RING.control_bytes, _RING.total_bytes, 8),
+]
+_STEP = struct.Struct("<BB8s")  # The call, which of those words, and its new value.
 
 
 class Target(NamedTuple):
@@ -115,6 +136,54 @@ def descriptor(data):
     return [diagnose(found, Use()) for found in read_descriptors(data)]
 
 
+def ring(data):
+    """`data` is a run of steps. Each may overwrite a word of the ring, and then makes one call."""
+    errors = []
+    with RingBuffer("fuzzed", _RING.size, producers=_RING.lanes, pin=False) as owner:
+        peers, owner.spin_seconds = [owner.duplicate()], 0
+        steps = data[: min(len(data) - len(data) % _STEP.size, 32 * _STEP.size)]
+        for call, place, value in _STEP.iter_unpack(steps):
+            if place < len(_RING_WORDS):
+                ctypes.memmove(owner.buffer_pointer + _RING_WORDS[place], value, len(value))
+            try:
+                _ring_call(call, owner, peers)
+            except GputoolError as error:
+                errors.append(error)
+        peers[0].close()
+        ring_layout.Geometry.parse(
+            ctypes.string_at(owner.buffer_pointer, ring_layout.PREAMBLE.size),
+            owner.buffer_length,
+            "fuzzed",
+        )
+    if errors:
+        raise errors[0]
+
+
+def _ring_call(call, owner, peers):
+    end, message = owner if call & 8 else peers[0], bytes(call >> 4) * 4
+    match call & 7:
+        case 0:
+            end.try_write(message)
+        case 1:
+            end.try_read()
+        case 2:
+            end.write_many([message] * 3, timeout=0)
+        case 3:
+            end.read_many(100, timeout=0)
+        case 4:
+            end.reserve(len(message), timeout=0).commit()
+        case 5:
+            with end.peek(timeout=0) as lent:
+                bytes(lent)
+        case 6:
+            stats = end.stats()
+            return stats.utilization_percent, stats.read_bytes_per_second
+        case 7:  # A successor starts from what the page says.
+            peers[0].close()
+            peers[0] = owner.duplicate()
+    return None
+
+
 def _files(*patterns):
     paths = [path for each in patterns for top in (DATA, SAMPLES) for path in top.glob(each)]
     return [path.read_bytes() for path in sorted(paths) if path.stat().st_size <= LARGEST_SEED]
@@ -162,6 +231,11 @@ def _encoded_descriptors():
     return [raw, raw.hex().encode(), ", ".join(map(hex, raw)).encode()]
 
 
+def _ring_steps():
+    calls = (0x30, 0x39, 0x32, 0x3B, 0x74, 0x0D, 0x06, 0x07) * 3
+    return [b"".join(_STEP.pack(call, 255, bytes(8)) for call in calls)]
+
+
 TARGETS = {
     "ptx": Target(ptx, lambda: _files("ptx_forms/**/*.ptx", "corpus/*.ptx")),
     "log": Target(log, lambda: _files("ptxas_logs/*.log")),
@@ -178,4 +252,5 @@ TARGETS = {
     "wheel": Target(inspect, lambda: list(_wheels())),
     "archive": Target(inspect_and_pack, _archives),
     "launches": Target(launches, lambda: _files("**/launches*.toml")),
+    "ring": Target(ring, _ring_steps),
 }

@@ -44,6 +44,8 @@ def functions_that_all_use_pointers(count):
 def compiled(name, registers=32):
     return (
         f"ptxas info    : Compiling entry function '{name}' for 'sm_90'\n"
+        f"ptxas info    : Function properties for {name}\n"
+        "    0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads\n"
         f"ptxas info    : Used {registers} registers, used 1 barriers\n"
     )
 

@@ -1,7 +1,9 @@
 """Gives each chosen kernel its figures: for PTX, from ptxas, the estimate or the declarations."""
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -97,10 +99,24 @@ def _run_jobs(
             raise PtxasError(f"{build.reason}; {way_out}", job.module.source.name)
         graph = graph if graph and graph.module is job.module else CallGraph(job.module)
         for name in job.kernels:
-            yield (job.module, job.arch, name), _kernel(graph, name, job.arch, method, build)
+            with _collector_paused():
+                kernel = _kernel(graph, name, job.arch, method, build)
+            yield (job.module, job.arch, name), kernel
             done += 1
             if not isinstance(build, Assembled):
                 progress(done, total)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long kernel is millions of tuples in no cycle. Scanning them took a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _kernel(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
-from gputool_core.binary.storage import Bytes, PathBytes, unreadable
+from gputool_core.binary.storage import Bytes, PathBytes, chunks, unreadable
 from gputool_core.errors import InputError
 from gputool_core.ptx.banners import banners_in
 from gputool_core.ptx.parser import has_ptx_header, parse_ptx
@@ -18,7 +18,6 @@ from gputool_core.resources.inputs.variant import Found, ptx_variants
 from gputool_core.text import check_size, decode_text
 
 _HEAD_BYTES = 1 << 16
-_LARGEST_LOG_IN_FOLDER = 1 << 26
 
 
 class Input(NamedTuple):
@@ -138,5 +137,5 @@ def _is_log(data: Bytes) -> bool:
 
     with suppress(InputError):
         decode_text(data[:_HEAD_BYTES])
-        return len(data) <= _LARGEST_LOG_IN_FOLDER and is_build_log(decode_text(data[:]))
+        return any(is_build_log(decode_text(chunk)) for chunk in chunks(data))
     return False
