@@ -26,6 +26,8 @@ ACTIVE = "=1+1 \x1b]0; <script> [link](x) `a` *b* $(id) | é炬"
 
 
 def saved_forms(text):
+    if "ptxas info" in text:  # As pasted from a CI service's web page.
+        yield text.replace(" ", "\xa0 ").encode()
     yield text.replace("\n", "  \r\n").encode("utf-8-sig")
     yield text.replace(" = ", "\xa0=\t").replace('": ', '":\xa0').encode("utf-16")
 
@@ -105,3 +107,11 @@ def test_packing_and_checking_keep_a_file_name_as_text(tmp_path):
     for text in (packed.out, refused.err):
         assert "\\x1b]0;" in text
         assert "\x1b" not in text
+
+
+def test_ptx_with_no_break_spaces_is_found_in_a_folder_and_packed_plain(tmp_path):
+    text = (SAMPLES / "kernels.ptx").read_text()
+    (tmp_path / "k.ptx").write_bytes(text.replace(" ", "\xa0").encode())
+    assert "4 kernels" in gputool("occupancy", tmp_path, "--registers-from", "estimate").out
+    gputool("pack-module", tmp_path, "--fatbin", "-o", tmp_path / "k.fatbin")
+    assert text.encode() in (tmp_path / "k.fatbin").read_bytes()

@@ -5,7 +5,7 @@ from gputool_core.binary.naming import with_tag
 from gputool_core.binary.ptx_header import read_ptx_header
 from gputool_core.binary.storage import Bytes
 from gputool_core.errors import InputError
-from gputool_core.text import check_size, decode_text
+from gputool_core.text import check_size, decode_text, with_plain_spaces
 
 _HEAD_BYTES = 1 << 16
 
@@ -41,10 +41,10 @@ def ptx_images(data: Bytes, name: str, source: str) -> list[Image]:
 
 
 def plain_ptx(image: Image) -> bytes:
-    """The text as a driver wants it: no byte order mark, wide characters or banner."""
+    """The text as a driver wants it: no byte order mark, wide characters, odd space or banner."""
     from gputool_core.ptx.parser import parse_ptx
 
-    text = decode_text(image.read(), image.source).encode()
+    text = with_plain_spaces(decode_text(image.read(), image.source)).encode()
     if image.entry or (read_ptx_header(text) and b"\nFatbin " not in text):
         return text
     return f"{parse_ptx(text, image.source)[0].text}\n".encode()
@@ -52,6 +52,6 @@ def plain_ptx(image: Image) -> bytes:
 
 def _head(data: Bytes) -> str:
     try:
-        return decode_text(data[:_HEAD_BYTES])
+        return with_plain_spaces(decode_text(data[:_HEAD_BYTES]))
     except InputError:
         return ""

@@ -19,8 +19,8 @@ from gputool_core.resources.ptxas.output import (
     count_in,
 )
 
-_TOOL = re.compile(r"\b(ptxas|nvlink)(?:\.exe)?[ \t:]{1,20}(?:info|warning)\b")
-_REST_OF_LINE = re.compile(r"(?:ptxas|nvlink|stack frame).*+")
+_TOOL = re.compile(r"\b(ptxas|nvlink)(?:\.exe)?[\s:]{1,20}(?:info|warning)\b")
+_REST_OF_LINE = re.compile(r"(?:ptxas|nvlink|stack[^\S\n]++frame).*+")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[a-zA-Z]|\x1b\(B")
 # What changes from line to line in a prefix: dates, times and progress counts. What is left, such
 # as MSBuild's `2>` or BuildKit's `#7`, tells parallel jobs apart.
@@ -78,7 +78,7 @@ def _tool_lines(text: str) -> Iterator[_Line]:
     for rest in _REST_OF_LINE.finditer(text):
         start = text.rfind("\n", 0, rest.start()) + 1
         number, counted_to = number + text.count("\n", counted_to, start), start
-        plain = _COLOUR.sub("", text[start : rest.end()])
+        plain = " ".join(_COLOUR.sub("", text[start : rest.end()]).split())
         if found := _TOOL.search(plain) or FRAME.search(plain):
             job = _CHANGING.sub("", plain[: found.start()])
             yield _Line(number, job, found[1] == "nvlink", plain[found.start() :])
