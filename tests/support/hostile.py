@@ -113,7 +113,7 @@ CASES = {
         "k on sm_90",
     ),
     "huge jump tables": (
-        ESTIMATE,
+        ("occupancy", "-", "--registers-from", "ptxas"),
         lambda: in_kernel(f"t: .branchtargets {'L<99999>,' * 10_000}L0;"),
         2,
         "jump tables",

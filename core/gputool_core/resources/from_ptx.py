@@ -91,6 +91,8 @@ def _run_jobs(
 ) -> Iterator[tuple[tuple[PtxModule, Arch, str], KernelResources]]:
     builds: Sequence[Assembled | Unbuildable | None] = [None] * len(jobs)
     if method.ptxas:
+        for module in dict.fromkeys(job.module for job in jobs):
+            _check_jump_tables(module)
         builds = assemble_all(method.ptxas, jobs, method.time_limit, progress)
     done, total, graph = 0, sum(len(job.kernels) for job in jobs), None
     for job, build in zip(jobs, builds, strict=True):
@@ -105,6 +107,17 @@ def _run_jobs(
             done += 1
             if not isinstance(build, Assembled):
                 progress(done, total)
+
+
+def _check_jump_tables(module: PtxModule) -> None:
+    """ptxas would spend gigabytes on tables that are past the parser's limit."""
+    graph = CallGraph(module)
+    for function in module.functions.values():
+        if (
+            function.body_span
+            and module.source.text.find(".branchtargets", *function.body_span) > 0
+        ):
+            graph.body(function)
 
 
 @contextmanager
