@@ -1,13 +1,9 @@
 """Kernel names as people write them."""
 
 import re
-import sys
-import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from fnmatch import translate
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from gputool_core.names.demangler import signature_of
 

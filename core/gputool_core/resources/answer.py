@@ -12,6 +12,7 @@ from gputool_core.errors import RuleError
 from gputool_core.names import Patterns
 from gputool_core.occupancy.verdict import Verdict
 from gputool_core.resources import selection
+from gputool_core.resources.collector import collector_paused
 from gputool_core.resources.from_ptx import Method, measure
 from gputool_core.resources.gates.limits import Limits
 from gputool_core.resources.gates.outcome import Gate, Objection
@@ -149,6 +150,7 @@ def answer_for_figures(
     return Answer(question, reports)
 
 
+@collector_paused()
 def answer_for_inputs(
     question: Question,
     inputs: Sequence[Input],

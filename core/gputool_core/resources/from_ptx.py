@@ -1,9 +1,7 @@
 """Gives each chosen kernel its figures: for PTX, from ptxas, the estimate or the declarations."""
 
-import gc
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,6 +11,7 @@ from gputool_core.names import listed, short_name
 from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.needs import Needs, read_needs
 from gputool_core.ptx.syntax import PtxModule
+from gputool_core.resources.collector import collector_paused
 from gputool_core.resources.errors import PtxasError
 from gputool_core.resources.kernel import (
     KernelResources,
@@ -65,6 +64,7 @@ class Method:
         return found
 
 
+@collector_paused()
 def measure(
     choices: Sequence[Choice], method: Method, progress: Progress = lambda done, total: None
 ) -> list[KernelResources]:
@@ -101,9 +101,7 @@ def _run_jobs(
             raise PtxasError(f"{build.reason}; {way_out}", job.module.source.name)
         graph = graph if graph and graph.module is job.module else CallGraph(job.module)
         for name in job.kernels:
-            with _collector_paused():
-                kernel = _kernel(graph, name, job.arch, method, build)
-            yield (job.module, job.arch, name), kernel
+            yield (job.module, job.arch, name), _kernel(graph, name, job.arch, method, build)
             done += 1
             if not isinstance(build, Assembled):
                 progress(done, total)
@@ -118,18 +116,6 @@ def _check_jump_tables(module: PtxModule) -> None:
             and module.source.text.find(".branchtargets", *function.body_span) > 0
         ):
             graph.body(function)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A long kernel is millions of tuples in no cycle. Scanning them took a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _kernel(
