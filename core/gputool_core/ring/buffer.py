@@ -7,14 +7,15 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Self
 
 from gputool_core.errors import RuleError
-from gputool_core.ring import ends, loans
+from gputool_core.ring import ends, fastcalls, loans
 from gputool_core.ring.batch import DataBatch, decode, encode
-from gputool_core.ring.ends import Consumer, Message, Producer, nanoseconds
+from gputool_core.ring.ends import Message, nanoseconds
 from gputool_core.ring.errors import PeerClosed, RingClosed, RingError
-from gputool_core.ring.handle import Handle
+from gputool_core.ring.fastcalls import as_builtin
+from gputool_core.ring.handle import Handle, Lease
 from gputool_core.ring.layout import Geometry, Role
 from gputool_core.ring.loans import Peek, Reservation
 from gputool_core.ring.machine import require_support
@@ -28,10 +29,6 @@ _LOGGER.addHandler(logging.NullHandler())
 
 _SMALLEST_COMPLETION_RING = 1 << 16  # Room for an error's text, however small the requests are.
 _private_completions: weakref.WeakValueDictionary[str, "RingBuffer"] = weakref.WeakValueDictionary()
-
-
-def _unclaimed(*_: object) -> Any:
-    return NotImplemented
 
 
 class RingBuffer:
@@ -53,6 +50,11 @@ class RingBuffer:
         geometry = Geometry.at_least(size, producers)
         _get_ready(kernel_id)
         self._open(Segment.create(kernel_id, geometry, shared), logger, pin)
+        try:
+            self._segment.give_name()  # Last, so that whatever happens, something will remove it.
+        except BaseException:
+            self.close()
+            raise
         self._logger.info("created the ring %r: %d x %d bytes", kernel_id, producers, geometry.size)
 
     @classmethod
@@ -67,76 +69,66 @@ class RingBuffer:
 
     def _open(self, segment: Segment, logger: logging.Logger | None, pin: bool) -> Self:
         self._segment, self._logger = segment, logger or _LOGGER
-        self._handle = Handle(segment, pin)
-        self._push: Callable[[Message], bool] = _unclaimed
-        self._pop: Callable[[], bytes | None] = _unclaimed
-        self._finalizer = weakref.finalize(self, self._handle.close)
+        self._handle = handle = Handle(segment, pin)
+        self._lease = lease = Lease(handle)
+        self._push: Callable[[Message], bool] = as_builtin(fastcalls.push, handle.write_state)
+        self._pop: Callable[[], bytes | None] = as_builtin(fastcalls.pop, handle.read_state)
+        # Twice as fast on small messages. A subclass's own method is left in place.
+        if type(self).write is _WRITE:
+            self.write = as_builtin(fastcalls.write, (handle.write_state, lease.write))  # type: ignore[method-assign]
+        if type(self).read is _READ:
+            self.read = as_builtin(fastcalls.read, (handle.read_state, lease.read))  # type: ignore[method-assign]
         if pin and not self.is_pinned:
             self._logger.warning("the ring %r is not pinned: %s", segment.name, self.pin_reason)
         return self
-
-    def _producer(self) -> Producer:
-        producer = self._handle.producer()
-        self._push = producer.push
-        return producer
-
-    def _consumer(self) -> Consumer:
-        consumer = self._handle.consumer()
-        self._pop = consumer.pop
-        return consumer
 
     def try_write(self, data: Message) -> bool:
         """Copy any bytes-like object into the ring, or return False if there is no room."""
         done = self._push(data)
         if done is NotImplemented:
-            producer = self._producer()
+            producer = self._handle.producer()
             return bool(producer.attempt(producer.prepare(data)[0]))
         return done
 
     def try_read(self) -> bytes | None:
         """Return the next message, or None if there is none."""
         message = self._pop()
-        return self._consumer().attempt() if message is NotImplemented else message
+        return self._handle.consumer().attempt() if message is NotImplemented else message
 
     def write(self, data: Message, timeout: float | None = None) -> None:
         """Wait for room, and write. Raises `TimeoutError` or `PeerDead`, having written nothing."""
-        if self._push(data) is not True:
-            self._producer().write(data, timeout)
+        self._lease.write(data, timeout)
 
     def read(self, timeout: float | None = None) -> bytes:
         """Wait for a message. Raises `TimeoutError`, or `PeerDead` once the ring is drained."""
-        message = self._pop()
-        if type(message) is bytes:
-            return message
-        consumer = self._consumer()
-        return consumer.persist(consumer.attempt, 0, timeout)
+        return self._lease.read(timeout)
 
     def write_many(self, messages: Iterable[Message], timeout: float | None = None) -> None:
         """Write them all, in order. An error's `written` says how many went before it."""
-        self._producer().write_many(list(messages), timeout)
+        self._handle.producer().write_many(list(messages), timeout)
 
     def read_many(self, limit: int, timeout: float | None = None) -> list[bytes]:
         """Wait for one message, and return it with those that are ready, `limit` at most."""
-        return self._consumer().read_many(limit, timeout)
+        return self._handle.consumer().read_many(limit, timeout)
 
     def reserve(self, length: int, timeout: float | None = None) -> Reservation:
         """Wait for room, and lend it: fill `.data`, then `.commit()`, or use a `with` block."""
-        return Reservation(self._producer(), length, timeout)
+        return Reservation(self._handle.producer(), length, timeout)
 
     def peek(self, timeout: float | None = None) -> Peek:
         """Wait for a message, and lend it: read `.data`, then `.release()`, or use `with`."""
-        return Peek(self._consumer(), timeout)
+        return Peek(self._handle.consumer(), timeout)
 
     async def write_async(self, data: Message, timeout: float | None = None) -> bool:
         """Like `write`, and returns True. A cancelled call has written nothing."""
-        producer = self._producer()
+        producer = self._handle.producer()
         message, length = producer.prepare(data)
         alarm = self._handle.alarm(producer)
         return await alarm.persist(lambda: producer.attempt(message), length, timeout)
 
     async def read_async(self, timeout: float | None = None) -> bytes:
         """Like `read`. A cancelled call has read nothing."""
-        consumer = self._consumer()
+        consumer = self._handle.consumer()
         return await self._handle.alarm(consumer).persist(consumer.attempt, 0, timeout)
 
     async def submit_batch_async(self, batch: DataBatch) -> None:
@@ -159,7 +151,7 @@ class RingBuffer:
 
     def start_worker(self, function: BatchFunction) -> threading.Thread:
         """Run `serve` on a thread, which ends when this handle closes."""
-        self._consumer()
+        self._handle.consumer()
         thread = threading.Thread(target=self.serve, args=[function], name="worker", daemon=True)
         thread.start()
         return thread
@@ -173,7 +165,7 @@ class RingBuffer:
                 size = max(self.size, _SMALLEST_COMPLETION_RING)
                 ring = RingBuffer(name, size, self._logger, is_shared, pin=self.is_pinned)
                 # The worker may die before it first answers, so watch it where it reads.
-                ring._consumer().peers = Peers(self._segment, Role.CONSUMER, [0])
+                ring._handle.consumer().peers = Peers(self._segment, Role.CONSUMER, [0])
                 if not is_shared:
                     _private_completions[name] = ring
                 handle.completions = ring
@@ -252,7 +244,6 @@ class RingBuffer:
         if not self.closed:
             self._logger.debug("closing a handle of the ring %r", self.kernel_id)
         self._handle.close()
-        self._finalizer.detach()
 
     def __enter__(self) -> Self:
         return self
@@ -267,6 +258,9 @@ class RingBuffer:
 
     def __repr__(self) -> str:
         return f"<RingBuffer {self.kernel_id!r}, {self.producers} x {self.size:,} bytes>"
+
+
+_WRITE, _READ = RingBuffer.write, RingBuffer.read
 
 
 def _get_ready(kernel_id: object) -> None:

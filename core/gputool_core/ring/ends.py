@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Message: TypeAlias = "ReadableBuffer"
 Result = TypeVar("Result")
 
-SLICE_NS = 50_000_000  # The longest sleep, and so how often a waiting end checks on its peer.
+SLICE_NS = 80_000_000  # The longest sleep, and so how often a waiting end checks on its peer.
 FOREVER_NS = 1 << 62
 
 
@@ -53,7 +53,12 @@ def nanoseconds(seconds: float | None, what: str = "timeout") -> int:
 
 class End:
     def __init__(
-        self, segment: Segment, role: Role, own_lanes: Sequence[int], lock: FileLock
+        self,
+        segment: Segment,
+        role: Role,
+        own_lanes: Sequence[int],
+        lock: FileLock,
+        state: bytearray,
     ) -> None:
         self.segment, self.role, self.lanes, self._lock = segment, role, own_lanes, lock
         self.peers = Peers(segment, role.other, own_lanes)
@@ -61,14 +66,10 @@ class End:
         self.loan_guard = threading.RLock()
         self._sleeper = threading.Lock()  # WANTED has one writer, so one thread sleeps at a time.
 
-        cursors_end = lanes.FIRST_CURSOR + len(own_lanes) * lanes.CURSOR_BYTES
-        self.state = bytearray(cursors_end)
-        self._words = memoryview(self.state).cast("q")
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.state))
+        self._words = memoryview(state).cast("q")
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(state))
         self[lanes.IS_PRODUCER] = role is Role.PRODUCER
-        self[lanes.CURSORS_END], self[lanes.TURN] = cursors_end, lanes.FIRST_CURSOR
-        for offset, singleton in fastcalls.SINGLETONS.items():
-            self[offset] = id(singleton)
+        self[lanes.CURSORS_END], self[lanes.TURN] = len(state), lanes.FIRST_CURSOR
         try:
             for index, lane in enumerate(own_lanes):
                 self._resume(lanes.FIRST_CURSOR + index * lanes.CURSOR_BYTES, lane)
@@ -76,6 +77,7 @@ class End:
         except BaseException:
             lock.release()
             raise
+        self[lanes.IS_LENT] = self[lanes.IS_CLOSED] = 0
 
     def __getitem__(self, offset: int) -> int:
         return self._words[offset >> 3]
@@ -171,7 +173,7 @@ class End:
 
 
 class Producer(End):
-    def __init__(self, segment: Segment) -> None:
+    def __init__(self, segment: Segment, state: bytearray) -> None:
         every_lane = range(segment.geometry.lanes)
         for lane in sorted(every_lane, key=lambda n: status_of(segment, Role.PRODUCER, n)[0]):
             if lock := segment.take_lock(Role.PRODUCER.lock(lane)):
@@ -181,9 +183,9 @@ class Producer(End):
                 f"the ring {segment.name!r} has all of its {len(every_lane)} producers already; "
                 "close one, or create it with more"
             )
-        super().__init__(segment, Role.PRODUCER, [lane], lock)
-        self.push = fastcalls.as_builtin(fastcalls.push, self.state)
-        self._push_many = fastcalls.as_builtin(fastcalls.push_many, self.state)
+        super().__init__(segment, Role.PRODUCER, [lane], lock, state)
+        self.push = fastcalls.as_builtin(fastcalls.push, state)
+        self._push_many = fastcalls.as_builtin(fastcalls.push_many, state)
 
     def prepare(self, message: Message) -> tuple[Message, int]:
         """The message in a form that `push` takes, and its length."""
@@ -229,13 +231,13 @@ class Producer(End):
 
 
 class Consumer(End):
-    def __init__(self, segment: Segment) -> None:
+    def __init__(self, segment: Segment, state: bytearray) -> None:
         lock = segment.take_lock(layout.CONSUMER_LOCK)
         if lock is None:
             raise RingBusy(f"the ring {segment.name!r} has a consumer already; close that first")
-        super().__init__(segment, Role.CONSUMER, range(segment.geometry.lanes), lock)
-        self.pop = fastcalls.as_builtin(fastcalls.pop, self.state)
-        self._pop_many = fastcalls.as_builtin(fastcalls.pop_many, self.state)
+        super().__init__(segment, Role.CONSUMER, range(segment.geometry.lanes), lock, state)
+        self.pop = fastcalls.as_builtin(fastcalls.pop, state)
+        self._pop_many = fastcalls.as_builtin(fastcalls.pop_many, state)
 
     def attempt(self) -> bytes | None:
         message: bytes | None = self.pop()

@@ -6,12 +6,15 @@ integers and call only CPython's stable API, never an object's fields.
 
 A built-in keeps the GIL, so each call is atomic among Python threads: that is why threads may
 share a handle. None of them waits, and none explains. It returns `NotImplemented` for anything
-out of the ordinary, and ends.py works out the cause.
+out of the ordinary, and ends.py works out the cause. `write` and `read` save their caller even a
+Python frame: when they cannot finish at once, they pass their arguments on to a Python function.
 
-`self` is the bytearray that holds an end's state. While IS_CLOSED is 0, its ring is mapped.
+`self` is the bytearray that holds an end's state, or for those two a tuple of it and that function.
+While IS_CLOSED is 0, the end has its role and its ring is mapped.
 """
 
 import ctypes
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -23,11 +26,17 @@ from gputool_core.ring import lanes
 from gputool_core.ring.lanes import CORRUPT, FIRST_CURSOR, NOT_NOW
 from gputool_core.ring.machine import c_function, copy, load, scratch
 
-_METH_O, _METH_NOARGS, _METH_FASTCALL = 0x8, 0x4, 0x80
+_METH_O, _METH_NOARGS, _METH_FASTCALL, _METH_KEYWORDS = 0x8, 0x4, 0x80, 0x2
 
 # Where the state holds the addresses of singletons, which cached code cannot have compiled in.
-_NONE, _TRUE, _FALSE, _TROUBLE = range(64, 96, 8)
-SINGLETONS = {_NONE: None, _TRUE: True, _FALSE: False, _TROUBLE: NotImplemented}
+_NONE, _TRUE, _FALSE, _TROUBLE, _TIMEOUT = range(64, 104, 8)
+_SINGLETONS = {
+    _NONE: None,
+    _TRUE: True,
+    _FALSE: False,
+    _TROUBLE: NotImplemented,
+    _TIMEOUT: sys.intern("timeout"),
+}
 
 _state_of = c_function("PyByteArray_AsString", "pointer", "pointer")
 _get_buffer = c_function("PyObject_GetBuffer", "int", "pointer", "pointer", "int")
@@ -38,6 +47,9 @@ _int_value = c_function("PyLong_AsSsize_t", "word", "pointer")
 _list_size = c_function("PyList_Size", "word", "pointer")
 _list_item = c_function("PyList_GetItem", "pointer", "pointer", "word")
 _list_append = c_function("PyList_Append", "int", "pointer", "pointer")
+_tuple_size = c_function("PyTuple_Size", "word", "pointer")
+_tuple_item = c_function("PyTuple_GetItem", "pointer", "pointer", "word")
+_vectorcall = c_function("PyObject_Vectorcall", "pointer", "pointer", "pointer", "word", "pointer")
 _clear_error = c_function("PyErr_Clear", "void")
 _incref = c_function("Py_IncRef", "void", "pointer")
 _decref = c_function("Py_DecRef", "void", "pointer")
@@ -95,18 +107,53 @@ def push_many(self: int, arguments: int, _: int) -> int:
     return _new_int(index)
 
 
-@kernel
-def pop(self: int, _: int) -> int:
-    """pop() -> bytes, or None when the ring is empty."""
-    end = _state_of(self)
-    cursor = CORRUPT if _is_barred(end) else lanes.next_lane(end)
-    if cursor <= 0:
-        return _answer(end, _NONE if cursor == NOT_NOW else _TROUBLE)
+@subroutine
+def _take(end: int, cursor: int) -> int:
     message = _new_bytes(load(cursor + lanes.FOUND_AT), load(cursor + lanes.FOUND_LENGTH))
     if message:  # Otherwise MemoryError is set, and the message stays.
         lanes.consume(end, cursor)
         lanes.publish(cursor)
     return message
+
+
+@kernel
+def pop(self: int, _: int) -> int:
+    """pop() -> bytes, or None when the ring is empty."""
+    end = _state_of(self)
+    cursor = CORRUPT if _is_barred(end) else lanes.next_lane(end)
+    if cursor > 0:
+        return _take(end, cursor)
+    return _answer(end, _NONE if cursor == NOT_NOW else _TROUBLE)
+
+
+@subroutine
+def _is_plain_call(end: int, count: int, keywords: int, required: int) -> bool:
+    """Whether it gives the required arguments by position, and at most a timeout besides."""
+    if not keywords:
+        return required <= count <= required + 1
+    is_timeout = _tuple_size(keywords) == 1 and _tuple_item(keywords, 0) == load(end + _TIMEOUT)
+    return count == required and is_timeout
+
+
+@kernel
+def write(self: int, arguments: int, count: int, keywords: int) -> int:
+    """write(data, timeout=None): see RingBuffer.write."""
+    end = _state_of(_tuple_item(self, 0))
+    is_plain = _is_plain_call(end, count, keywords, 1)
+    if is_plain and _stage_object(end, load(arguments), True) == _TRUE:
+        return _answer(end, _NONE)
+    return _vectorcall(_tuple_item(self, 1), arguments, count, keywords)
+
+
+@kernel
+def read(self: int, arguments: int, count: int, keywords: int) -> int:
+    """read(timeout=None) -> bytes: see RingBuffer.read."""
+    end = _state_of(_tuple_item(self, 0))
+    if _is_plain_call(end, count, keywords, 0) and not _is_barred(end):
+        cursor = lanes.next_lane(end)
+        if cursor > 0:
+            return _take(end, cursor)
+    return _vectorcall(_tuple_item(self, 1), arguments, count, keywords)
 
 
 @kernel
@@ -136,6 +183,8 @@ _CONVENTIONS: dict[Any, int] = {
     pop: _METH_NOARGS,
     push_many: _METH_FASTCALL,
     pop_many: _METH_FASTCALL,
+    write: _METH_FASTCALL | _METH_KEYWORDS,
+    read: _METH_FASTCALL | _METH_KEYWORDS,
 }
 
 
@@ -150,10 +199,10 @@ class _MethodDef(ctypes.Structure):
 
 @cache
 def _definition(function: Any) -> _MethodDef:
-    flags = _CONVENTIONS[function]
-    compiled = function.get_compile_result(int64(*[int64] * (3 if flags == _METH_FASTCALL else 2)))
+    compiled = function.get_compile_result(int64(*[int64] * function.py_func.__code__.co_argcount))
     address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
-    definition = _MethodDef(function.__name__.encode(), address, flags, None)
+    name, doc = function.__name__.encode(), (function.__doc__ or "").encode()
+    definition = _MethodDef(name, address, _CONVENTIONS[function], doc)
     # A built-in points into its definition without owning it, even while Python shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     return definition
@@ -164,10 +213,20 @@ def compile_all() -> None:
         _definition(function)
 
 
-def as_builtin(function: Any, state: bytearray) -> Callable[..., Any]:
+def new_state(lane_count: int) -> bytearray:
+    """The state of an end that has yet to claim its role."""
+    state = bytearray(FIRST_CURSOR + lane_count * lanes.CURSOR_BYTES)
+    words = memoryview(state).cast("q")
+    words[lanes.IS_CLOSED >> 3] = 1
+    for offset, singleton in _SINGLETONS.items():
+        words[offset >> 3] = id(singleton)
+    return state
+
+
+def as_builtin(function: Any, self: object) -> Callable[..., Any]:
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    builtin: Callable[..., Any] = new_builtin(ctypes.addressof(_definition(function)), state, None)
+    builtin: Callable[..., Any] = new_builtin(ctypes.addressof(_definition(function)), self, None)
     return builtin

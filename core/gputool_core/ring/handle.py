@@ -4,10 +4,10 @@ import os
 import sys
 import threading
 from typing import TYPE_CHECKING
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
-from gputool_core.ring import lanes, pinning
-from gputool_core.ring.ends import Consumer, End, Producer
+from gputool_core.ring import fastcalls, lanes, pinning
+from gputool_core.ring.ends import Consumer, End, Message, Producer
 from gputool_core.ring.segment import Segment
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ class Handle:
     def __init__(self, segment: Segment, pin: bool) -> None:
         self.segment, self.spin_ns = segment, _DEFAULT_SPIN_NS
         self.is_closed = False
+        self.write_state = fastcalls.new_state(1)
+        self.read_state = fastcalls.new_state(segment.geometry.lanes)
         self.unpinned_because: str | None = "pinning was not asked for"
         if pin:
             self.unpinned_because = pinning.pin(segment.address, segment.geometry.total_bytes)
@@ -29,7 +31,7 @@ class Handle:
         _handles.add(self)
 
     def _start_afresh(self) -> None:
-        self.guard = threading.RLock()
+        self._pid, self.guard = os.getpid(), threading.RLock()
         self.completions: RingBuffer | None = None
         self._producer: Producer | None = None
         self._consumer: Consumer | None = None
@@ -38,14 +40,14 @@ class Handle:
     def producer(self) -> Producer:
         if self._producer is None:
             with self.guard:
-                self._producer = self._producer or Producer(self.segment)
+                self._producer = self._producer or Producer(self.segment, self.write_state)
                 self._producer.spin_ns = self.spin_ns
         return self._producer
 
     def consumer(self) -> Consumer:
         if self._consumer is None:
             with self.guard:
-                self._consumer = self._consumer or Consumer(self.segment)
+                self._consumer = self._consumer or Consumer(self.segment, self.read_state)
                 self._consumer.spin_ns = self.spin_ns
         return self._consumer
 
@@ -64,6 +66,7 @@ class Handle:
         return self._alarms[end]
 
     def close(self) -> None:
+        self.disinherit()  # A child may collect a handle before `_after_fork` has reached it.
         with self.guard:
             self.is_closed, self.unpinned_because = True, "the handle is closed"
             for end in self.ends:
@@ -76,11 +79,30 @@ class Handle:
 
     def disinherit(self) -> None:
         """A forked child's copy becomes a fresh handle: the roles and the file are the parent's."""
+        if self._pid == os.getpid():
+            return
         for end in self.ends:
             end[lanes.IS_CLOSED] = 1
         self.segment.is_owner = False
         self.unpinned_because = self.unpinned_because or "a forked child does not inherit mlock"
         self._start_afresh()
+
+
+class Lease:
+    """Keeps a handle open. A RingBuffer has one, and so do its built-in `write` and `read`, which
+    fall back on these methods: `write = ring.write` keeps the ring open, and makes no cycle.
+    """
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        finalize(self, handle.close)
+
+    def write(self, data: Message, timeout: float | None = None) -> None:
+        self._handle.producer().write(data, timeout)
+
+    def read(self, timeout: float | None = None) -> bytes:
+        consumer = self._handle.consumer()
+        return consumer.persist(consumer.attempt, 0, timeout)
 
 
 def _after_fork() -> None:

@@ -7,7 +7,7 @@ locked operation on x86-64, and ldar, stlr and dmb on AArch64.
 import platform
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
@@ -57,8 +57,9 @@ def _operation(emit: Callable[..., Any]) -> Operation:
     def describe(_: Any, *words):  # type: ignore[no-untyped-def]
         return types.int64(StarArgTuple.from_types(words)), generate
 
-    operation: Operation = intrinsic(describe)
-    return operation
+    operation = intrinsic(describe)
+    operation.emit = emit  # So that the same code can be built for another processor.
+    return cast(Operation, operation)
 
 
 def _at(builder: Any, address: Any, bits: int = 64) -> Any:

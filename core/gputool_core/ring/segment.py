@@ -31,9 +31,7 @@ class Segment:
     def create(cls, name: str, geometry: Geometry, shared: bool) -> "Segment":
         path = folder.path_of(name) if shared else None
         with _undone_on_failure(f"create the ring {name!r}") as undo:
-            if shared:
-                folder.reclaim_all()
-            _check_space(geometry.total_bytes, shared)
+            make_room(geometry.total_bytes, shared)
             if shared:
                 descriptor = os.open(folder.FOLDER, os.O_TMPFILE | os.O_RDWR, 0o600)
             else:
@@ -47,9 +45,13 @@ class Segment:
             segment = cls(name, path, descriptor, geometry)
             segment._hold(FileLock.take(descriptor, layout.OWNER_LOCK), undo)
             segment.is_owner = True
-            if path:
-                folder.give_name(descriptor, path)
         return segment
+
+    def give_name(self) -> None:
+        """Let others find a new shared ring."""
+        if self.path:
+            with _undone_on_failure(f"create {self.path}"):
+                folder.give_name(self._descriptor, self.path)
 
     @classmethod
     def attach(cls, name: str) -> "Segment":
@@ -136,11 +138,14 @@ def _undone_on_failure(action: str) -> Iterator[ExitStack]:
         raise RingError(f"cannot {action}: {error.strerror}") from error
 
 
-def _check_space(needed: int, shared: bool) -> None:
-    """Past the memory that there is, the kernel does not refuse: it kills something."""
+def make_room(needed: int, shared: bool) -> None:
+    """Reclaim dead rings, and refuse what cannot fit: the kernel would sooner kill than refuse."""
     limits = {}
-    if shared and (usage := shutil.disk_usage(folder.FOLDER)).total:
-        limits[f"free in {folder.FOLDER}"] = usage.free
+    with suppress(OSError):
+        if shared:
+            folder.reclaim_all()
+            if (usage := shutil.disk_usage(folder.FOLDER)).total:
+                limits[f"free in {folder.FOLDER}"] = usage.free
     with suppress(OSError):
         if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
             limits["available"] = int(found[1]) * 1024

@@ -76,8 +76,12 @@ GPUTOOL_RING_BOTH void store_relaxed(Byte* at, Word value) {
 }
 #endif
 
-GPUTOOL_RING_BOTH Word record_bytes(Word length) { return layout::record_header + (length + 7) / 8 * 8; }
-GPUTOOL_RING_BOTH Word header(Word position, Word length) { return ~(position >> 3) << 32 | length; }
+GPUTOOL_RING_BOTH Word record_bytes(Word length) {
+  return layout::record_header + (length + 7) / 8 * 8;
+}
+GPUTOOL_RING_BOTH Word header(Word position, Word length) {
+  return ~(position >> 3) << 32 | length;
+}
 
 inline std::int64_t now_ns() {
   timespec time;
@@ -142,8 +146,10 @@ struct Span {
 class Cursor {
  protected:
   GPUTOOL_RING_BOTH Cursor(View ring, Word lane, Role role, Role other)
-      : mine_(ring.side(role, lane)), theirs_(ring.side(other, lane)),
-        data_(ring.base + ring.data_offset(lane)), size_(ring.size),
+      : mine_(ring.side(role, lane)),
+        theirs_(ring.side(other, lane)),
+        data_(ring.base + ring.data_offset(lane)),
+        size_(ring.size),
         position_(detail::load_acquire(mine_ + layout::position)),
         messages_(detail::load_acquire(mine_ + layout::messages)),
         bytes_(detail::load_acquire(mine_ + layout::payload_bytes)) {}
@@ -151,7 +157,9 @@ class Cursor {
   GPUTOOL_RING_BOTH volatile Word& header_at(Word position) const {
     return *reinterpret_cast<volatile Word*>(data_ + (position & (size_ - 1)));
   }
-  GPUTOOL_RING_BOTH Word rest_of_lap(Word position) const { return size_ - (position & (size_ - 1)); }
+  GPUTOOL_RING_BOTH Word rest_of_lap(Word position) const {
+    return size_ - (position & (size_ - 1));
+  }
 
   GPUTOOL_RING_BOTH void publish(Word position, Word length) {
     detail::store_relaxed(mine_ + layout::messages, ++messages_);
@@ -175,7 +183,8 @@ class Cursor {
 
 class Producer : public Cursor {
  public:
-  GPUTOOL_RING_BOTH Producer(View ring, Word lane) : Cursor(ring, lane, Role::producer, Role::consumer) {
+  GPUTOOL_RING_BOTH Producer(View ring, Word lane)
+      : Cursor(ring, lane, Role::producer, Role::consumer) {
     peer_seen_ = position_ - size_;
   }
 
@@ -218,7 +227,8 @@ class Producer : public Cursor {
 
 class Consumer : public Cursor {
  public:
-  GPUTOOL_RING_BOTH Consumer(View ring, Word lane) : Cursor(ring, lane, Role::consumer, Role::producer) {
+  GPUTOOL_RING_BOTH Consumer(View ring, Word lane)
+      : Cursor(ring, lane, Role::consumer, Role::producer) {
     peer_seen_ = position_;
   }
 
@@ -255,9 +265,11 @@ class Consumer : public Cursor {
 class Ring {
  public:
   explicit Ring(const std::string& kernel_id) : file_(path_of(kernel_id), O_NOFOLLOW) {
-    struct stat status {};
+    struct stat status{};
     Word preamble[4] = {};
-    const auto refuse = [&](const char* why) { throw std::runtime_error(path_of(kernel_id) + why); };
+    const auto refuse = [&](const char* why) {
+      throw std::runtime_error(path_of(kernel_id) + why);
+    };
     if (fstat(file_.fd, &status) || status.st_uid != geteuid()) refuse(" is another user's");
     if (pread(file_.fd, preamble, sizeof preamble, 0) < 0 || preamble[0] != layout::magic)
       refuse(" is not a gputool ring");
@@ -267,7 +279,8 @@ class Ring {
         view_.lanes - 1 >= 64 || length() != Word(status.st_size))
       refuse(" is damaged");
     if (!file_.lock(layout::handle_lock, F_RDLCK)) refuse(" has been reclaimed");
-    void* base = mmap(nullptr, length(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file_.fd, 0);
+    void* base =
+        mmap(nullptr, length(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file_.fd, 0);
     if (base == MAP_FAILED) refuse(" cannot be mapped");
     view_.base = static_cast<Byte*>(base);
   }
@@ -288,9 +301,11 @@ class Ring {
   Status status_of(Role role, Word lane) const {
     const Byte* word = view_.side(role, lane) + layout::presence;
     const Word presence = detail::load_acquire(word), state = presence & 3;
-    if (file_.is_locked(lock_of(role, lane)) || detail::load_acquire(word) != presence) return Status::ok;
-    return state == layout::vacant ? Status::not_now
-           : state == layout::closed ? Status::peer_closed : Status::peer_dead;
+    if (file_.is_locked(lock_of(role, lane)) || detail::load_acquire(word) != presence)
+      return Status::ok;
+    return state == layout::vacant   ? Status::not_now
+           : state == layout::closed ? Status::peer_closed
+                                     : Status::peer_dead;
   }
 
  private:
@@ -301,8 +316,10 @@ class Ring {
     std::string path = "/dev/shm/gputool-ring-";
     for (const Byte c : kernel_id) {
       const bool is_letter = (c | 32) >= 'a' && (c | 32) <= 'z';
-      if (is_letter || (c >= '0' && c <= '9') || (c && std::strchr("_.-~", c))) path += char(c);
-      else path += {'%', "0123456789ABCDEF"[c >> 4], "0123456789ABCDEF"[c & 15]};
+      if (is_letter || (c >= '0' && c <= '9') || (c && std::strchr("_.-~", c)))
+        path += char(c);
+      else
+        path += {'%', "0123456789ABCDEF"[c >> 4], "0123456789ABCDEF"[c & 15]};
     }
     return path;
   }
@@ -319,10 +336,13 @@ enum class RunsOn { host, device };
 class Claim {
  public:
   Claim(const Ring& ring, Role role, RunsOn runs_on)
-      : file_("/proc/self/fd/" + std::to_string(ring.file_.fd), 0), view_(ring.view()), role_(role) {
+      : file_("/proc/self/fd/" + std::to_string(ring.file_.fd), 0),
+        view_(ring.view()),
+        role_(role) {
     for (const Status preferred : {Status::peer_dead, Status::not_now, Status::peer_closed})
       for (Word lane = 0; lane < view_.lanes; ++lane)
-        if (ring.status_of(role, lane) == preferred && file_.lock(Ring::lock_of(role, lane), F_WRLCK)) {
+        if (ring.status_of(role, lane) == preferred &&
+            file_.lock(Ring::lock_of(role, lane), F_WRLCK)) {
           first_ = role == Role::producer ? lane : 0;
           announce(runs_on == RunsOn::host ? layout::attached : layout::polled, 1);
           return;
@@ -363,12 +383,15 @@ class Waiter {
       const double waited = (detail::now_ns() - start) * 1e-9;
       const double left = timeout_seconds < 0 ? 1 : timeout_seconds - waited;
       // Peers first: one may publish and then die, and what it published must still be read.
-      const Status loss = has_slept || left <= 0 ? loss_of(ring, peer, first_lane, lanes) : Status::ok;
+      const Status loss =
+          has_slept || left <= 0 ? loss_of(ring, peer, first_lane, lanes) : Status::ok;
       if ((status = attempt()) != Status::not_now) return status;
       if (loss != Status::ok) return loss;
       if (left <= 0) return Status::timeout;
-      if ((has_slept = waited > 50e-6)) sleep(first, std::min(left, lanes > 1 ? 0.001 : 0.05));
-      else relax();
+      if ((has_slept = waited > 50e-6))
+        sleep(first, std::min(left, lanes > 1 ? 0.001 : 0.05));
+      else
+        relax();
     }
   }
 
@@ -388,7 +411,8 @@ class Waiter {
       seconds = std::min(seconds, 0.001);
     const timespec limit{0, long(seconds * 1e9)};
     // It returns at once if the peer has moved since the attempt.
-    syscall(SYS_futex, cursor.theirs_ + layout::position, FUTEX_WAIT, std::uint32_t(cursor.peer_seen_), &limit);
+    syscall(SYS_futex, cursor.theirs_ + layout::position, FUTEX_WAIT,
+            std::uint32_t(cursor.peer_seen_), &limit);
   }
 
   static Status loss_of(const Ring& ring, Role peer, Word first_lane, Word lanes) {
@@ -408,7 +432,9 @@ class Waiter {
 class Writer : Waiter {
  public:
   explicit Writer(const Ring& ring)
-      : ring_(ring), claim_(ring, Role::producer, RunsOn::host), lane_(ring.view(), claim_.lane()) {}
+      : ring_(ring),
+        claim_(ring, Role::producer, RunsOn::host),
+        lane_(ring.view(), claim_.lane()) {}
 
   Status write(const void* message, Word length, double timeout_seconds = -1) {
     return persist(ring_, Role::consumer, claim_.lane(), 1, lane_, timeout_seconds,
@@ -431,7 +457,8 @@ class Reader : Waiter {
   Status peek(Span& message, double timeout_seconds = -1) {
     return persist(ring_, Role::producer, 0, lanes_.size(), lanes_[0], timeout_seconds, [&] {
       for (std::size_t tried = 0; tried < lanes_.size(); ++tried, next_turn())
-        if (const Status status = lanes_[turn_].try_peek(message); status != Status::not_now) return status;
+        if (const Status status = lanes_[turn_].try_peek(message); status != Status::not_now)
+          return status;
       return Status::not_now;
     });
   }

@@ -103,7 +103,7 @@ class Sender(Actor):
     stops_at = at.STOP_SENDING
 
     def claim(self) -> None:
-        self._end = self.ring._producer()
+        self._end = self.ring._handle.producer()
         ledger, sent = self.ledger, self.ledger[self.block + at.SENT]
         if ledger[at.GO]:  # The killed producer may have published more than it recorded.
             in_hand = self.plan.step if self.plan.api == "batches" else 1
@@ -176,7 +176,7 @@ class Receiver(Actor):
     stops_at = at.STOP_EVERYTHING
 
     def claim(self) -> None:
-        self._end = self.ring._consumer()
+        self._end = self.ring._handle.consumer()
         self._is_rested = False
         for lane in self._end.lanes:
             self.ledger[at.RESUMED + 8 * lane] = self.ledger[at.GO]

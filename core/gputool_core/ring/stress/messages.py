@@ -32,7 +32,7 @@ def _mix(word: int) -> int:
 
 @subroutine
 def _key(ledger: int, name: int, length: int) -> int:
-    return _mix(advance(_mix(name ^ load(ledger + at.SEED)), length))
+    return _mix(advance(_mix(name ^ _mix(load(ledger + at.SEED))), length))
 
 
 @subroutine

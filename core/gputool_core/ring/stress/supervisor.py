@@ -9,8 +9,9 @@ from contextlib import suppress
 from gputool_core.ring import layout
 from gputool_core.ring.buffer import RingBuffer
 from gputool_core.ring.errors import RingError, RingExists, RingNotFound
-from gputool_core.ring.layout import Role
+from gputool_core.ring.layout import Geometry, Role
 from gputool_core.ring.peers import Status, status_of
+from gputool_core.ring.segment import make_room
 from gputool_core.ring.stress import ledger as at
 from gputool_core.ring.stress.actors import Actor, Receiver, Sender, compile_kernels
 from gputool_core.ring.stress.crews import Processes, Threads
@@ -35,9 +36,11 @@ class _Stalled(Exception):
 def run_stress(
     plan: Plan, progress: Progress = lambda *_: None, on_ready: Callable[[], None] = lambda: None
 ) -> Outcome:
+    if not plan.role:  # A cold compile takes seconds, and a refusal should not wait for it.
+        make_room(Geometry.at_least(plan.size, plan.producers).total_bytes, plan.name is not None)
+    compile_kernels(plan)
     with _open_ring(plan) as ring:
         ring._segment.geometry.check_fits(plan.message_sizes[1])
-        compile_kernels(plan)
         return _Supervisor(plan, ring, progress).run(on_ready)
 
 

@@ -1,0 +1,156 @@
+"""The ring between two processes, beside multiprocessing, faster-fifo, pyzmq, iceoryx2 and C++.
+
+Each process has a core of its own. Runs are interleaved, and each ratio is of the median rates.
+"""
+
+import asyncio
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from contextlib import suppress
+
+import ring_transports as transports
+from gputool_core.ring import RingBuffer
+from harness import Report
+
+ROUNDS = 7
+RUN_SECONDS = 0.12
+KIB, MIB = 1 << 10, 1 << 20
+PEERS = {
+    "Pipe": transports.pipe,
+    "duplex Pipe": transports.socket_pair,
+    "Queue": transports.queue,
+    "faster-fifo": transports.fifo,
+    "pyzmq": transports.zeromq,
+    "iceoryx2": transports.iceoryx,
+}
+CORES = sorted(os.sched_getaffinity(0))
+FORK = multiprocessing.get_context("fork")
+
+
+def in_two_processes(helper, measurer):
+    """Return what `measurer` returns. The helper's process lasts until it has."""
+    results, finished = FORK.SimpleQueue(), FORK.Event()
+
+    def help_out():
+        helper()
+        finished.wait()
+
+    def on_core(job, core):
+        os.sched_setaffinity(0, {core})
+        job()
+
+    jobs = [(help_out, CORES[0]), (lambda: results.put(measurer()), CORES[-1])]
+    first, second = (FORK.Process(target=on_core, args=job, daemon=True) for job in jobs)
+    first.start()
+    second.start()
+    second.join()
+    if second.exitcode:
+        sys.exit("a transport failed")
+    finished.set()
+    first.join()
+    return results.get()
+
+
+def rate(transport, size, count):
+    with transport(size, max(MIB, 8 * size)) as (send, receive):
+        message = os.urandom(size)
+        return (count - 1) / in_two_processes(lambda: send(message, count), lambda: receive(count))
+
+
+def median_rates(contenders, size):
+    trial = max(min(20_000, 32 * MIB // size), 64)
+    counts = {
+        name: max(int(rate(transport, size, trial) * RUN_SECONDS), trial)
+        for name, transport in contenders.items()
+    }
+    rounds = [
+        {name: rate(transport, size, counts[name]) for name, transport in contenders.items()}
+        for _ in range(ROUNDS)
+    ]
+    return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+
+
+def listed(rates):
+    return ", ".join(f"{name} {value:,.0f}/s" for name, value in rates.items())
+
+
+def round_trip(write, read, their_write, their_read, count=3000):
+    def echo():
+        for _ in range(count):
+            their_write(their_read())
+
+    def ask():
+        message, times = bytes(64), []
+        for _ in range(count):
+            start = time.perf_counter()
+            write(message)
+            read()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times)
+
+    return in_two_processes(echo, ask)
+
+
+def ring_round_trip(spin_seconds=None):
+    with RingBuffer("there", MIB) as there, RingBuffer("back", MIB) as back:
+        if spin_seconds is not None:
+            there.spin_seconds = back.spin_seconds = spin_seconds
+        return round_trip(there.write, back.read, back.write, there.read)
+
+
+def pipe_round_trip():
+    ours, theirs = multiprocessing.Pipe()
+    with ours, theirs:
+        return round_trip(ours.send_bytes, ours.recv_bytes, theirs.send_bytes, theirs.recv_bytes)
+
+
+def idle_percent(wait, seconds=3):
+    with RingBuffer("idle", MIB) as ring:
+        for timeout in (0.01, seconds):  # The first pays for imports.
+            start = time.process_time()
+            with suppress(TimeoutError):
+                wait(ring, timeout)
+        return 100 * (time.process_time() - start) / seconds
+
+
+def main():
+    report = Report("Ring buffer, two processes")
+    for label, size, target in (("64 B", 64, 3), ("4 KiB", 4 * KIB, 4), ("1 MiB", MIB, 0.9)):
+        rates = median_rates({"ring": transports.ring, **PEERS}, size)
+        ratio = rates["ring"] / max(rates[name] for name in PEERS)
+        report.figure(
+            f"write and read, {label} / the best peer", ratio, at_least=target, detail=listed(rates)
+        )
+    rates = median_rates({"batches": transports.ring_batches, "singly": transports.ring}, 64)
+    ratio = rates["batches"] / rates["singly"]
+    report.figure("write_many and read_many, 64 B / one at a time", ratio, detail=listed(rates))
+
+    for label, size in (("64 B", 64), ("4 KiB", 4 * KIB), ("1 MiB", MIB)):
+        rates = median_rates({"numba": transports.compiled, "C++": transports.cpp}, size)
+        ratio = rates["numba"] / rates["C++"]
+        report.figure(
+            f"compiled loop, {label} / C++ -O3", ratio, at_least=0.8, detail=listed(rates)
+        )
+
+    rounds = [(pipe_round_trip(), ring_round_trip(0), ring_round_trip()) for _ in range(ROUNDS)]
+    pipe, sleeping, usual = map(statistics.median, zip(*rounds, strict=True))
+    for label, seconds in (("with spinning turned off", sleeping), ("as it comes", usual)):
+        detail = f"ring {seconds * 1e6:.1f} us, Pipe {pipe * 1e6:.1f} us"
+        report.figure(
+            f"Pipe's round trip / ours, {label}", pipe / seconds, at_least=1, detail=detail
+        )
+
+    waits = {
+        "read": RingBuffer.read,
+        "read_async": lambda ring, timeout: asyncio.run(ring.read_async(timeout)),
+    }
+    for name, wait in waits.items():
+        report.figure(f"idle {name}, % of a core", idle_percent(wait), at_most=0.5)
+    report.finish()
+
+
+if __name__ == "__main__":
+    main()

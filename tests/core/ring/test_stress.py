@@ -1,0 +1,135 @@
+"""The stress test's verdicts: it passes a sound ring, and catches each planted fault."""
+
+import itertools
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+
+from gputool_core.errors import GputoolError
+from gputool_core.ring import RingBuffer
+from gputool_core.ring.stress import actors, messages, supervisor
+from gputool_core.ring.stress import ledger as at
+from gputool_core.ring.stress.ledger import Ledger
+from gputool_core.ring.stress.outcome import Latency
+from gputool_core.ring.stress.plan import Plan
+from gputool_core.ring.stress.supervisor import run_stress
+from support.ring import stress_message, unique_name
+
+CLEAN = dict.fromkeys(["lost", "duplicated", "reordered", "corrupt", "missed_wakeups"], 0)
+APIS = ["compiled", "python", "batches"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"api": api, "mode": mode} for api in APIS for mode in ("processes", "threads")),
+        {"api": "python", "mode": "asyncio"},
+        {"wait": "sleep", "size": 1024},
+        {"wait": "spin", "size": 1 << 20},
+        {"fault": "slow-consumer"},
+        {"fault": "pause"},
+        {"fault": "pause", "mode": "asyncio", "api": "python"},
+        *({"api": api, "fault": f"kill-{end}"} for api in APIS for end in ("producer", "consumer")),
+    ],
+    ids=lambda options: "-".join(map(str, options.values())),
+)
+def test_a_sound_ring_passes(options):
+    usual = {"size": 1 << 15, "message_sizes": (8, 500), "messages": 5000, "producers": 3}
+    outcome = run_stress(Plan(**usual | options))
+    assert list(outcome.failures()) == []
+    assert (outcome.sent, outcome.received, outcome.defects) == (5000, 5000, CLEAN)
+    assert bool(outcome.faults_injected) == (outcome.plan.kills or outcome.plan.fault == "pause")
+
+
+@pytest.mark.parametrize("fault", ["kill-producer", "kill-consumer"])
+def test_kills_in_full_flow_lose_nothing(fault):
+    outcome = run_stress(Plan(duration=0.5, fault=fault, message_sizes=(8, 100), size=1 << 16))
+    assert list(outcome.failures()) == []
+    assert outcome.sent == outcome.received
+
+
+def test_the_seed_fixes_the_messages():
+    plans = [Plan(messages=500, message_sizes=(8, 999), seed=seed) for seed in (1, 1, 2)]
+    first, again, other = (run_stress(plan).payload_bytes for plan in plans)
+    assert first == again != other
+
+
+@pytest.mark.parametrize("number", [0, 50, 98])
+@pytest.mark.parametrize("defect", ["lost", "duplicated", "reordered", "corrupt"])
+def test_a_planted_fault_is_caught_and_named(monkeypatch, defect, number):
+    write, calls, held = RingBuffer.write, itertools.count(), []
+
+    def faulty_write(ring, message, timeout):
+        message, instead = bytes(message), [bytes(message), *held]
+        held.clear()
+        if next(calls) == number + (defect != "reordered" and number == 98):
+            flipped = message[:-1] + bytes([message[-1] ^ 1])
+            instead = {"duplicated": [message] * 2, "corrupt": [flipped]}.get(defect, [])
+            held.extend([message] * (defect == "reordered"))
+        for each in instead:
+            write(ring, each)
+
+    monkeypatch.setattr(RingBuffer, "write", faulty_write)
+    outcome = run_stress(Plan(messages=100, api="python"))
+    assert outcome.defects == CLEAN | {defect: 1}
+    assert outcome.received == 100 + {"lost": -1, "duplicated": 1}.get(defect, 0)
+    assert list(outcome.failures()) == [f"{defect}: 1"]
+
+
+@pytest.mark.parametrize("length", [9, 15, 16, 17, 24, 61])
+def test_a_change_to_any_bit_or_to_the_length_is_corruption(length):
+    ledger, message = Ledger(Plan(name="n", role="consumer")), stress_message(0, length)
+    messages.check(ledger.address, message)
+    assert (ledger[at.CORRUPT], ledger.received) == (0, 1)
+    number = int.from_bytes(message, "little")
+    # With a single byte after the name, one wrong name in 256 would pass.
+    bits = range(64 if length == 9 else 0, 8 * length)
+    wrong = [(number ^ 1 << bit).to_bytes(length, "little") for bit in bits]
+    wrong += [message + b"\0", message[:5], b""]
+    for each in wrong:
+        messages.check(ledger.address, each)
+    assert ledger[at.CORRUPT] == len(wrong)
+
+
+def test_percentiles_are_within_a_bucket_of_numpys():
+    chance, ledger = random.Random(0), Ledger(Plan())
+    samples = [int(2 ** chance.uniform(0, 40)) for _ in range(3000)]
+    floors = [messages.bucket_floor(bucket) for bucket in range(at.BUCKETS)]
+    for ns in samples:
+        ledger[at.HISTOGRAM + 8 * (int(np.searchsorted(floors, ns, "right")) - 1)] += 1
+    ledger[at.SLOWEST_NS] = max(samples)
+    latency = Latency.recorded_in(ledger)
+    for percent in (1, 50, 99, 99.9, 100):
+        exact = np.percentile(samples, percent, method="inverted_cdf")
+        assert exact <= latency.percentile(percent) <= exact * 33 / 32
+    assert sum(bucket.count for bucket in latency.by_doubling()) == 3000
+
+
+def test_a_latency_lands_in_its_own_bucket():
+    ledger = Ledger(Plan())
+    messages.check(ledger.address, stress_message(0))
+    (bucket,) = Latency.recorded_in(ledger).buckets
+    assert bucket.least_ns <= ledger[at.SLOWEST_NS] <= bucket.most_ns
+
+
+def test_a_hang_and_a_crash_fail_the_run(monkeypatch):
+    monkeypatch.setattr(actors.Receiver, "step", lambda _: os.kill(os.getpid(), signal.SIGKILL))
+    assert "the consumer stopped: it ended on signal 9" in run_stress(Plan()).failures()
+
+    def become_impatient():
+        monkeypatch.setattr(supervisor, "PATIENCE_SECONDS", 0.1)
+
+    monkeypatch.setattr(actors.Receiver, "step", lambda _: signal.pause())
+    outcome = run_stress(Plan(messages=10), on_ready=become_impatient)
+    assert "the run hung: no message moved for 0.1 s" in outcome.failures()
+
+
+def test_a_role_does_not_wait_for_ever_for_company(monkeypatch):
+    def become_impatient():
+        monkeypatch.setattr(supervisor, "PATIENCE_SECONDS", 0.1)
+
+    with pytest.raises(GputoolError, match="no consumer came"):
+        run_stress(Plan(name=unique_name(), role="producer"), on_ready=become_impatient)
