@@ -192,7 +192,7 @@ def test_an_estimate_cannot_pass_a_baseline(compare):
 
 
 def test_a_baseline_that_matches_nothing_cannot_pass(compare):
-    outcome = compare(log(k=32), log("sm_90", k=255))
+    outcome = compare(log(k=32), log("sm_90", k=255), checking=("--kernel", "k"))
     assert (outcome.status, "nothing can be compared" in outcome.err) == (2, True)
 
 
@@ -233,3 +233,52 @@ def test_a_damaged_baseline_is_explained(tmp_path, old, new, said):
     outcome = gputool("occupancy", SAMPLE, "--baseline", path)
     assert outcome.status == 2
     assert said in outcome.err
+
+
+def test_a_relocatable_builds_log_cannot_pass_without_the_link():
+    text = (DATA / "ptxas_logs" / "separate_compilation.log").read_text().partition("nvlink")[0]
+    outcome = gputool("occupancy", "--max-registers", 32, stdin=text)
+    assert (outcome.status, "nvlink" in outcome.err) == (2, True)
+
+
+def test_a_folder_with_the_device_link_is_judged_by_it(tmp_path):
+    sources, flags = DATA / "ptxas_logs" / "src", ["-arch=sm_80", "-rdc=true"]
+    objects = [tmp_path / "caller.o", tmp_path / "callee.o"]
+    for path in objects:
+        run_tool("nvcc", *flags, "-c", sources / f"{path.stem}.cu", "-o", path)
+    run_tool("nvcc", *flags, "-dlink", *objects, "-o", tmp_path / "linked.o")
+    outcome = gputool("occupancy", tmp_path, "--max-registers", 255, "--json")
+    assert (outcome.status, [row["registers"] for row in outcome.json["kernels"]]) == (0, [246])
+
+
+def test_shared_memory_that_changes_beside_an_unknown_dynamic_size_is_undecided(compare):
+    def logged(size):
+        return log(k=32).replace("barriers", f"barriers, {size} bytes smem")
+
+    assert compare(logged(400), logged(12000)).status == 2
+    assert compare(logged(400), logged(12000), ("--block", 256, "--dynamic-smem", 0)).status == 0
+    static = module(kernel(shared("a", 48000) + use("a")))
+    dynamic = module(shared("a", "", linkage=".extern"), kernel(use("a")))
+    assert statuses(compare(static, dynamic)) == {"k": "undecided"}
+
+
+def test_giving_the_dynamic_size_later_does_not_fail_an_unchanged_build(compare):
+    checking = ("--dynamic-smem", "32K", "--json")
+    assert statuses(compare(log(k=32), log(k=32), checking=checking)) == {"k": "unchanged"}
+    assert statuses(compare(log(k=32), log(k=128), checking=checking)) == {"k": "regressed"}
+
+
+def test_a_size_that_nobody_chose_yields_to_the_kernels_bounds(compare):
+    before, after = (module(kernel(directives=f".maxntid {n}")) for n in (256, 128))
+    assert compare(before, after, saving=()).status == 0
+    assert compare(before, after, saving=("--block", 256)).status == 1
+
+
+def test_a_changed_signature_does_not_hide_a_regression(compare):
+    assert statuses(compare(log(_Z1fi=32), log(_Z1fj=128))) == {"_Z1fj": "regressed"}
+
+
+def test_a_mistyped_launch_pattern_leaves_a_gate_undecided(tmp_path):
+    (tmp_path / "l.toml").write_text('[[launch]]\nkernel = "saxpi"\nblock = 32')
+    args = ["--launches", tmp_path / "l.toml", "--kernel", "saxpy", "--min-occupancy", "75%"]
+    assert gputool("occupancy", SAMPLE, *args).status == 2

@@ -100,7 +100,7 @@ class Answer:
     reports: list[KernelReport]
     ptxas: Ptxas | None = None  # Given only if it produced some of the figures.
     left_out: Sequence[str] = ()  # Sentences about kernels that have no report.
-    unread: Sequence[str] = ()  # Those of them about code that gave no figures.
+    unread: Sequence[str] = ()  # Those of them that leave a gate undecided.
     comparison: Comparison | None = None
 
     @property
@@ -196,7 +196,9 @@ def answer_for_inputs(
         if each.pattern not in used
     ]
     used_ptxas = any(kernel.register_usage.source is RegisterSource.PTXAS for kernel in kernels)
-    left_out = [*unread, *found.doubts, *selection.stranded_sentences(chosen.stranded), *unused]
+    left_out = [*unread, *selection.stranded_sentences(chosen.stranded), *unused]
+    if any(report.block_size_from is BlockSource.BEST for report in reports):
+        unread += unused  # A mistyped pattern would leave its kernel judged at the best size.
     return Answer(
         question, reports, method.ptxas if used_ptxas else None, left_out, unread, comparison
     )

@@ -62,6 +62,7 @@ class KernelReport:
             )
         )
         self.shape, self.block_size_from = self._block(block_from)
+        self.block_first_from = self.block_size_from  # Before a baseline stored it.
         self.launch = checked(self._any_block._replace(block_size=prod(self.shape)))
 
     @property

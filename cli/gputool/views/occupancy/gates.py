@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from gputool.terminal.output import at_most
 from gputool.views.occupancy import wording
 from gputool.views.page import Bullet, Heading, Section
 from gputool.views.table import Column, Styled, Table
@@ -90,6 +91,7 @@ def _changes_table(changes: Sequence[Change]) -> Table:
 def _figures(record: Record, has_spills: bool) -> list[str]:
     local = record.spill_stores if has_spills else record.stack
     device = ARCHITECTURES.get(record.device)
+    bound = at_most() if record.dynamic_smem is None else ""
     warps = dict.fromkeys((record.fewest_warps, record.most_warps))
     return [
         str(record.block_size),
@@ -97,5 +99,5 @@ def _figures(record: Record, has_spills: bool) -> list[str]:
         f"{record.static_smem + (record.dynamic_smem or 0):,}"
         + ("+?" if record.dynamic_smem is None else ""),
         "?" if local is None else f"{local:,}",
-        "-".join(percent(each / device.max_warps_per_sm) for each in warps) if device else "?",
+        bound + "-".join(percent(n / device.max_warps_per_sm) for n in warps) if device else "?",
     ]

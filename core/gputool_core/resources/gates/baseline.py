@@ -10,7 +10,7 @@ from gputool_core.names import stable_symbol
 from gputool_core.occupancy.verdict import Verdict
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.launches import LaunchRequest
-from gputool_core.resources.report import KernelReport
+from gputool_core.resources.report import BlockSource, KernelReport
 from gputool_core.text import check_version, decode_text, with_plain_spaces
 
 BASELINE_FORMAT = "gputool-baseline"
@@ -25,8 +25,9 @@ class Record(NamedTuple):
     name: str
     device: str
     block_size: int
-    block_is_required: bool
+    block_size_from: str
     dynamic_smem: int | None
+    dynamic_smem_is_given: bool
     carveout: int | None
     opt_in: bool
     registers: int
@@ -45,6 +46,11 @@ class Record(NamedTuple):
     @property
     def key(self) -> tuple[str, str]:
         return self.name, self.device
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What tells it from its namesakes, whatever dynamic size it is worked out at."""
+        return *self.key, self.block_size, self.registers, self.static_smem, self.stack
 
     @property
     def request(self) -> LaunchRequest:
@@ -69,8 +75,9 @@ def record_of(report: KernelReport) -> Record:
         name=name,
         device=device,
         block_size=launch.block_size,
-        block_is_required=kernel.bounds.reqntid is not None,
+        block_size_from=str(report.block_first_from),
         dynamic_smem=report.dynamic_smem,
+        dynamic_smem_is_given=report.request.dynamic_smem is not None,
         carveout=launch.carveout,
         opt_in=launch.opt_in,
         registers=kernel.registers,
@@ -129,6 +136,7 @@ def _record(fields: object, number: int, types: dict[str, Any]) -> Record:
     allowed = {
         "block_size": range(1, _LARGEST_FIGURE),
         "carveout": range(101),
+        "block_size_from": list(BlockSource),
         "launch": list(Verdict),
         "registers_from": list(RegisterSource),
     }

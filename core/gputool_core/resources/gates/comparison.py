@@ -1,12 +1,13 @@
 """Compares a build with a baseline, and objects only to real harm."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
 from gputool_core.errors import InputError
-from gputool_core.names import Patterns
+from gputool_core.names import Patterns, short_name
 from gputool_core.occupancy.verdict import Verdict
 from gputool_core.resources.gates.baseline import Baseline, Record, key_of, record_of
 from gputool_core.resources.gates.outcome import (
@@ -62,31 +63,53 @@ def against_baseline(
     patterns: Sequence[str],
 ) -> tuple[list[KernelReport], Comparison]:
     """Return the reports, now at the stored launch where none was given, and the comparison."""
-    shown, compared = [], []
+    shown, compared, notes = [], [], []
     for before, report in zip(_pair_up(baseline, reports), reports, strict=True):
         stored = _at_stored_launch(before, report) if before else report
-        compared.append((before, stored))
-        is_given = report.block_size_from is BlockSource.GIVEN
-        shown.append(
-            KernelReport(report.kernel, report.device, stored.request._replace(block=report.shape))
-            if is_given
-            else stored
-        )
-    return shown, _compare(baseline, compared, stranded, patterns)
+        compared.append((before and _at_given_smem(before, stored), stored))
+        if report.block_size_from is BlockSource.GIVEN:
+            if stored.launch.block_size != report.launch.block_size:
+                notes.append("A block size given now is not the stored one, which was compared.")
+            stored = KernelReport(
+                report.kernel, report.device, stored.request._replace(block=report.shape)
+            )
+        shown.append(stored)
+    changes = _changes(baseline, compared, stranded, patterns)
+    return shown, Comparison(changes, list(dict.fromkeys([*notes, *_notes(changes)])))
 
 
 def _at_stored_launch(before: Record, report: KernelReport) -> KernelReport:
     """The stored block size holds, and the stored rest wherever this run gives none."""
+    kernel, origin = report.kernel, before.block_size_from
     request = before.request.overridden_by(report.request)
-    if report.kernel.uses_dynamic_smem and not before.dynamic_smem:  # It has begun to use some.
+    # A stored 0 that nobody gave only says that the kernel used none then.
+    if not before.dynamic_smem_is_given and kernel.uses_dynamic_smem is not None:
         request = request._replace(dynamic_smem=report.request.dynamic_smem)
-    # Where the host takes the block size from the kernel, the two change together.
-    is_required = before.block_is_required and report.kernel.bounds.reqntid is not None
     if report.block_size_from is BlockSource.METADATA:
-        return KernelReport(report.kernel, report.device, request, BlockSource.METADATA)
-    block = None if is_required else (before.block_size,)
-    return KernelReport(
-        report.kernel, report.device, request._replace(block=block), BlockSource.BASELINE
+        return KernelReport(kernel, report.device, request, BlockSource.METADATA)
+    # A size that nobody chose gives way to the kernel's own bounds, as the host would.
+    is_forbidden = kernel.bounds.reqntid or before.block_size > report.rules.most_threads
+    block = None if is_forbidden and origin != BlockSource.GIVEN else (before.block_size,)
+    stored = KernelReport(
+        kernel, report.device, request._replace(block=block), BlockSource.BASELINE
+    )
+    if block:
+        stored.block_first_from = BlockSource(origin)
+    return stored
+
+
+def _at_given_smem(before: Record, report: KernelReport) -> Record:
+    """A record saved without the dynamic size is an upper bound; work it out with that size."""
+    if before.dynamic_smem is not None or not report.dynamic_smem:
+        return before
+    launch = report.launch._replace(
+        block_size=before.block_size, registers=before.registers, static_smem=before.static_smem
+    )
+    warps = launch._replace(barriers=before.barriers or 0).occupancy().active_warps
+    return before._replace(
+        dynamic_smem=report.dynamic_smem,
+        fewest_warps=min(warps, before.fewest_warps),
+        most_warps=before.most_warps if before.fewest_warps < before.most_warps else warps,
     )
 
 
@@ -109,35 +132,45 @@ def _pair_up(baseline: Baseline, reports: Sequence[KernelReport]) -> list[Record
         for after in now:
             if after not in paired and (places := alike.get(likeness(after))):
                 paired[after] = unpaired.pop(places.pop())
+    # A kernel whose parameters changed has a new symbol, but is the same kernel.
+    renamed: dict[tuple[str, str], tuple[list[Record], set[Record]]] = defaultdict(
+        lambda: ([], set())
+    )
+    for before in unpaired.values():
+        renamed[short_name(before.name), before.device][0].append(before)
+    for after in set(now) - paired.keys():
+        renamed[short_name(after.name), after.device][1].add(after)
+    for gone, new in renamed.values():
+        if len(gone) == len(new) == 1:
+            paired[new.pop()] = gone[0]
     return [paired.get(after) for after in now]
 
 
-def _compare(
+def _changes(
     baseline: Baseline,
     pairs: Sequence[tuple[Record | None, KernelReport]],
     stranded: Sequence[Choice],
     patterns: Sequence[str],
-) -> Comparison:
+) -> list[Change]:
     """`pairs` holds each kernel at its stored launch; `patterns` limit what counts as removed."""
     changes = list(dict.fromkeys(_change(before, report) for before, report in pairs))
-    paired = {before for before, _ in pairs}
+    paired = {before.identity for before, _ in pairs if before}
     lost = {key_of(each.variant.name, each.device.arch.number) for each in stranded}
     wanted = Patterns(patterns)
     for before in baseline.records:
-        if before not in paired and before.key in lost:
+        if before.identity not in paired and before.key in lost:
             reason = f"it no longer has code that {before.device} can run"
             changes.append(Change(Status.REGRESSED, *before.key, before, None, (reason,)))
-        elif before not in paired and (not patterns or wanted.matching(before.name)):
+        elif before.identity not in paired and (not patterns or wanted.matching(before.name)):
             changes.append(Change(Status.REMOVED, *before.key, before, None))
-    if all(change.status in (Status.ADDED, Status.REMOVED) for change in changes) and not patterns:
+    if all(change.status in (Status.ADDED, Status.REMOVED) for change in changes):
         raise InputError(
             "none of its kernels is in this build on the same architecture, so nothing can be "
             "compared; check the input and --arch, or save a new baseline",
             baseline.source,
         )
     order = list(Status)
-    changes.sort(key=lambda change: (order.index(change.status), change.name, change.device))
-    return Comparison(changes, list(dict.fromkeys(_notes(changes))))
+    return sorted(changes, key=lambda each: (order.index(each.status), each.name, each.device))
 
 
 def _change(before: Record | None, report: KernelReport) -> Change:
@@ -169,7 +202,8 @@ def _warps(before: Record, after: Record, report: KernelReport) -> Iterator[Find
     if RegisterSource.DECLARED in (before.registers_from, after.registers_from):
         yield Status.UNDECIDED, "declared registers decide nothing; count them with ptxas"
     elif after.launch == Verdict.FAILS and before.launch != Verdict.FAILS:
-        yield Status.REGRESSED, f"it no longer launches: {report.failure}"
+        best = " at the stored best size" if before.block_size_from == BlockSource.BEST else ""
+        yield Status.REGRESSED, f"it no longer launches{best}: {report.failure}"
     elif after.most_warps < before.fewest_warps:
         yield Status.REGRESSED, f"resident warps fell from {was} to {now}"
     elif (
@@ -178,15 +212,11 @@ def _warps(before: Record, after: Record, report: KernelReport) -> Iterator[Find
         yield Status.UNDECIDED, "the baseline's registers are estimated; save it again with ptxas"
     elif after.fewest_warps < before.most_warps or kernel.awaits_linking:
         yield Status.UNDECIDED, f"the registers are not final: {how_to_get_registers(kernel)}"
-    elif (
-        kernel.uses_dynamic_smem
-        and after.dynamic_smem is None
-        and after.static_smem > before.static_smem
+    elif after.dynamic_smem is None and (
+        before.dynamic_smem is not None or after.static_smem > before.static_smem
     ):
-        yield (
-            Status.UNDECIDED,
-            "static shared memory grew, and the dynamic size is unknown: give it",
-        )
+        way_out = "give it, or 0, with --dynamic-smem or --launches"
+        yield Status.UNDECIDED, f"shared memory changed, and the dynamic size is unknown: {way_out}"
     elif after.fewest_warps > before.most_warps:
         yield Status.IMPROVED, f"resident warps rose from {was} to {now}"
 
@@ -232,7 +262,7 @@ def _notes(changes: Sequence[Change]) -> Iterator[str]:
         if RegisterSource.BINARY in (before.registers_from, after.registers_from):
             yield "A binary records no spills, so the stack was compared instead."
             if after.stack is None:
-                yield "A stack of unknown size, as recursion gives, was not compared."
+                yield "A stack of unknown size was not compared."
         if before.ptxas and after.ptxas and before.ptxas != after.ptxas:
             yield f"The baseline was built with ptxas {before.ptxas}, and this with {after.ptxas}."
         both_from_ptxas = before.registers_from == after.registers_from == RegisterSource.PTXAS

@@ -44,7 +44,7 @@ def read_binary(
         if not variants:
             raise InputError(sentence, source)
         found.unread.append(f"{source}: {sentence}.")
-    found.variants += _without_linker_inputs(variants)
+    found.variants += variants
 
 
 def _has_kernels(image: Image) -> bool:
@@ -103,18 +103,3 @@ def _variants(image: Image, source: str) -> Iterator[Variant]:
             notes=(_UNLINKED,) if cubin.relocatable else (),
         )
         yield Variant(kernel.name, source, target, figures, location, unit)
-
-
-def _without_linker_inputs(variants: list[Variant]) -> list[Variant]:
-    """A library built with -rdc keeps the objects that went into its device link."""
-
-    def is_linked(variant: Variant) -> bool:
-        return isinstance(variant.code, KernelResources) and not variant.code.awaits_linking
-
-    def is_unlinked(variant: Variant) -> bool:
-        if isinstance(variant.code, KernelResources):
-            return variant.code.awaits_linking
-        return "--compile-only" in variant.code.recorded_options
-
-    linked = {variant.name for variant in variants if is_linked(variant)}
-    return [each for each in variants if not (is_unlinked(each) and each.name in linked)]

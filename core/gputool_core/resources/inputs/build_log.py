@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
 from gputool_core.devices import KIB
 from gputool_core.errors import InputError, RuleError
 from gputool_core.resources.inputs.variant import Variant
-from gputool_core.resources.kernel import KernelResources, RegisterSource, RegisterUsage
+from gputool_core.resources.kernel import (
+    KernelResources,
+    RegisterSource,
+    RegisterUsage,
+    lower_bounds_note,
+)
 from gputool_core.resources.ptxas.output import (
     BARRIERS,
     FRAME,
@@ -65,7 +71,9 @@ def read_build_log(text: str, source: str, assumed: Arch | None) -> list[Variant
         for output in outputs
         for entry in output.entries
     ]
-    if linked:
+    if not linked and any(output.separate_frames for output in outputs):
+        kernels = list(map(_perhaps_unlinked, kernels))
+    elif linked:
         mentioned = {_arch(name, source) for name in set(_ANY_TARGET.findall(text))}
         kernels = _after_linking(
             kernels, linked, mentioned.pop() if len(mentioned) == 1 else assumed, source
@@ -143,6 +151,16 @@ def _compiled_kernel(
         spill_stores=stores,
         spill_loads=loads,
     )
+
+
+def _perhaps_unlinked(kernel: KernelResources) -> KernelResources:
+    """Functions were compiled on their own, as for -rdc, and no device link is in the log."""
+    if kernel.registers < _FEWEST_WITH_CALLS:
+        return kernel
+    note = lower_bounds_note(
+        "The log may be of -rdc code, and lacks nvlink's lines (--resource-usage)"
+    )
+    return replace(kernel, awaits_linking=True, notes=(note,))
 
 
 def _linked_kernels(lines: list[_Line], source: str) -> Iterator[_Linked]:

@@ -14,7 +14,8 @@ from gputool_core.errors import InputError
 from gputool_core.ptx.banners import banners_in
 from gputool_core.ptx.parser import has_ptx_header, parse_ptx
 from gputool_core.resources.errors import NoKernelError
-from gputool_core.resources.inputs.variant import Found, ptx_variants
+from gputool_core.resources.inputs.variant import Found, Variant, ptx_variants
+from gputool_core.resources.kernel import KernelResources
 from gputool_core.text import check_size, decode_text
 
 _HEAD_BYTES = 1 << 16
@@ -45,7 +46,23 @@ def find_kernels(inputs: Sequence[Input], gpus: Sequence[Arch], only_ptx: bool) 
             "`-Xptxas -v` and a build that compiled something",
             ", ".join(each.name for each in inputs[:3]),
         )
+    reading.found.variants = _without_linker_inputs(reading.found.variants)
     return reading.found
+
+
+def _without_linker_inputs(variants: list[Variant]) -> list[Variant]:
+    """A library or folder built with -rdc keeps the objects that went into its device link."""
+
+    def is_linked(variant: Variant) -> bool:
+        return isinstance(variant.code, KernelResources) and not variant.code.awaits_linking
+
+    def is_unlinked(variant: Variant) -> bool:
+        if isinstance(variant.code, KernelResources):
+            return variant.code.awaits_linking
+        return "--compile-only" in variant.code.recorded_options
+
+    linked = {variant.name for variant in variants if is_linked(variant)}
+    return [each for each in variants if not (is_unlinked(each) and each.name in linked)]
 
 
 def _read(data: Bytes, source: str, reading: _Reading) -> None:
@@ -84,7 +101,7 @@ def _read_text(text: str, source: str, reading: _Reading) -> None:
             return
     reading.found.variants += ptx_variants(parse_ptx(text, source))
     if missing := _images_without_ptx(text):
-        reading.found.doubts.append(
+        reading.found.unread.append(
             f"{source}: {missing:,} of the binary's modules came with no PTX, so any kernels in "
             "them are missing here. Give gputool the binary itself."
         )

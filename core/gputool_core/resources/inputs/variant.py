@@ -47,7 +47,6 @@ class Variant:
 class Found:
     variants: list[Variant] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # Sentences on code that gives no figures.
-    doubts: list[str] = field(default_factory=list)  # Sentences on kernels that may be missing.
 
 
 def ptx_variants(modules: Iterable[PtxModule]) -> Iterator[Variant]:
