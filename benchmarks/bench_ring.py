@@ -1,6 +1,7 @@
 """The ring between two processes, beside multiprocessing, faster-fifo, pyzmq, iceoryx2 and C++.
 
-Each process has a core of its own. Runs are interleaved, and each ratio is of the median rates.
+Each process has a core of its own. Runs are interleaved, and a figure is the median of the
+ratios within a round: a shared machine's speed can change threefold between rounds.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from harness import Report
 ROUNDS = 7
 RUN_SECONDS = 0.12
 KIB, MIB = 1 << 10, 1 << 20
+SIZES = {"64 B": 64, "4 KiB": 4 * KIB, "1 MiB": MIB}
 PEERS = {
     "Pipe": transports.pipe,
     "duplex Pipe": transports.socket_pair,
@@ -60,24 +62,27 @@ def rate(transport, size, count):
         return (count - 1) / in_two_processes(lambda: send(message, count), lambda: receive(count))
 
 
-def median_rates(contenders, size):
+def compare(report, label, contenders, size, at_least=None, rounds=ROUNDS):
+    """Report the first contender's rate over the best of the others'."""
     trial = max(min(20_000, 32 * MIB // size), 64)
     counts = {
         name: max(int(rate(transport, size, trial) * RUN_SECONDS), trial)
         for name, transport in contenders.items()
     }
-    rounds = [
-        {name: rate(transport, size, counts[name]) for name, transport in contenders.items()}
-        for _ in range(ROUNDS)
+    table = [
+        [rate(transport, size, counts[name]) for name, transport in contenders.items()]
+        for _ in range(rounds)
     ]
-    return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+    medians = zip(contenders, map(statistics.median, zip(*table, strict=True)), strict=True)
+    report.figure(
+        label,
+        statistics.median(ours / max(others) for ours, *others in table),
+        at_least=at_least,
+        detail=", ".join(f"{name} {value:,.0f}/s" for name, value in medians),
+    )
 
 
-def listed(rates):
-    return ", ".join(f"{name} {value:,.0f}/s" for name, value in rates.items())
-
-
-def round_trip(write, read, their_write, their_read, count=3000):
+def round_trip(write, read, their_write, their_read, count=1500):
     def echo():
         for _ in range(count):
             their_write(their_read())
@@ -118,29 +123,23 @@ def idle_percent(wait, seconds=3):
 
 def main():
     report = Report("Ring buffer, two processes")
-    for label, size, target in (("64 B", 64, 3), ("4 KiB", 4 * KIB, 4), ("1 MiB", MIB, 0.9)):
-        rates = median_rates({"ring": transports.ring, **PEERS}, size)
-        ratio = rates["ring"] / max(rates[name] for name in PEERS)
-        report.figure(
-            f"write and read, {label} / the best peer", ratio, at_least=target, detail=listed(rates)
-        )
-    rates = median_rates({"batches": transports.ring_batches, "singly": transports.ring}, 64)
-    ratio = rates["batches"] / rates["singly"]
-    report.figure("write_many and read_many, 64 B / one at a time", ratio, detail=listed(rates))
+    for (name, size), target in zip(SIZES.items(), (3, 4, 0.9), strict=True):
+        contenders = {"ring": transports.ring, **PEERS}
+        compare(report, f"write and read, {name} / the best peer", contenders, size, target)
+    contenders = {"batches": transports.ring_batches, "singly": transports.ring}
+    compare(report, "write_many and read_many, 64 B / one at a time", contenders, 64)
+    for name, size in SIZES.items():
+        contenders = {"numba": transports.compiled, "C++": transports.cpp}
+        compare(report, f"compiled loop, {name} / C++ -O3", contenders, size, 0.8, 3 * ROUNDS)
 
-    for label, size in (("64 B", 64), ("4 KiB", 4 * KIB), ("1 MiB", MIB)):
-        rates = median_rates({"numba": transports.compiled, "C++": transports.cpp}, size)
-        ratio = rates["numba"] / rates["C++"]
+    for label, spin in (("with spinning turned off", 0), ("as it comes", None)):
+        table = [(pipe_round_trip(), ring_round_trip(spin)) for _ in range(3 * ROUNDS)]
+        pipe, ring = map(statistics.median, zip(*table, strict=True))
         report.figure(
-            f"compiled loop, {label} / C++ -O3", ratio, at_least=0.8, detail=listed(rates)
-        )
-
-    rounds = [(pipe_round_trip(), ring_round_trip(0), ring_round_trip()) for _ in range(ROUNDS)]
-    pipe, sleeping, usual = map(statistics.median, zip(*rounds, strict=True))
-    for label, seconds in (("with spinning turned off", sleeping), ("as it comes", usual)):
-        detail = f"ring {seconds * 1e6:.1f} us, Pipe {pipe * 1e6:.1f} us"
-        report.figure(
-            f"Pipe's round trip / ours, {label}", pipe / seconds, at_least=1, detail=detail
+            f"Pipe's round trip / ours, {label}",
+            statistics.median(theirs / ours for theirs, ours in table),
+            at_least=1,
+            detail=f"ring {ring * 1e6:.1f} us, Pipe {pipe * 1e6:.1f} us",
         )
 
     waits = {

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Message: TypeAlias = "ReadableBuffer"
 Result = TypeVar("Result")
 
-SLICE_NS = 80_000_000  # The longest sleep, and so how often a waiting end checks on its peer.
+SLICE_NS = 100_000_000  # The longest sleep, and so how often a waiting end checks on its peer.
 FOREVER_NS = 1 << 62
 
 

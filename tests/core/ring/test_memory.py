@@ -24,10 +24,11 @@ def locked_bytes():
     return 1024 * int(re.search(r"VmLck:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def is_held(inode):
-    maps = Path("/proc/self/maps").read_text()
+def is_held(file):
+    mapping = f" {os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x} {file.st_ino} "
     links = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
-    return f" {inode} " in maps or any(path.stat().st_ino == inode for path in links)
+    is_open = any(os.path.samestat(path.stat(), file) for path in links)
+    return is_open or mapping in Path("/proc/self/maps").read_text()
 
 
 @pytest.mark.parametrize("is_closed", [True, False], ids=["closed", "dropped"])
@@ -42,13 +43,13 @@ def test_the_file_is_private_and_nothing_of_it_stays(is_closed):
     assert status.st_blocks * 512 >= status.st_size
     ring.write(b"x")
     with ring.peek():
-        assert is_held(status.st_ino)
+        assert is_held(status)
     if is_closed:
         ring.close()
     else:
         del ring
     assert not file_of(name).exists()
-    assert not is_held(status.st_ino)
+    assert not is_held(status)
 
 
 def test_a_private_ring_has_no_name():

@@ -123,11 +123,11 @@ def test_a_forked_grandchild_does_not_hide_a_death(ring):
 def test_after_a_death_only_a_call_with_a_timeout_waits_for_a_replacement(ring):
     with then_idle(lambda: ring.write(b"first")):
         ring.read(LONG)
-    for timeout in (LONG, None, 0, 0.1):
+    for timeout in (LONG, None, 0, 0.12):
         with pytest.raises(PeerDead):
             ring.read(timeout)
     assert ring.try_read() is None
-    with then_idle(lambda: time.sleep(0.2), lambda: ring.write(b"second")):
+    with then_idle(lambda: time.sleep(0.25), lambda: ring.write(b"second")):
         assert ring.read(LONG) == b"second"
 
 
@@ -158,7 +158,7 @@ def test_one_death_among_producers_is_raised_once_and_its_lane_is_resumed():
         with pytest.raises(PeerDead, match="on lane 1"):
             ring.read(LONG)
         with pytest.raises(TimeoutError):
-            ring.read(0.1)
+            ring.read(0.12)
         assert ring._handle.producer().lanes == [1]
 
 

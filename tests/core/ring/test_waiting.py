@@ -1,8 +1,10 @@
 """Blocking and async calls: wake-ups, timeouts, cancellation and threads."""
 
 import asyncio
+import ctypes
 import math
 import signal
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +44,38 @@ def test_no_wake_up_is_lost_between_processes(lanes):
                 assert [int(back.read(LONG)) for _ in range(3)] == [number] * 3
             assert child.wait() == 0
         assert there.stats().missed_wakeups == back.stats().missed_wakeups == 0
+
+
+def give_up_futex_waitv():
+    """Make this process's kernel look older than 5.16, with a seccomp filter."""
+    load_number, jump_if_equal, answer, enosys, allow = 0x20, 0x15, 0x06, 0x50026, 0x7FFF0000
+    steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, 449), (answer, 0, 0, enosys)]
+    code = ctypes.create_string_buffer(
+        b"".join(struct.pack("HBBI", *step) for step in [*steps, (answer, 0, 0, allow)])
+    )
+    no_new_privileges, set_seccomp, as_filter = 38, 22, 2
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    assert prctl(set_seccomp, as_filter, struct.pack("HP", 4, ctypes.addressof(code))) == 0
+
+
+@pytest.mark.usefixtures("no_second_chance")
+def test_an_older_kernel_still_serves_every_lane_without_spinning():
+    def read_both():
+        give_up_futex_waitv()
+        start = time.thread_time()
+        assert [ring.read(LONG), ring.read(LONG)] == [b"lane 0", b"lane 1"]
+        assert time.thread_time() - start < 0.1
+
+    with RingBuffer("test", 64, producers=2) as ring, Child(read_both) as child:
+        ring.write(b"lane 0")
+        eventually(lambda: ring.stats().total_reads)
+        time.sleep(0.3)
+        with ring.duplicate() as second:
+            second.reserve(0).cancel()  # Claiming a lane sends a wake-up of its own.
+            time.sleep(0.02)
+            second.write(b"lane 1")
+            assert child.wait() == 0
 
 
 @pytest.mark.parametrize(("state", "missed"), [(1, 1), (2, 0)], ids=["host", "device"])
