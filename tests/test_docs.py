@@ -44,9 +44,9 @@ def test_transcripts_are_true(page, run):
 
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_python_examples_run(page, run):
-    for example in blocks(page, "python"):
-        done = run(sys.executable, "-c", example)
-        assert done.returncode == 0, done.stdout
+    """A page's examples may build on each other."""
+    done = run(sys.executable, "-c", "\n".join(blocks(page, "python")))
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""Sizes and shapes as people write them, in an option or in a file."""
+"""Sizes, shapes and counts, as people write and read them."""
 
 import re
 
@@ -33,3 +33,15 @@ def read_shape(value: object, most_dimensions: int) -> tuple[int, ...]:
             "joined by x, such as 16x16",
         )
     return tuple(map(int, parts))
+
+
+def size_text(size: int) -> str:
+    """`512 B`, `1.5 KiB`, `2.0 GiB`."""
+    for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if abs(size) >= 1 << shift:
+            return f"{size / (1 << shift):,.1f} {unit}"
+    return f"{size} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

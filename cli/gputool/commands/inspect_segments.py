@@ -12,6 +12,7 @@ from gputool.terminal.output import warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
+from gputool_core.quantities import counted
 
 if TYPE_CHECKING:
     from gputool.views.modules.changes import Comparison
@@ -146,7 +147,6 @@ def _compare(other: Input, after: "Inspection", selection: "Selection") -> "Comp
 
 
 def _extract(inspections: "list[Inspection]", folder: Path) -> list[str]:
-    from gputool.views.modules.wording import counted
     from gputool_core.module.extract import extract_images
 
     if not all(each.loads for each in inspections):

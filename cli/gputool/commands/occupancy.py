@@ -179,7 +179,7 @@ def occupancy(
         launch=LaunchRequest(
             threads, dynamic_smem, _percent(carveout), not no_opt_in, _blocks(grid), stages
         ),
-        launches=parse_launches(Input(launches).read(), launches) if launches else (),
+        launches=parse_launches(Input(launches).read(), Input(launches).name) if launches else (),
         limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
         baseline=_read_baseline(baseline) if baseline else None,
     )
@@ -221,7 +221,7 @@ def _refuse_with_calculator(options: Mapping[str, object]) -> None:
 def _read_baseline(path: str) -> "Baseline":
     from gputool_core.resources.gates.baseline import parse_baseline
 
-    return parse_baseline(Input(path).read(), path)
+    return parse_baseline(Input(path).read(), Input(path).name)
 
 
 def _save_baseline(path: Path, answer: "Answer") -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gputool_core.errors import GputoolError, InputError
+from gputool_core.errors import GputoolError
+from gputool_core.text import check_size
 
 if TYPE_CHECKING:
     from gputool_core.binary.storage import Bytes
@@ -24,15 +25,13 @@ class Input:
         return "<stdin>" if self.argument == STDIN else self.argument
 
     def read(self) -> bytes:
-        try:
-            if self.argument != STDIN:
-                return Path(self.argument).read_bytes()
-            return sys.stdin.buffer.read() if sys.stdin else b""
-        except OSError as error:
-            raise InputError(f"cannot read it: {error.strerror}", self.name) from error
+        """All of a text file."""
+        data = self.open()
+        check_size(len(data), self.name)
+        return data[:]
 
     def open(self) -> "Bytes":
-        """Like `read`, but a large input stays on disk, and is read where it is sliced."""
+        """A large input stays on disk, and is read where it is sliced."""
         from gputool_core.binary.storage import stream_bytes, unreadable
 
         if self.argument == STDIN:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _GAP = "  "
 _NARROWEST_FOLD = 20
+_WIDEST_PADDING = 120
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=[\w+-]+:)")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -140,7 +141,8 @@ class Table(HasPlainText):
     @property
     def plain_text(self) -> str:
         cells = self._cells()
-        widths = self._widths(cells)
+        # One very long name must not pad every other row to its length.
+        widths = [min(width, _WIDEST_PADDING) for width in self._widths(cells)]
         sides = [str.rjust if column.numeric else str.ljust for column in self.columns]
         return "\n".join(
             _GAP.join(

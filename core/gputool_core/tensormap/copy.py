@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gputool_core.errors import RuleError
+from gputool_core.quantities import counted
 from gputool_core.swizzle import BANK_BYTES, BANKS, LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, Descriptor
-from gputool_core.tensormap.findings import commas, count, round_up
+from gputool_core.tensormap.findings import commas, round_up
 
 GATHERED_ROWS = 4
 
@@ -214,6 +215,6 @@ def _check_length(name: str, values: Sequence[int], length: int, needed_by: str)
     if len(values) != length:
         raise RuleError(
             "operands",
-            f"{name} ({commas(values)}) has {count(len(values), 'number')}; "
+            f"{name} ({commas(values)}) has {counted(len(values), 'number')}; "
             f"give {length} for {needed_by}",
         )

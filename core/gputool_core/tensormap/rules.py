@@ -7,6 +7,7 @@ and a rule that it does not enforce is a warning.
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from gputool_core.quantities import counted
 from gputool_core.swizzle import MODES
 from gputool_core.tensormap.descriptor import (
     CHUNK_BYTES,
@@ -18,7 +19,7 @@ from gputool_core.tensormap.descriptor import (
     Descriptor,
 )
 from gputool_core.tensormap.dtypes import DATA_TYPES, stand_in
-from gputool_core.tensormap.findings import Finding, count, either, error, round_up, warning
+from gputool_core.tensormap.findings import Finding, either, error, round_up, warning
 
 MAX_RANK = 5
 MAX_BOX = 256
@@ -94,7 +95,7 @@ def _rank(descriptor: Descriptor) -> Iterator[Finding]:
     lowest = 3 if needs else 1
     message = f"the rank is {rank}; {needs or 'TMA'} takes {lowest} to {MAX_RANK}"
     if rank < lowest:
-        yield error("rank", message, f"add {count(lowest - rank, 'dimension')} of size 1")
+        yield error("rank", message, f"add {counted(lowest - rank, 'dimension')} of size 1")
     elif rank > MAX_RANK:
         yield error("rank", message, f"merge neighbouring dimensions until {MAX_RANK} are left")
 
@@ -114,7 +115,7 @@ def _address(descriptor: Descriptor) -> Iterator[Finding]:
     if excess := address % alignment:
         yield error(
             "address-alignment",
-            f"the address {address:#x} is {count(excess, 'byte')} past a multiple of {in_words}",
+            f"the address {address:#x} is {counted(excess, 'byte')} past a multiple of {in_words}",
             f"start the tensor at {address - excess:#x} or {round_up(address, alignment):#x}",
         )
     if not 0 <= address < _ADDRESS_LIMIT:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import RuleError
+from gputool_core.quantities import counted
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import Copy
 from gputool_core.tensormap.copy_rules import offset_limit
 from gputool_core.tensormap.descriptor import SPATIAL_AXES, Descriptor
-from gputool_core.tensormap.findings import Finding, commas, count, error, round_up, warning
+from gputool_core.tensormap.findings import Finding, commas, error, round_up, warning
 
 _MAX_TX = 2**20 - 1
 _REPORTED_PIECE = 32  # A copy credits its barrier in multiples of this (warplens, B200).
@@ -20,7 +21,7 @@ def check_swizzle_phase(copy: Copy) -> Iterator[Finding]:
         yield warning(
             "swizzle-phase",
             f"the shared address {address} is {address % period} bytes past a multiple of "
-            f"{period}, so the tile starts {count(address % period // LINE_BYTES, 'line')} into "
+            f"{period}, so the tile starts {counted(address % period // LINE_BYTES, 'line')} into "
             f"the {copy.descriptor.swizzle} pattern: a reader that swizzles offsets within the "
             "buffer gets every chunk wrong",
             f"align the buffer to {period} bytes, as at {round_up(address, period)}, or swizzle "

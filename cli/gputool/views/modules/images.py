@@ -11,6 +11,7 @@ from gputool_core.binary.cubin import Cubin, CubinSection
 from gputool_core.binary.elf import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE
 from gputool_core.binary.image import Image
 from gputool_core.module.selection import Listed
+from gputool_core.quantities import size_text
 
 _BAR_WIDTH = 16
 _MOST_SECTIONS = 150
@@ -71,8 +72,8 @@ def _totals_table(
         [
             *labels,
             f"{len(groups[labels]):,}",
-            wording.size(sum(each.size for each in groups[labels])),
-            wording.size(stored[labels]),
+            size_text(sum(each.size for each in groups[labels])),
+            size_text(stored[labels]),
             bar(stored[labels] / largest, _BAR_WIDTH),
         ]
         for labels in (sorted(stored, key=lambda k: -stored[k]) if largest_first else stored)

@@ -14,6 +14,7 @@ from gputool_core.binary.image import Image
 from gputool_core.errors import GputoolError, OutputError
 from gputool_core.files import atomic_write
 from gputool_core.module.module import Module
+from gputool_core.quantities import size_text
 
 _IDENTITY = ("module_id", "package_hash", "toolchain", "target")
 _NOT_TO_A_TERMINAL = "a packed file is binary and will not go to a terminal; use -o FILE or a pipe"
@@ -71,7 +72,7 @@ def show_packed(
         show_json({**file, "images": len(images), "input_size": input_size, **identity})
         return
     what = f"module for {module.target}" if module else "fatbin"
-    sizes = f"{wording.size(size)} from {wording.size(input_size)}"
+    sizes = f"{size_text(size)} from {size_text(input_size)}"
     lines = [f"{path}: {what}, {sizes}, with {wording.holdings(images)}"]
     if module:
         lines.append(f"Toolchain:    {module.toolchain or 'not recorded'}")

@@ -18,6 +18,7 @@ from gputool_core.binary.walk import Format
 from gputool_core.module.gates import Verdict
 from gputool_core.module.inspection import Inspection, Request
 from gputool_core.module.toolchain import package_hash
+from gputool_core.quantities import size_text
 
 if TYPE_CHECKING:
     from gputool.views.modules.changes import Comparison
@@ -114,7 +115,7 @@ def _file_sections(inspection: Inspection, request: Request, is_capped: bool) ->
 
 def _description(inspection: Inspection) -> str:
     contents = inspection.contents
-    size = wording.size(contents.size)
+    size = size_text(contents.size)
     if not inspection.is_readable:
         return f"damaged module, {size}"
     if contents.format is Format.CUBIN:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from gputool_core.binary.image import Image, Kind
 from gputool_core.module.tiles import name_tiles
+from gputool_core.quantities import counted
 
 Row = TypeVar("Row")
 
@@ -21,19 +22,8 @@ _KINDS = {
 }
 
 
-def size(count: int) -> str:
-    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if abs(count) >= 1 << shift:
-            return f"{count / (1 << shift):,.1f} {unit}"
-    return f"{count} B"
-
-
 def figure(value: int | None) -> str:
     return "?" if value is None else f"{value:,}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def kind(image: Image) -> str:

@@ -13,6 +13,7 @@ from gputool.views.table import Column, Styled, Table
 from gputool_core.devices import ARCHITECTURES
 from gputool_core.names import short_name
 from gputool_core.occupancy.advice import percent
+from gputool_core.quantities import counted
 from gputool_core.resources.answer import Answer
 from gputool_core.resources.gates.outcome import Gate, Objection
 
@@ -26,7 +27,7 @@ _STYLES = {"regressed": "bold red", "undecided": "yellow", "improved": "green"}
 def verdict_heading(answer: Answer) -> Heading:
     failed = len({(each.kernel, each.device) for each in answer.failures})
     if failed:
-        return Heading(f"Gate failed: {wording.count(failed, 'kernel')}")
+        return Heading(f"Gate failed: {counted(failed, 'kernel')}")
     return Heading("Gate undecided" if answer.undecided else "Gate passed")
 
 

@@ -83,10 +83,6 @@ def register_source(kernel: KernelResources) -> str:
     }[kernel.register_usage.source]
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
-
-
 def more_rows(total: int, shown: int | None) -> list[str]:
     hidden = total - (total if shown is None else shown)
     return [f"And {hidden:,} more; pipe the output to get them all."] if hidden > 0 else []

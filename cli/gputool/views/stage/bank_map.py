@@ -12,10 +12,10 @@ from rich.text import Text
 from gputool.views.palette import cell_colour
 from gputool.views.svg import GRID, MUTED, PAPER, Svg
 from gputool_core.pipeline.design import Design
+from gputool_core.quantities import counted
 from gputool_core.stage.config import shape_text
 from gputool_core.stage.reads import Served
 from gputool_core.swizzle import BANKS
-from gputool_core.tensormap.findings import count
 
 _TERMINAL_WAVEFRONTS = 8
 _LABEL = len("swizzle 32")
@@ -86,7 +86,7 @@ def _draw_panel(svg: Svg, y: float, design: Design) -> float:
     svg.text(
         _MARGIN,
         y + 24,
-        f"Swizzle {design.swizzle}: {count(cost.wavefronts, 'wavefront')} for the tile, "
+        f"Swizzle {design.swizzle}: {counted(cost.wavefronts, 'wavefront')} for the tile, "
         f"{cost.ideal_wavefronts} ideal",
         font_weight="bold",
     )

@@ -9,8 +9,8 @@ from gputool.views.table import Column, Styled, Table
 from gputool_core.pipeline.bench import Comparison, Run
 from gputool_core.pipeline.design import Design
 from gputool_core.pipeline.planning import TMA_ARCH
+from gputool_core.quantities import counted, size_text
 from gputool_core.stage.config import shape_text
-from gputool_core.tensormap.findings import count
 
 _READS = {"ldmatrix": "ldmatrix", "rows": "along rows", "columns": "down columns"}
 _MEASURES = (
@@ -94,7 +94,7 @@ def _setup(design: Design) -> Iterator[tuple[str, str]]:
     registers = (
         f"{design.registers} registers each" if design.registers else "registers not counted"
     )
-    yield "block", f"{count(design.block, 'thread')}, {registers}"
+    yield "block", f"{counted(design.block, 'thread')}, {registers}"
 
 
 def _gpu_table(comparison: Comparison) -> Table:
@@ -104,7 +104,7 @@ def _gpu_table(comparison: Comparison) -> Table:
         "Shared": lambda run: f"{run.design.shared_bytes:,}",
         "Blocks/SM": _blocks,
         "Max depth": lambda run: str(run.design.deepest),
-        "Moved": lambda run: _size(run.design.total_bytes),
+        "Moved": lambda run: size_text(run.design.total_bytes),
         "Fill": lambda run: _share(run.fill_bytes / run.design.total_bytes),
         "Verified": lambda run: (
             Styled("yes", "green") if run.verified else Styled("NO", "bold red")
@@ -173,11 +173,6 @@ def _caveats(design: Design) -> Iterator[str]:
         yield "An operand lies across K; before sm_100, ldmatrix transposes only 16-bit elements."
     yield "wgmma and tcgen05 operand reads are not modelled."
     yield "Shared is in bytes a block: both operands' stages and their barriers, no epilogue."
-
-
-def _size(size: int) -> str:
-    power = min((size.bit_length() - 1) // 10, 4)
-    return f"{size / 1024**power:.1f} {'KMGT'[power - 1]}iB" if power else f"{size} B"
 
 
 def _share(fraction: float) -> str:

@@ -9,10 +9,11 @@ from rich.text import Text
 
 from gputool.terminal.output import printable
 from gputool.views.tma import tile_map
+from gputool_core.quantities import counted
 from gputool_core.tensormap.copy import Copy, Location
 from gputool_core.tensormap.descriptor import Descriptor
 from gputool_core.tensormap.diagnosis import Diagnosis
-from gputool_core.tensormap.findings import commas, count, errors_in
+from gputool_core.tensormap.findings import commas, errors_in
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "fix": "green", "unconfirmed": "yellow"}
 _LABEL_WIDTH = len("unconfirmed")
@@ -58,7 +59,7 @@ def as_text(diagnosis: Diagnosis) -> Iterator[RenderableType]:
 def _verdict(diagnosis: Diagnosis) -> Text:
     errors = len(errors_in(diagnosis.findings))
     tally = {"error": errors, "warning": len(diagnosis.findings) - errors}
-    counts = ", ".join(count(number, noun) for noun, number in tally.items() if number)
+    counts = ", ".join(counted(number, noun) for noun, number in tally.items() if number)
     if diagnosis.valid:
         return Text.assemble(("Valid", "bold green"), f": {counts or 'no rule is broken'}.")
     blame = "The descriptor's fields " + ("break no rule." if diagnosis.copy else "are at fault.")
@@ -88,7 +89,7 @@ def _descriptor(descriptor: Descriptor) -> Iterator[Entry]:
     if descriptor.is_im2col:
         tile = [
             descriptor.mode,
-            f"{count(descriptor.pixels, 'pixel')} of {count(descriptor.channels, 'channel')}",
+            f"{counted(descriptor.pixels, 'pixel')} of {counted(descriptor.channels, 'channel')}",
             f"lower {commas(descriptor.lower)}",
             f"upper {commas(descriptor.upper)}",
         ]
@@ -105,7 +106,7 @@ def _copy(copy: Copy) -> Iterator[Entry]:
     for name, values in (("offsets", copy.offsets), ("rows", copy.rows)):
         operands += f"; {name} {commas(values)}" if values else ""
     yield "copy", f"{operands}; shared address {copy.smem_address}"
-    size = f"{copy.expect_tx} bytes ({count(copy.row_count, 'row')} of {descriptor.row_bytes})"
+    size = f"{copy.expect_tx} bytes ({counted(copy.row_count, 'row')} of {descriptor.row_bytes})"
     yield "expect_tx", f"none for a store; a load brings {size}" if copy.store else size
     padded = f"; each row takes {descriptor.pitch}" if copy.shared_bytes > copy.expect_tx else ""
     yield "shared", f"{copy.shared_bytes} bytes, aligned to {descriptor.shared_alignment}{padded}"

@@ -11,10 +11,11 @@ from rich.text import Text
 from gputool.terminal.output import screen_width
 from gputool.views.palette import cell_colour
 from gputool.views.svg import GRID, INK, MUTED, PAPER, Svg
+from gputool_core.quantities import counted
 from gputool_core.swizzle import BANK_BYTES, LINE_BYTES
 from gputool_core.tensormap.copy import Copy, Location
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
-from gputool_core.tensormap.findings import commas, count
+from gputool_core.tensormap.findings import commas
 
 _OUTSIDE = "#d0d0d0"
 _OFFSETS = range(0, LINE_BYTES, CHUNK_BYTES)
@@ -130,7 +131,7 @@ def _with_gaps(grid: Grid) -> Iterator[int | None]:
 def _heading(copy: Copy, grid: Grid) -> str:
     total = len(copy.line_addresses)
     shown = f"{len(grid)} of " if len(grid) < total else ""
-    return f"Shared memory: {shown}{count(total, 'line')} of {LINE_BYTES} bytes"
+    return f"Shared memory: {shown}{counted(total, 'line')} of {LINE_BYTES} bytes"
 
 
 def _legend(copy: Copy, grid: Grid, location: Location | None, marker: str) -> Iterator[str]:
