@@ -82,7 +82,9 @@ def compare(report, label, contenders, size, at_least=None, rounds=ROUNDS):
     )
 
 
-def round_trip(write, read, their_write, their_read, count=1500):
+def round_trip(write, read, their_write, their_read, gap, count=600):
+    """A gap before each request, longer than any spin, puts the echoing process to sleep."""
+
     def echo():
         for _ in range(count):
             their_write(their_read())
@@ -90,7 +92,9 @@ def round_trip(write, read, their_write, their_read, count=1500):
     def ask():
         message, times = bytes(64), []
         for _ in range(count):
-            start = time.perf_counter()
+            resume = time.perf_counter() + gap
+            while (start := time.perf_counter()) < resume:
+                pass
             write(message)
             read()
             times.append(time.perf_counter() - start)
@@ -99,17 +103,19 @@ def round_trip(write, read, their_write, their_read, count=1500):
     return in_two_processes(echo, ask)
 
 
-def ring_round_trip(spin_seconds=None):
+def ring_round_trip(gap, spin_seconds):
     with RingBuffer("there", MIB) as there, RingBuffer("back", MIB) as back:
         if spin_seconds is not None:
             there.spin_seconds = back.spin_seconds = spin_seconds
-        return round_trip(there.write, back.read, back.write, there.read)
+        return round_trip(there.write, back.read, back.write, there.read, gap)
 
 
-def pipe_round_trip():
+def pipe_round_trip(gap):
     ours, theirs = multiprocessing.Pipe()
     with ours, theirs:
-        return round_trip(ours.send_bytes, ours.recv_bytes, theirs.send_bytes, theirs.recv_bytes)
+        return round_trip(
+            ours.send_bytes, ours.recv_bytes, theirs.send_bytes, theirs.recv_bytes, gap
+        )
 
 
 def idle_percent(wait, seconds=3):
@@ -132,8 +138,12 @@ def main():
         contenders = {"numba": transports.compiled, "C++": transports.cpp}
         compare(report, f"compiled loop, {name} / C++ -O3", contenders, size, 0.8, 3 * ROUNDS)
 
-    for label, spin in (("with spinning turned off", 0), ("as it comes", None)):
-        table = [(pipe_round_trip(), ring_round_trip(spin)) for _ in range(3 * ROUNDS)]
+    for label, gap, spin in (
+        ("to a sleeping peer", 200e-6, None),
+        ("both asleep, spinning turned off", 0, 0),
+        ("back to back", 0, None),
+    ):
+        table = [(pipe_round_trip(gap), ring_round_trip(gap, spin)) for _ in range(3 * ROUNDS)]
         pipe, ring = map(statistics.median, zip(*table, strict=True))
         report.figure(
             f"Pipe's round trip / ours, {label}",

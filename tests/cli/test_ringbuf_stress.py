@@ -156,6 +156,11 @@ def test_elsewhere_than_linux_it_says_so():
     assert b"needs 64-bit Linux" in done.stderr
 
 
+def test_with_numba_turned_off_it_says_so():
+    outcome = gputool("ringbuf-stress", env={"NUMBA_DISABLE_JIT": "1"})
+    assert (outcome.status, "unset NUMBA_DISABLE_JIT" in outcome.err) == (2, True)
+
+
 def test_the_manuals_python_examples_run():
     page = (ROOT / "docs" / "ring-buffer.md").read_text().replace('"feed"', repr(unique_name()))
     examples = re.findall(r"```python\n(.*?)```", page, re.S)

@@ -18,6 +18,9 @@ from numba.extending import intrinsic
 from gputool_core.jit import subroutine
 from gputool_core.ring.errors import RingError
 
+if numba.config.DISABLE_JIT:  # Not even the kernels' decorators would work.
+    raise RingError("the ring buffer's atomics must be compiled; unset NUMBA_DISABLE_JIT")
+
 _SYS_FUTEX_BY_MACHINE = {"x86_64": 202, "aarch64": 98}
 SYS_FUTEX = _SYS_FUTEX_BY_MACHINE.get(platform.machine(), -1)
 CLOCK_MONOTONIC = 1
@@ -38,8 +41,6 @@ def require_support() -> None:
             "the ring buffer needs 64-bit Linux on x86-64 or AArch64, and this is "
             f"{sys.platform} on {machine}; the rest of gputool works here"
         )
-    if numba.config.DISABLE_JIT:
-        raise RingError("the ring buffer's atomics must be compiled; unset NUMBA_DISABLE_JIT")
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         raise RingError("threads that share a ring's handle rely on the GIL; set PYTHON_GIL=1")
 
