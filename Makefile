@@ -16,8 +16,11 @@ lint: $(VENV)/.installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# One missed target fails the run, but only after the other figures are out.
 bench: $(VENV)/.installed-test
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	status=0; for script in benchmarks/bench_*.py benchmarks/soak_*.py; do \
+		$(BIN)/python $$script || status=1; done; exit $$status
 
 clean:
 	rm -rf $(VENV) build dist .*_cache .hypothesis
