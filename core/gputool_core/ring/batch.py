@@ -16,6 +16,7 @@ _MAGIC = b"GTB1"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _TIMES = ("submitted_at", "started_at", "completed_at")
+LONGEST_TEXT = 1000  # Of an id or an error: both always fit the smallest completion ring.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +34,20 @@ class DataBatch:
 
 
 def encode(batch: DataBatch, reply_to: str = "") -> bytes:
+    if (length := len(str(batch.id))) > LONGEST_TEXT:
+        raise RuleError(
+            "batch-id", f"a batch's id has {length:,} characters; the limit is {LONGEST_TEXT:,}"
+        )
     fields: dict[str, Any] = {"id": batch.id, "error": batch.error, "reply_to": reply_to}
     fields["metadata"] = None if batch.metadata is None else dict(batch.metadata)
     for name in _TIMES:
         moment = getattr(batch, name)
         fields[name] = moment and (moment - _EPOCH) // _MICROSECOND
     try:
-        text = json.dumps(fields, separators=(",", ":")).encode()
-    except (TypeError, ValueError) as error:
-        raise RuleError("batch-metadata", f"a batch's metadata must be JSON: {error}") from error
+        text = json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()
+    except (RecursionError, TypeError, ValueError) as error:
+        reason = f"a batch's id and metadata must be JSON: {error}"
+        raise RuleError("batch-metadata", reason) from error
     text += b" " * (-len(text) % 8)
     return b"".join([_PREFIX.pack(_MAGIC, len(text)), text, memoryview(batch.data).tobytes()])
 

@@ -19,7 +19,7 @@ from gputool_core.ring.handle import Handle, Lease
 from gputool_core.ring.layout import Geometry, Role
 from gputool_core.ring.loans import Peek, Reservation
 from gputool_core.ring.machine import require_support
-from gputool_core.ring.peers import Peers, Status, status_of
+from gputool_core.ring.peers import Peers
 from gputool_core.ring.segment import Segment
 from gputool_core.ring.stats import RingBufferStats, read_stats
 from gputool_core.ring.worker import BatchFunction, Worker
@@ -133,7 +133,8 @@ class RingBuffer:
 
     async def submit_batch_async(self, batch: DataBatch) -> None:
         """Send a batch to the ring's worker. Its result comes from `results_async`."""
-        stamped = replace(batch, submitted_at=datetime.now(UTC), started_at=None, completed_at=None)
+        now = datetime.now(UTC)
+        stamped = replace(batch, submitted_at=now, started_at=None, completed_at=None, error=None)
         await self.write_async(encode(stamped, self._completions().kernel_id))
 
     async def results_async(self) -> AsyncIterator[DataBatch]:
@@ -147,12 +148,12 @@ class RingBuffer:
 
     def serve(self, function: BatchFunction) -> None:
         """Be the worker: answer each batch with `function(batch)`, until the submitters close."""
-        Worker(self, function, self._open_replies, self._logger).serve(self._has_living_producer)
+        Worker(self, function, self._open_replies, self._logger, in_background=False).serve()
 
     def start_worker(self, function: BatchFunction) -> threading.Thread:
-        """Run `serve` on a thread, which ends when this handle closes."""
-        self._handle.consumer()
-        thread = threading.Thread(target=self.serve, args=[function], name="worker", daemon=True)
+        """Serve on a thread until this handle closes, or the owner and the submitters have gone."""
+        worker = Worker(self, function, self._open_replies, self._logger, in_background=True)
+        thread = threading.Thread(target=worker.serve, name="worker", daemon=True)
         thread.start()
         return thread
 
@@ -178,10 +179,6 @@ class RingBuffer:
         if ring is None or ring.closed:
             raise RingError("its submitter has closed, or is another process and needs shared=True")
         return ring.duplicate()
-
-    def _has_living_producer(self) -> bool:
-        lanes = range(self.producers)
-        return any(status_of(self._segment, Role.PRODUCER, n)[0] is Status.ALIVE for n in lanes)
 
     def stats(self) -> RingBufferStats:
         return read_stats(self._segment)

@@ -33,6 +33,7 @@ class Handle:
     def _start_afresh(self) -> None:
         self._pid, self.guard = os.getpid(), threading.RLock()
         self.completions: RingBuffer | None = None
+        self.serving = threading.Lock()  # Held by the handle's one worker.
         self._producer: Producer | None = None
         self._consumer: Consumer | None = None
         self._alarms: dict[End, Alarm] = {}

@@ -1,16 +1,19 @@
 """Batches travel through a request ring, a worker and a completion ring."""
 
 import asyncio
+import math
 import os
 import signal
+import sys
+import uuid
 from pathlib import Path
 
 import pytest
 
 from gputool_core.errors import RuleError
-from gputool_core.ring import DataBatch, PeerDead, RingBuffer, RingCorrupt
+from gputool_core.ring import DataBatch, PeerDead, RingBuffer, RingBusy, RingCorrupt
 from gputool_core.ring.batch import decode, encode
-from support.ring import LONG, Child, RawRing, unique_name
+from support.ring import LONG, Child, RawRing, eventually, unique_name
 
 
 def answers(ring, batches):
@@ -115,6 +118,92 @@ def test_a_damaged_frame_is_our_error(text):
         decode(framed(text))
 
 
-def test_metadata_that_is_not_json_is_refused():
-    with pytest.raises(RuleError, match="must be JSON"):
-        encode(DataBatch(b"", metadata={"set": set()}))
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"metadata": {"set": set()}}, "must be JSON"),
+        ({"metadata": {"loss": math.nan}}, "must be JSON"),
+        ({"id": uuid.UUID(int=0)}, "id and metadata must be JSON"),
+        ({"id": "x" * 1001}, "limit is 1,000"),
+    ],
+)
+def test_a_batch_that_could_not_come_back_is_refused(fields, reason):
+    with pytest.raises(RuleError, match=reason):
+        encode(DataBatch(b"", **fields))
+
+
+def answer(function, batch):
+    with RingBuffer("test", 1 << 16) as ring:
+        ring.start_worker(function)
+        return answers(ring, [batch])[0]
+
+
+def fail_with(error):
+    def function(_):
+        raise error
+
+    return function
+
+
+class Unspeakable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda _: sys.exit(3), "SystemExit: 3"),
+        (fail_with(asyncio.CancelledError("late")), "CancelledError: late"),
+        (fail_with(Unspeakable()), "Unspeakable"),
+        (lambda batch: batch.metadata["seen"].append(object()), None),
+    ],
+)
+def test_whatever_the_function_does_its_batch_is_answered(function, error):
+    result = answer(function, DataBatch(b"", metadata={"seen": []}))
+    assert (result.error, result.metadata) == (error, {"seen": []})
+
+
+def test_an_error_comes_back_though_the_metadata_leaves_it_no_room():
+    batch = DataBatch(b"", id="😀" * 1000, metadata={"k": "x" * 20_000})
+    result = answer(fail_with(ValueError("😀" * 5000)), batch)
+    assert (result.id, result.metadata) == (batch.id, None)
+    assert result.error.startswith("ValueError: 😀")
+    assert result.error.endswith("(the metadata could not be returned)")
+
+
+def test_a_failed_result_that_is_submitted_again_loses_its_old_error():
+    result = answer(lambda _: b"ok", DataBatch(b"", error="KeyError: 1"))
+    assert (result.data, result.error) == (b"ok", None)
+
+
+def test_a_second_worker_is_refused():
+    with RingBuffer("test", 4096) as ring:
+        ring.start_worker(lambda _: b"first")
+        for start in (ring.start_worker, ring.serve):
+            with pytest.raises(RingBusy, match="has a worker already"):
+                start(lambda _: b"second")
+        assert answers(ring, [DataBatch(b"")])[0].data == b"first"
+
+
+@pytest.mark.parametrize("closes", [True, False], ids=["closed", "died"])
+def test_a_workers_thread_outlasts_its_first_submitter(closes):
+    def submit_and_go():
+        assert answers(ring, [DataBatch(b"a")])[0].data == b"A"
+        if closes:
+            ring.close()
+
+    def holds_a_completion_ring():
+        maps = Path("/proc/self/maps").read_text()
+        return f"{ring.kernel_id[:16]}.results" in maps
+
+    with RingBuffer(unique_name(), 4096, shared=True) as ring:
+        with Child(submit_and_go) as first:
+            worker = ring.start_worker(lambda batch: batch.data.upper())
+            assert first.wait() == 0
+        eventually(lambda: not holds_a_completion_ring())  # The worker has seen it go.
+        with ring.duplicate() as second:
+            assert answers(second, [DataBatch(b"b")])[0].data == b"B"
+    worker.join(LONG)
+    assert not worker.is_alive()
+    assert not list(Path("/dev/shm").glob(f"*{ring.kernel_id[:16]}*"))
