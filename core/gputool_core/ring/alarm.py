@@ -9,7 +9,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress
 from queue import SimpleQueue
 
 from gputool_core.ring.ends import SLICE_NS, End, Result, nanoseconds
@@ -23,6 +24,15 @@ class _Request:
     future: asyncio.Future[bool]
     length: int
     is_patient: bool
+    made_at_ns: int = field(default_factory=time.monotonic_ns)
+
+    @property
+    def is_awaited(self) -> bool:
+        return not (self.future.done() or self.future.get_loop().is_closed())
+
+    def answer(self, is_ready: bool) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self.future.get_loop().call_soon_threadsafe(_ring, self.future, is_ready)
 
 
 class Alarm:
@@ -38,7 +48,7 @@ class Alarm:
         self._calls += 1
         if self._calls % _CALLS_PER_TURN == 0:
             await asyncio.sleep(0)
-        result = attempt()
+        result = self._end.first_attempt(attempt, timeout)
         if result is not None:
             return result
         loop = asyncio.get_running_loop()
@@ -65,21 +75,33 @@ class Alarm:
         self._requests.put(None)
 
     def _serve(self) -> None:
-        while request := self._requests.get():
-            is_ready = False
-            with suppress(RingClosed):
-                is_ready = self._watch(request)
-            with suppress(RuntimeError):  # The loop has closed.
-                request.future.get_loop().call_soon_threadsafe(_ring, request.future, is_ready)
+        waiting: list[_Request] = []
+        while True:
+            while not waiting or not self._requests.empty():
+                request = self._requests.get()
+                if request is None:
+                    for each in waiting:
+                        each.answer(False)
+                    return
+                waiting.append(request)
+            if waiting := [each for each in waiting if each.is_awaited]:
+                waiting = self._watch(waiting)
 
-    def _watch(self, request: _Request) -> bool:
-        end, future, start = self._end, request.future, time.monotonic_ns()
-        while not (future.done() or future.get_loop().is_closed()):
-            if end.sleep(request.length, time.monotonic_ns() - start, end.spin_ns, SLICE_NS):
-                return True
-            if end.peers.loss(request.is_patient):
-                break
-        return False
+    def _watch(self, waiting: list[_Request]) -> list[_Request]:
+        """Sleep once, for the shortest message, which fits first. Return those that wait on."""
+        end, length = self._end, min(each.length for each in waiting)
+        waited_ns, is_ready = time.monotonic_ns() - waiting[-1].made_at_ns, False
+        try:
+            if is_ready := end.sleep(length, waited_ns, end.spin_ns, SLICE_NS):
+                is_due = [each.length == length for each in waiting]
+            else:
+                losses = {kind: end.peers.loss(kind) for kind in {r.is_patient for r in waiting}}
+                is_due = [losses[each.is_patient] is not None for each in waiting]
+        except RingClosed:
+            is_due = [True] * len(waiting)
+        for request in compress(waiting, is_due):
+            request.answer(is_ready)
+        return [request for request, due in zip(waiting, is_due, strict=True) if not due]
 
 
 def _ring(future: asyncio.Future[bool], is_ready: bool) -> None:

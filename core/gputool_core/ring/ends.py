@@ -62,7 +62,7 @@ class End:
     ) -> None:
         self.segment, self.role, self.lanes, self._lock = segment, role, own_lanes, lock
         self.peers = Peers(segment, role.other, own_lanes)
-        self.spin_ns = 0
+        self.spin_ns, self._looked_at_ns = 0, time.monotonic_ns()
         self.loan_guard = threading.RLock()
         self._sleeper = threading.Lock()  # WANTED has one writer, so one thread sleeps at a time.
 
@@ -135,7 +135,7 @@ class End:
         self, attempt: Callable[[], Result | None], length: int, timeout: float | None
     ) -> Result:
         """Attempt, with waits between, until the result is not None."""
-        result = attempt()
+        result = self.first_attempt(attempt, timeout)
         if result is not None:
             return result
         start, waited, limit = time.monotonic_ns(), 0, nanoseconds(timeout)
@@ -150,9 +150,20 @@ class End:
                 if result is not None:
                     return result
 
+    def first_attempt(
+        self, attempt: Callable[[], Result | None], timeout: float | None
+    ) -> Result | None:
+        """One lane's messages may cut every sleep short, and must not hide another's death."""
+        result = attempt()
+        may_be_hidden = result is None and len(self.lanes) > 1
+        if may_be_hidden and time.monotonic_ns() - self._looked_at_ns > SLICE_NS // 2:
+            return self.attempt_or_give_up(attempt, timeout, is_late=False)
+        return result
+
     def attempt_or_give_up(
         self, attempt: Callable[[], Result | None], timeout: float | None, is_late: bool
     ) -> Result | None:
+        self._looked_at_ns = time.monotonic_ns()
         # Peers first: one may publish and then die, and what it published must still be read.
         loss = self.peers.loss(is_patient=timeout is not None and not is_late)
         result = attempt()

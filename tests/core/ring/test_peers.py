@@ -1,5 +1,6 @@
 """Other processes: roles, deaths, pauses and replacements."""
 
+import asyncio
 import itertools
 import os
 import pickle
@@ -160,6 +161,28 @@ def test_one_death_among_producers_is_raised_once_and_its_lane_is_resumed():
         with pytest.raises(TimeoutError):
             ring.read(0.12)
         assert ring._handle.producer().lanes == [1]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda ring: ring.read(), lambda ring: asyncio.run(ring.read_async())],
+    ids=["read", "read_async"],
+)
+def test_a_busy_producer_does_not_hide_anothers_death(monkeypatch, read):
+    def end_with_a_message(*_):
+        living.write(b"busy")
+        return True
+
+    with RingBuffer("test", 64, producers=2) as ring, ring.duplicate() as living:
+        living.write(b"")
+        with then_idle(lambda: ring.write(b"last")):
+            eventually(lambda: ring.stats().total_writes == 2)
+        assert ring.read_many(9) == [b"", b"last"]
+        monkeypatch.setattr("gputool_core.ring.ends.wait", end_with_a_message)
+        time.sleep(0.1)
+        with pytest.raises(PeerDead, match="on lane 1"):
+            read(ring)
+        assert read(ring) == b"busy"
 
 
 def test_the_end_of_the_stream_waits_for_every_producer():

@@ -210,6 +210,22 @@ def test_a_cancelled_call_moves_no_message():
         run(test)
 
 
+def test_a_long_async_write_does_not_hold_up_a_short_one():
+    async def test():
+        while ring.try_write(bytes(8)):
+            pass
+        long, short = (asyncio.ensure_future(ring.write_async(bytes(n))) for n in (400, 8))
+        await asyncio.sleep(0.01)
+        ring.read()
+        assert await short
+        assert not long.done()
+        ring.read_many(99)
+        assert await long
+
+    with RingBuffer("test", 1024) as ring:
+        run(test)
+
+
 def test_an_async_write_that_could_never_fit_does_not_wait():
     with RingBuffer("test", 1024) as ring, pytest.raises(MessageTooLarge):
         run(lambda: ring.write_async(bytes(1022)))
