@@ -65,7 +65,9 @@ class RingBuffer:
 
     def duplicate(self) -> Self:
         """Open another handle of this ring, which can claim a lane of its own."""
-        return type(self).__new__(type(self))._open(self._segment.duplicate(), self._logger, False)
+        with self._handle.changing():
+            segment = self._segment.duplicate()
+        return type(self).__new__(type(self))._open(segment, self._logger, False)
 
     def _open(self, segment: Segment, logger: logging.Logger | None, pin: bool) -> Self:
         self._segment, self._logger = segment, logger or _LOGGER
@@ -113,11 +115,11 @@ class RingBuffer:
 
     def reserve(self, length: int, timeout: float | None = None) -> Reservation:
         """Wait for room, and lend it: fill `.data`, then `.commit()`, or use a `with` block."""
-        return Reservation(self._handle.producer(), length, timeout)
+        return Reservation(self._handle.producer(), self._lease, length, timeout)
 
     def peek(self, timeout: float | None = None) -> Peek:
         """Wait for a message, and lend it: read `.data`, then `.release()`, or use `with`."""
-        return Peek(self._handle.consumer(), timeout)
+        return Peek(self._handle.consumer(), self._lease, timeout)
 
     async def write_async(self, data: Message, timeout: float | None = None) -> bool:
         """Like `write`, and returns True. A cancelled call has written nothing."""
@@ -159,7 +161,7 @@ class RingBuffer:
 
     def _completions(self) -> "RingBuffer":
         handle, is_shared = self._handle, self._segment.path is not None
-        with handle.guard:
+        with handle.changing():
             self._segment.memory()
             if handle.completions is None:
                 name = f"{self.kernel_id[:16]}.results-{secrets.token_hex(8)}"

@@ -14,7 +14,7 @@ from numba import int64
 
 from gputool_core.errors import RuleError
 from gputool_core.ring import fastcalls, lanes, layout
-from gputool_core.ring.errors import RingBusy, RingError, RingTimeout
+from gputool_core.ring.errors import RingBusy, RingTimeout
 from gputool_core.ring.layout import Role
 from gputool_core.ring.locks import FileLock
 from gputool_core.ring.peers import Peers, status_of
@@ -182,6 +182,12 @@ class End:
                 self._announce(layout.CLOSED)
                 self._lock.release()
 
+    def disown(self) -> None:
+        """In a forked child: stay closed, though a new end may take over the state."""
+        self[lanes.IS_CLOSED] = 1
+        self._words = memoryview(bytearray(self._words)).cast("q")
+        self.loan_guard = threading.RLock()
+
 
 class Producer(End):
     def __init__(self, segment: Segment, state: bytearray) -> None:
@@ -236,8 +242,8 @@ class Producer(End):
             )
             late.written = written
             raise late from None
-        except (RingError, TypeError) as error:
-            error.written = written  # type: ignore[union-attr]
+        except Exception as error:
+            error.written = written  # type: ignore[attr-defined]
             raise
 
 

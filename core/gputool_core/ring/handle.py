@@ -3,10 +3,12 @@
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from weakref import WeakSet, finalize
 
-from gputool_core.ring import fastcalls, lanes, pinning
+from gputool_core.ring import fastcalls, pinning
 from gputool_core.ring.ends import Consumer, End, Message, Producer
 from gputool_core.ring.segment import Segment
 
@@ -31,23 +33,35 @@ class Handle:
         _handles.add(self)
 
     def _start_afresh(self) -> None:
-        self._pid, self.guard = os.getpid(), threading.RLock()
+        self._pid, self._guard, self._is_changing = os.getpid(), threading.RLock(), False
         self.completions: RingBuffer | None = None
         self.serving = threading.Lock()  # Held by the handle's one worker.
         self._producer: Producer | None = None
         self._consumer: Consumer | None = None
         self._alarms: dict[End, Alarm] = {}
 
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Hold off a close, even one that a signal's handler makes on this very thread."""
+        with self._guard:
+            try:
+                self._is_changing = True
+                yield
+            finally:
+                self._is_changing = False
+                if self.is_closed:
+                    self.close()
+
     def producer(self) -> Producer:
         if self._producer is None:
-            with self.guard:
+            with self.changing():
                 self._producer = self._producer or Producer(self.segment, self.write_state)
                 self._producer.spin_ns = self.spin_ns
         return self._producer
 
     def consumer(self) -> Consumer:
         if self._consumer is None:
-            with self.guard:
+            with self.changing():
                 self._consumer = self._consumer or Consumer(self.segment, self.read_state)
                 self._consumer.spin_ns = self.spin_ns
         return self._consumer
@@ -60,7 +74,7 @@ class Handle:
         if end not in self._alarms:
             from gputool_core.ring.alarm import Alarm  # Late, since asyncio is slow to import.
 
-            with self.guard:
+            with self.changing():
                 end.check_usable()
                 if end not in self._alarms:
                     self._alarms[end] = Alarm(end)
@@ -68,22 +82,31 @@ class Handle:
 
     def close(self) -> None:
         self.disinherit()  # A child may collect a handle before `_after_fork` has reached it.
-        with self.guard:
+        with self._guard:
             self.is_closed, self.unpinned_because = True, "the handle is closed"
-            for end in self.ends:
-                end.close()
-            self.segment.close()
-            for alarm in self._alarms.values():
-                alarm.stop()
-            if self.completions:
-                self.completions.close()
+            if self._is_changing:  # What this call interrupted will finish the job.
+                return
+            try:
+                self._is_changing = True
+                self._give_up_everything()
+            finally:
+                self._is_changing = False
+
+    def _give_up_everything(self) -> None:
+        for end in self.ends:
+            end.close()
+        self.segment.close()
+        for alarm in self._alarms.values():
+            alarm.stop()
+        if self.completions:
+            self.completions.close()
 
     def disinherit(self) -> None:
         """A forked child's copy becomes a fresh handle: the roles and the file are the parent's."""
         if self._pid == os.getpid():
             return
         for end in self.ends:
-            end[lanes.IS_CLOSED] = 1
+            end.disown()
         self.segment.is_owner = False
         self.unpinned_because = self.unpinned_because or "a forked child does not inherit mlock"
         self._start_afresh()

@@ -10,6 +10,7 @@ from gputool_core.jit import kernel
 from gputool_core.ring import lanes
 from gputool_core.ring.ends import Consumer, End, Producer, compile_for_integers
 from gputool_core.ring.errors import RingError
+from gputool_core.ring.handle import Lease
 from gputool_core.ring.lanes import FIRST_CURSOR, IS_LENT
 
 
@@ -37,27 +38,37 @@ def compile_kernels() -> None:
         compile_for_integers(function)
 
 
-def _borrow(end: End, length: int) -> int | None:
-    with end.loan_guard:
-        end.check_usable()
-        end[IS_LENT] = 1  # Bars the built-ins, since `_find` lets go of the GIL.
-        found = lanes.NOT_NOW
-        try:
-            found = _find(end.address, length)
-        finally:
-            end[IS_LENT] = found > 0
-    if found < 0:
-        raise end.segment.corrupt()
-    return found or None
-
-
 class _Loan:
-    data: memoryview
+    """It has a lease, so that it keeps its handle open. Dropping it cancels it."""
 
-    def __init__(self, end: End, address: int, length: int) -> None:
-        self._end, self._is_open = end, True
-        start = address - end.segment.address
-        self.data = memoryview(end.segment.memory())[start : start + length]
+    data: memoryview
+    _is_open = False
+
+    def _borrow(self, end: End, lease: Lease, length: int, timeout: float | None) -> int:
+        self._end, self._lease, self.data = end, lease, memoryview(b"")
+        try:
+            return end.persist(lambda: self._attempt(length), max(length, 0), timeout)
+        except BaseException:  # Ctrl-C may come just after the attempt that succeeded.
+            self.cancel()
+            raise
+
+    def _attempt(self, length: int) -> int | None:
+        end, found = self._end, lanes.NOT_NOW
+        with end.loan_guard:
+            end.check_usable()
+            _keep_mapped = end.segment.memory()
+            try:
+                end[IS_LENT] = 1  # Bars the built-ins, since `_find` lets go of the GIL.
+                found = _find(end.address, length)
+            finally:
+                self._is_open = end[IS_LENT] = found > 0
+        if found < 0:
+            raise end.segment.corrupt()
+        return found or None
+
+    def _view(self, address: int, length: int) -> memoryview:
+        start = address - self._end.segment.address
+        return memoryview(self._end.segment.memory())[start : start + length]
 
     def __enter__(self) -> memoryview:
         return self.data
@@ -65,11 +76,19 @@ class _Loan:
     def cancel(self) -> None:
         """Leave the ring as it was."""
         with self._end.loan_guard:
-            if self._is_open:
-                self._is_open = False
-                self._end[IS_LENT] = 0
+            self._give_back()
+
+    def _give_back(self, keeps_view: bool = False) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._end[IS_LENT] = 0
+            if not keeps_view:
                 with suppress(BufferError):  # An array made from it keeps the pages mapped.
                     self.data.release()
+
+    def __del__(self) -> None:
+        """Takes no lock: any thread may collect it, and nobody else has this loan."""
+        self._give_back(keeps_view=isinstance(self, Peek))  # For `bytes(ring.peek().data)`.
 
     @contextmanager
     def _finishing(self) -> Iterator[None]:
@@ -77,6 +96,7 @@ class _Loan:
             if not self._is_open:
                 raise RingError("this message has been committed, released or cancelled already")
             try:
+                _keep_mapped = self._end.segment.memory()
                 if self._end[lanes.IS_CLOSED]:
                     raise self._end.segment.closed()
                 yield
@@ -87,13 +107,15 @@ class _Loan:
 class Reservation(_Loan):
     """Room to fill in place. A `with` block commits it, or cancels it on an exception."""
 
-    def __init__(self, producer: Producer, length: int, timeout: float | None) -> None:
+    def __init__(
+        self, producer: Producer, lease: Lease, length: int, timeout: float | None
+    ) -> None:
         self._length = length = operator.index(length)
         if length < 0:
             raise RuleError("ring-length", f"cannot reserve {length} bytes; use 0 or more")
         producer.segment.geometry.check_fits(length)
-        self._address = producer.persist(lambda: _borrow(producer, length), length, timeout)
-        super().__init__(producer, self._address, length)
+        self._address = self._borrow(producer, lease, length, timeout)
+        self.data = self._view(self._address, length)
 
     def commit(self, length: int | None = None) -> None:
         """Publish the message, or only its first `length` bytes."""
@@ -112,11 +134,11 @@ class Reservation(_Loan):
 class Peek(_Loan):
     """The next message, in place. A `with` block releases it, or leaves it on an exception."""
 
-    def __init__(self, consumer: Consumer, timeout: float | None) -> None:
-        self._cursor = consumer.persist(lambda: _borrow(consumer, -1), 0, timeout)
+    def __init__(self, consumer: Consumer, lease: Lease, timeout: float | None) -> None:
+        self._cursor = self._borrow(consumer, lease, -1, timeout)
         at = self._cursor - consumer.address
-        super().__init__(consumer, consumer[at + lanes.FOUND_AT], consumer[at + lanes.FOUND_LENGTH])
-        self.data = self.data.toreadonly()
+        view = self._view(consumer[at + lanes.FOUND_AT], consumer[at + lanes.FOUND_LENGTH])
+        self.data = view.toreadonly()
 
     def release(self) -> None:
         """Consume the message, and give its room back to the producer."""

@@ -313,3 +313,26 @@ def test_sizes_round_up_to_a_power_of_two():
 def test_impossible_rings_are_refused(arguments, reason):
     with pytest.raises(GputoolError, match=reason):
         RingBuffer(**{"kernel_id": "test", "size": 1024, **arguments})
+
+
+def test_a_loan_keeps_its_handle_open(ring):
+    with ring.duplicate().reserve(2) as room:
+        room[:] = b"ok"
+    with ring.duplicate().peek() as message:
+        assert message == b"ok"
+    assert ring.try_read() is None
+
+
+def test_a_dropped_loan_is_cancelled(ring):
+    room = ring.reserve(4).data
+    with pytest.raises(ValueError, match="released"):
+        room[0] = 1
+    ring.write(b"kept")
+    assert bytes(ring.peek().data) == b"kept"
+    assert ring.read_many(9) == [b"kept"]
+
+
+def test_write_many_counts_whatever_the_error(ring):
+    with pytest.raises(ValueError, match="dtype") as error:
+        ring.write_many([b"a", np.zeros(2, "datetime64[s]")[::-1], b"b"])
+    assert (error.value.written, ring.read_many(9)) == (1, [b"a"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import multiprocessing
 import os
 import pickle
 import signal
@@ -65,6 +66,23 @@ def test_a_forked_child_cannot_use_its_parents_role_or_remove_its_ring(ring):
     ring.write(b"again")
     assert ring.read_many(9) == [b"parent", b"again"]
     assert file_of(ring.kernel_id).exists()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("closes", [True, False])
+def test_a_forked_process_counts_as_dead_unless_it_closes(ring, closes):
+    def job():
+        ring.write(b"done")
+        if closes:
+            ring.close()
+
+    process = multiprocessing.get_context("fork").Process(target=job)
+    process.start()
+    process.join()
+    assert ring.read() == b"done"
+    with pytest.raises(PeerDead) as loss:
+        ring.read()
+    assert loss.type is (PeerClosed if closes else PeerDead)
 
 
 def test_a_killed_producer_leaves_whole_messages_and_a_replacement_resumes(ring):
