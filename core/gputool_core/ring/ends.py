@@ -8,12 +8,11 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
-
-from numba import int64
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from gputool_core.errors import RuleError
 from gputool_core.ring import fastcalls, lanes, layout
+from gputool_core.ring.compiling import compile_for_integers
 from gputool_core.ring.errors import RingBusy, RingTimeout
 from gputool_core.ring.layout import Role
 from gputool_core.ring.locks import FileLock
@@ -37,10 +36,6 @@ def compile_kernels() -> None:
     fastcalls.compile_all()
     for function in (wait, lanes.announce, lanes.read_word):
         compile_for_integers(function)
-
-
-def compile_for_integers(function: Any) -> None:
-    function.compile((int64,) * function.py_func.__code__.co_argcount)
 
 
 def nanoseconds(seconds: float | None, what: str = "timeout") -> int:

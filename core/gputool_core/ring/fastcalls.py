@@ -19,10 +19,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba import int64
-
 from gputool_core.jit import kernel, subroutine
 from gputool_core.ring import lanes
+from gputool_core.ring.compiling import compile_for_integers
 from gputool_core.ring.lanes import CORRUPT, FIRST_CURSOR, NOT_NOW
 from gputool_core.ring.machine import c_function, copy, load, scratch
 
@@ -199,7 +198,7 @@ class _MethodDef(ctypes.Structure):
 
 @cache
 def _definition(function: Any) -> _MethodDef:
-    compiled = function.get_compile_result(int64(*[int64] * function.py_func.__code__.co_argcount))
+    compiled = compile_for_integers(function)
     address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
     name, doc = function.__name__.encode(), (function.__doc__ or "").encode()
     definition = _MethodDef(name, address, _CONVENTIONS[function], doc)

@@ -12,7 +12,7 @@ from numba import int64, typeof
 from gputool_core.errors import GputoolError
 from gputool_core.ring import lanes
 from gputool_core.ring.buffer import RingBuffer
-from gputool_core.ring.ends import compile_for_integers
+from gputool_core.ring.compiling import compile_for, compile_for_integers
 from gputool_core.ring.errors import PeerClosed, PeerDead, RingTimeout
 from gputool_core.ring.stress import ledger as at
 from gputool_core.ring.stress import loops, messages
@@ -31,7 +31,7 @@ def compile_kernels(plan: Plan) -> None:
         return
     compile_for_integers(messages.compose)
     for example in (b"", memoryview(b"")) if plan.fault == "kill-consumer" else (b"",):
-        messages.check.compile((int64, typeof(example)))  # type: ignore[attr-defined]
+        compile_for(messages.check, int64, typeof(example))
 
 
 class Actor:
