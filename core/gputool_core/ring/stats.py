@@ -1,6 +1,7 @@
 """A ring's statistics, which every handle reads from the same shared counters."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gputool_core.ring import layout
@@ -41,8 +42,8 @@ class RingBufferStats:
         return self.total_bytes_read / self.seconds
 
 
-def read_stats(segment: Segment) -> RingBufferStats:
-    lanes = range(segment.geometry.lanes)
+def read_stats(segment: Segment, only_lanes: Sequence[int] = ()) -> RingBufferStats:
+    lanes = only_lanes or range(segment.geometry.lanes)
 
     def total(field: int, *roles: Role) -> int:
         return sum(segment.word(role.side(n) + field) % _WORD for n in lanes for role in roles)

@@ -4,6 +4,10 @@ import itertools
 import os
 import random
 import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -16,7 +20,7 @@ from gputool_core.ring.stress.ledger import Ledger
 from gputool_core.ring.stress.outcome import Latency
 from gputool_core.ring.stress.plan import Plan
 from gputool_core.ring.stress.supervisor import run_stress
-from support.ring import stress_message, unique_name
+from support.ring import LONG, eventually, stress_message, unique_name
 
 CLEAN = dict.fromkeys(["lost", "duplicated", "reordered", "corrupt", "missed_wakeups"], 0)
 APIS = ["compiled", "python", "batches"]
@@ -133,3 +137,58 @@ def test_a_role_does_not_wait_for_ever_for_company(monkeypatch):
 
     with pytest.raises(GputoolError, match="no consumer came"):
         run_stress(Plan(name=unique_name(), role="producer"), on_ready=become_impatient)
+
+
+@contextmanager
+def playing(role, ring, **options):
+    """Yield the run's future once it is ready for the other end."""
+    plan, ready = Plan(name=ring.kernel_id, role=role, mode="threads", **options), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(run_stress, plan, on_ready=ready.set)
+        eventually(lambda: ready.is_set() or run.done())
+        yield run
+
+
+def test_another_producers_messages_do_not_stand_in_for_unread_ones():
+    with (
+        RingBuffer(unique_name(), 4096, shared=True, producers=2) as ring,
+        playing("producer", ring, messages=10) as run,
+        ring.duplicate() as theirs,
+    ):
+        first = theirs.read(LONG)
+        eventually(lambda: ring.stats().total_writes == 10)
+        theirs.write_many([b"mine"] * 10)
+        assert [first, *theirs.read_many(9)].count(b"mine") == 5
+    outcome = run.result()
+    assert (outcome.sent, outcome.received, outcome.lost, outcome.payload_bytes) == (10, 5, 5, 320)
+
+
+@pytest.mark.parametrize("role", ["producer", "consumer"])
+def test_a_role_waits_for_a_newcomer_though_an_earlier_end_has_closed(role):
+    with RingBuffer(unique_name(), 256, shared=True) as ring:
+        with ring.duplicate() as earlier:
+            earlier.write(b"")
+            earlier.read()
+        with playing(role, ring, messages=20) as run, ring.duplicate() as theirs:
+            time.sleep(0.3)  # Long enough for a run that did not wait to see PeerClosed.
+            for number in range(20):
+                if role == "producer":
+                    theirs.read(LONG)
+                else:
+                    theirs.write(stress_message(number), LONG)
+    assert (list(run.result().failures()), run.result().received) == ([], 20)
+
+
+def test_a_role_is_judged_by_the_users_ring_and_not_by_its_own_size():
+    with RingBuffer(unique_name(), 4096, shared=True) as ring:
+        with playing("producer", ring, size=64, message_sizes=(999, 999), messages=1) as run:
+            assert len(ring.read(LONG)) == 999
+        assert list(run.result().failures()) == []
+        with pytest.raises(GputoolError, match="limit is 2,040"):
+            run_stress(Plan(name=ring.kernel_id, role="producer", message_sizes=(8, 2041)))
+    with RingBuffer(unique_name(), 64, shared=True, producers=2) as ring:
+        for lane in range(2):
+            with ring.duplicate() as producer:
+                producer.write(stress_message(0, 16, lane))
+        outcome = run_stress(Plan(name=ring.kernel_id, role="consumer"))
+    assert (list(outcome.failures()), outcome.received, outcome.plan.producers) == ([], 2, 2)

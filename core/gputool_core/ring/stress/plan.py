@@ -34,9 +34,15 @@ class Plan:
     role: Literal["producer", "consumer"] | None = None
 
     def __post_init__(self) -> None:
-        Geometry.at_least(self.size, self.producers).check_fits(self.message_sizes[1])
+        geometry = Geometry.at_least(self.size, self.producers)
+        if not self.role:  # Otherwise the ring may be the user's, of another size.
+            self.check_fits(geometry)
         if problem := next(self._problems(), None):
             raise RuleError("stress-plan", problem)
+
+    def check_fits(self, geometry: Geometry) -> None:
+        if self.own_producers:
+            geometry.check_fits(self.message_sizes[1])
 
     def _problems(self) -> Iterator[str]:
         shortest, longest = self.message_sizes

@@ -5,13 +5,15 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
-from gputool_core.ring import layout
 from gputool_core.ring.buffer import RingBuffer
 from gputool_core.ring.errors import RingError, RingExists, RingNotFound
+from gputool_core.ring.folder import path_of
 from gputool_core.ring.layout import Geometry, Role
 from gputool_core.ring.peers import Status, status_of
 from gputool_core.ring.segment import make_room
+from gputool_core.ring.stats import RingBufferStats, read_stats
 from gputool_core.ring.stress import ledger as at
 from gputool_core.ring.stress.actors import Actor, Receiver, Sender, compile_kernels
 from gputool_core.ring.stress.crews import Processes, Threads
@@ -36,11 +38,16 @@ class _Stalled(Exception):
 def run_stress(
     plan: Plan, progress: Progress = lambda *_: None, on_ready: Callable[[], None] = lambda: None
 ) -> Outcome:
-    if not plan.role:  # A cold compile takes seconds, and a refusal should not wait for it.
-        make_room(Geometry.at_least(plan.size, plan.producers).total_bytes, plan.name is not None)
+    is_there = plan.name is not None and path_of(plan.name).exists()
+    if not (plan.role and is_there):  # A refusal should not wait seconds for a cold compile.
+        geometry = Geometry.at_least(plan.size, plan.producers)
+        plan.check_fits(geometry)
+        make_room(geometry.total_bytes, plan.name is not None)
     compile_kernels(plan)
     with _open_ring(plan) as ring:
-        ring._segment.geometry.check_fits(plan.message_sizes[1])
+        plan.check_fits(ring._segment.geometry)
+        if plan.role == "consumer":
+            plan = replace(plan, producers=ring.producers)
         return _Supervisor(plan, ring, progress).run(on_ready)
 
 
@@ -71,7 +78,8 @@ class _Supervisor:
             if plan.mode == "processes"
             else Threads(self._actors, self._ledger, plan.mode == "asyncio")
         )
-        self._at_start = ring.stats()
+        self._at_start = self._sent_before = ring.stats()
+        self._company_before = self._company()
         self._mishaps: list[str] = []
         self._notices: list[int] = []
         self._faults = self._moved = 0
@@ -97,6 +105,7 @@ class _Supervisor:
         """Nothing has been tested yet, so what goes wrong here is an error and not a result."""
         try:
             self._until(lambda: all(map(self._is_ready, self._actors)))
+            self._sent_before = self._own_lanes()
             on_ready()
             self._until(self._has_company)
         except _Stalled:
@@ -119,7 +128,7 @@ class _Supervisor:
             ledger[at.STOP] = at.STOP_EVERYTHING
         self._until(lambda: not any(map(self._crew.is_running, self._actors)))
         if plan.role == "producer":
-            self._until(lambda: not self._ring.stats().used_bytes or self._consumer_has_left())
+            self._until(lambda: not self._own_lanes().used_bytes or self._consumer_has_left())
 
     def _inject(self) -> None:
         crew, ledger, fault = self._crew, self._ledger, self._plan.fault
@@ -155,12 +164,21 @@ class _Supervisor:
     def _is_ready(self, index: int) -> bool:
         return bool(self._ledger[at.actor(index) + at.IS_READY])
 
-    def _has_company(self) -> bool:
-        if not self._plan.role:
-            return True
+    def _company(self) -> list[tuple[Status, int]]:
         theirs = Role.CONSUMER if self._plan.role == "producer" else Role.PRODUCER
-        word, lanes = self._ring._segment.word, range(self._ring.producers)
-        return any(word(theirs.side(lane) + layout.PRESENCE) for lane in lanes)
+        return [status_of(self._ring._segment, theirs, n) for n in range(self._ring.producers)]
+
+    def _has_company(self) -> bool:
+        """An end that had left before this run is none, unless it left messages to check."""
+        if not self._plan.role or (self._plan.role == "consumer" and self._ring.stats().used_bytes):
+            return True
+        company = self._company()
+        return company != self._company_before or any(s is Status.ALIVE for s, _ in company)
+
+    def _own_lanes(self) -> RingBufferStats:
+        """The user's ring may have producers of its own, whose messages are not this run's."""
+        lanes = [self._ledger[at.actor(index) + at.LANE] for index in self._plan.own_producers]
+        return read_stats(self._ring._segment, lanes)
 
     def _consumer_has_left(self) -> bool:
         return status_of(self._ring._segment, Role.CONSUMER, 0)[0] is not Status.ALIVE
@@ -196,7 +214,7 @@ class _Supervisor:
 
     def _received(self) -> int:
         if self._plan.role == "producer":
-            return max(self._ring.stats().total_reads - self._at_start.total_writes, 0)
+            return max(self._own_lanes().total_reads - self._sent_before.total_writes, 0)
         return self._ledger.received
 
     def _actor_failures(self) -> list[str]:
@@ -221,8 +239,11 @@ class _Supervisor:
             if ledger.numbered > sent:
                 self._mishaps.append(f"messages arrived numbered past the {sent:,} that were sent")
         else:
-            lost = max(sent - received, 0)
-            payload_bytes = max(stats.total_bytes_read - self._at_start.total_bytes_written, 0)
+            # Counts include what was sent again after a kill, so only an empty lane proves it read.
+            own = self._own_lanes()
+            lost = min(max(own.total_writes - own.total_reads, 1), sent) if own.used_bytes else 0
+            received = sent - lost
+            payload_bytes = max(own.total_bytes_read - self._sent_before.total_bytes_written, 0)
         mishaps = self._actor_failures() + self._mishaps
         if not mishaps and sent < (plan.messages or 1):
             mishaps.append(f"the run ended after {sent:,} messages, before all that were due")
