@@ -127,6 +127,7 @@ def test_an_interrupted_run_leaves_no_process_or_file(number, status):
         ("--size 1T", "2 GiB"),
         ("--size 4K --message-size 16-4K", "limit is 2,040"),
         ("--message-size 9M", "limit is 8,388,600"),
+        ("--name n --role producer --size 64", "limit is 24"),
         ("--message-size 4", "8 or more"),
         ("--message-size 99-16", "backwards"),
         ("--message-size 16-", "write it as"),
@@ -144,6 +145,30 @@ def test_an_interrupted_run_leaves_no_process_or_file(number, status):
 def test_an_impossible_run_is_refused_with_the_reason(capsys, flags, reason):
     assert app.run(["ringbuf-stress", *flags.split()]) == 2
     assert reason in capsys.readouterr().err
+
+
+ODD = "[red]é:x:\x1b[31m\n\u202e"
+ODD_SPELLED = r"[red]é:x:\x1b[31m\n\u202e"
+
+
+@pytest.mark.parametrize("flag", ["--name", "--size", "--message-size", "--duration", "--mode"])
+def test_users_text_stays_text_in_an_error(capsys, flag):
+    assert app.run(["ringbuf-stress", flag, ODD * 9]) == 2
+    assert ODD_SPELLED in capsys.readouterr().err
+
+
+def test_a_rings_name_stays_text_on_a_terminal():
+    name = unique_name() + ODD
+    with RingBuffer(name, 4096, shared=True) as ring:
+        with ring.duplicate() as producer:
+            producer.write(stress_message(0))
+        flags = ["ringbuf-stress", "--name", name, "--role", "consumer"]
+        passed = gputool_on_terminal(*flags, columns=160)
+        ring.try_read()
+        refused = gputool_on_terminal(*flags, columns=160)
+    assert (passed.status, refused.status) == (0, 2)
+    assert f"{ODD_SPELLED}' is ready" in passed.out
+    assert f"{ODD_SPELLED}' has a consumer already" in refused.out
 
 
 def test_elsewhere_than_linux_it_says_so():

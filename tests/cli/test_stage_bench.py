@@ -156,6 +156,24 @@ def test_wrong_usage(bench, flags, words):
     assert words in err
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *["--gemm", "--dtype", "--stage-shape", "--tile", "--stages", "--swizzle", "--layout"],
+        *["--arch", "--block"],
+        "--filter 8x3x3 --conv",
+        "--conv 1x8x8x8 --filter",
+        "--conv 1x8x8x8 --filter 8x3x3 --padding",
+        "--conv 1x8x8x8 --filter 8x3x3 --dilation",
+        f"{SMALL} --svg",
+    ],
+)
+def test_users_text_stays_text(bench, flags):
+    status, out, err = bench(f"{flags} '/[red]é:x:\x1b[31m\u202e/a'")
+    assert (status, out) == (2, "")
+    assert r"/[red]é:x:\x1b[31m\u202e/a" in err
+
+
 def test_the_report_fits_80_columns_and_says_what_it_is():
     screen = gputool_on_terminal("stage-bench", *SMALL.split(), "--swizzle", "all").out
     plain = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", screen).rpartition("\r")[2]
