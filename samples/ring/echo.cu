@@ -27,9 +27,11 @@ __global__ void echo(View requests, View replies, Word reply_lane, Status* outco
     if (threadIdx.x == 0) {
       status = Status::not_now;
       for (int polls = 0; status == Status::not_now && polls < most_idle_polls; ++polls) {
+        // First, because the owner may write and then close, and that message must be seen.
+        const bool is_over = requests.owner_closed();
         status = in.try_peek(message);
         if (status == Status::ok) status = out.try_reserve(message.length, room);
-        if (status == Status::not_now && requests.owner_closed()) status = Status::peer_closed;
+        if (status == Status::not_now && is_over) status = Status::peer_closed;
       }
       *outcome = status;
     }
@@ -66,6 +68,8 @@ struct Registered {
 int main(int argc, char** argv) try {
   if (argc != 3) throw std::runtime_error("usage: echo REQUEST_RING REPLY_RING");
   const Ring requests(argv[1]), replies(argv[2]);
+  if (requests.view().lanes != 1)
+    throw std::runtime_error("the kernel reads one lane; give the request ring one producer");
   const Claim reading(requests, Role::consumer, RunsOn::device);
   const Claim writing(replies, Role::producer, RunsOn::device);
   const Registered in(requests), out(replies);

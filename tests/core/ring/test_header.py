@@ -86,6 +86,15 @@ def test_cpp_reads_the_version_1_image_and_refuses_damage(peer):
         assert output(peer, "wait", ring.kernel_id, "0.01") == ["timeout"]
 
 
+def test_a_cpp_release_with_nothing_found_moves_nothing(peer):
+    with RingBuffer(unique_name(), 256, shared=True) as ring:
+        ring.write(b"once")
+        with ring.duplicate() as earlier:
+            earlier.read()
+        assert output(peer, "dump", ring.kernel_id) == ["timeout"]
+        assert (ring.try_read(), ring.stats().total_reads) == (None, 1)
+
+
 def test_the_samples_driver_feeds_an_echo_program(peer):
     lines = output(sys.executable, SAMPLES / "ring" / "feed.py", peer, "echo")
     assert "1000 messages came back unchanged" in lines
@@ -123,6 +132,9 @@ def test_the_echo_sample_builds_and_its_kernel_is_handed_the_rings(tmp_path):
     assert "_Z4echoN7gputool4ring4ViewES1_" in symbols
     done = subprocess.run([program, unique_name(), "b"], capture_output=True, text=True)
     assert (done.returncode, "cannot open /dev/shm/" in done.stderr) == (1, True)
+    with RingBuffer(unique_name(), 64, shared=True, producers=2) as ring:
+        done = subprocess.run([program, *[ring.kernel_id] * 2], capture_output=True, text=True)
+    assert (done.returncode, "one producer" in done.stderr) == (1, True)
 
 
 def test_the_python_ends_atomics_and_spin_hint_compile_for_aarch64(monkeypatch):

@@ -26,6 +26,7 @@ int main(int, char** argv) try {
       std::puts(".");
       reader.release();
     }
+    reader.release();  // Nothing was found, so this must do nothing.
   }
   std::puts(names[int(status)]);
 } catch (const std::exception& error) {

@@ -229,7 +229,7 @@ class Consumer : public Cursor {
  public:
   GPUTOOL_RING_BOTH Consumer(View ring, Word lane)
       : Cursor(ring, lane, Role::consumer, Role::producer) {
-    peer_seen_ = position_;
+    peer_seen_ = end_ = position_;
   }
 
   // Find the next message. It stays in the ring until release.
@@ -246,16 +246,20 @@ class Consumer : public Cursor {
       start += rest_of_lap(start);
       header = header_at(start);
     }
-    length_ = header & 0xffffffff;
-    end_ = start + detail::record_bytes(length_);
-    if (header != detail::header(start, length_) || end_ - start > rest_of_lap(start) ||
-        end_ - position_ > peer_seen_ - position_)
+    const Word length = header & 0xffffffff, end = start + detail::record_bytes(length);
+    if (header != detail::header(start, length) || end - start > rest_of_lap(start) ||
+        end - position_ > peer_seen_ - position_)
       return Status::corrupt;
+    length_ = length;
+    end_ = end;
     message = {data_ + (start & (size_ - 1)) + layout::record_header, length_};
     return Status::ok;
   }
 
-  GPUTOOL_RING_BOTH void release() { publish(end_, length_); }
+  // Consume what try_peek found. With nothing found, it does nothing.
+  GPUTOOL_RING_BOTH void release() {
+    if (end_ != position_) publish(end_, length_);
+  }
 
  private:
   Word end_ = 0, length_ = 0;
