@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import gputool_core
+from gputool_core.jit import kernel
+from support.ring import Child
 
 CALLER = """
 from gputool_core.callee import increment
@@ -79,3 +82,24 @@ def test_with_no_home_it_caches_in_the_install_or_else_not_at_all(package):
     blocked.unlink()
     assert [result_and_hits(start(package)) for _ in range(2)] == [["2", "0"], ["2", "1"]]
     assert not (package.parent / "home").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_inside_llvms_callback_is_neither_lost_nor_spoils_the_kernel(number, tmp_path):
+    def signal_in_the_callback(frame, *_):
+        if frame.f_code.co_name == "_raw_object_cache_notify":
+            sys.settrace(None)
+            signal.raise_signal(number)
+
+    def compile_under_fire():
+        signal.signal(number, signal.default_int_handler)
+        os.environ["NUMBA_CACHE_DIR"] = str(tmp_path)
+        function = kernel(lambda word: word + 1)
+        sys.settrace(signal_in_the_callback)
+        with pytest.raises(KeyboardInterrupt):
+            function(1)
+        assert (len(function.signatures), function(1)) == (1, 2)
+        assert signal.getsignal(number) is signal.default_int_handler
+
+    with Child(compile_under_fire) as child:
+        assert child.wait() == 0

@@ -11,8 +11,8 @@ from functools import cache
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from gputool_core.errors import RuleError
+from gputool_core.jit import compile_for_integers
 from gputool_core.ring import fastcalls, lanes, layout
-from gputool_core.ring.compiling import compile_for_integers
 from gputool_core.ring.errors import RingBusy, RingTimeout
 from gputool_core.ring.layout import Role
 from gputool_core.ring.locks import FileLock

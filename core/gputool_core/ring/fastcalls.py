@@ -19,9 +19,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from gputool_core.jit import kernel, subroutine
+from gputool_core.jit import compile_for_integers, kernel, subroutine
 from gputool_core.ring import lanes
-from gputool_core.ring.compiling import compile_for_integers
 from gputool_core.ring.lanes import CORRUPT, FIRST_CURSOR, NOT_NOW
 from gputool_core.ring.machine import c_function, copy, load, scratch
 

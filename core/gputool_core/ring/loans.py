@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from gputool_core.errors import RuleError
-from gputool_core.jit import kernel
+from gputool_core.jit import compile_for_integers, kernel
 from gputool_core.ring import lanes
-from gputool_core.ring.compiling import compile_for_integers
 from gputool_core.ring.ends import Consumer, End, Producer
 from gputool_core.ring.errors import RingError
 from gputool_core.ring.handle import Lease

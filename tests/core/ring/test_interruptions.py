@@ -1,17 +1,14 @@
-"""What may happen in the middle of a call: a signal, a handler's close, or a fork."""
+"""What may happen in the middle of a call: a signal handler's close, or a fork."""
 
 import itertools
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-import numba
 import pytest
 
 import gputool_core.ring
 from gputool_core.ring import RingBuffer, RingClosed, RingError
-from gputool_core.ring.compiling import compile_for_integers
 from support.ring import Child
 
 PACKAGE = str(Path(gputool_core.ring.__file__).parent)
@@ -90,23 +87,3 @@ def test_a_loan_from_before_a_fork_cannot_touch_the_childs_lane():
         with Child(child) as process:
             assert process.wait() == 0
         assert ring.read_many(9) == [b"child", b"again"]
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_inside_llvms_callback_is_neither_lost_nor_spoils_the_kernel(number):
-    def signal_in_the_callback(frame, *_):
-        if frame.f_code.co_name == "_raw_object_cache_notify":
-            sys.settrace(None)
-            signal.raise_signal(number)
-
-    def compile_under_fire():
-        signal.signal(number, signal.default_int_handler)
-        function = numba.njit(lambda word: word + 1)
-        sys.settrace(signal_in_the_callback)
-        with pytest.raises(KeyboardInterrupt):
-            compile_for_integers(function)
-        assert (len(function.signatures), function(1)) == (1, 2)
-        assert signal.getsignal(number) is signal.default_int_handler
-
-    with Child(compile_under_fire) as child:
-        assert child.wait() == 0

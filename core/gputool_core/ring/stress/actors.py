@@ -6,13 +6,14 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 
 from numba import int64, typeof
 
 from gputool_core.errors import GputoolError
+from gputool_core.jit import compile_for_integers
 from gputool_core.ring import lanes
 from gputool_core.ring.buffer import RingBuffer
-from gputool_core.ring.compiling import compile_for, compile_for_integers
 from gputool_core.ring.errors import PeerClosed, PeerDead, RingTimeout
 from gputool_core.ring.stress import ledger as at
 from gputool_core.ring.stress import loops, messages
@@ -31,7 +32,7 @@ def compile_kernels(plan: Plan) -> None:
         return
     compile_for_integers(messages.compose)
     for example in (b"", memoryview(b"")) if plan.fault == "kill-consumer" else (b"",):
-        compile_for(messages.check, int64, typeof(example))
+        cast(Any, messages.check).compile((int64, typeof(example)))
 
 
 class Actor:
