@@ -6,6 +6,7 @@ Everything goes to a cache folder outside the repository: the vendor libraries' 
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -18,6 +19,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CUDA = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gputool-calibration")
+KERNELS = sorted((HERE / "kernels").iterdir())
 
 ARCHS = ("sm_80", "sm_90a", "sm_100a", "sm_120")
 BOUNDS = (
@@ -35,18 +37,20 @@ def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
 
 
-def built(name, build):
-    """The folder of one set of PTX, which is built on first use."""
+def built(name, build, sources=()):
+    """The folder of one set of PTX, which is built on first use and when a source changes."""
     folder = CACHE / name
-    if not (folder / "truth.json").exists():
-        folder.mkdir(parents=True, exist_ok=True)
+    stamp = folder / "truth.json"
+    if not stamp.exists() or any(each.stat().st_mtime > stamp.stat().st_mtime for each in sources):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
         build(folder)
         files = sorted(folder.glob("*.ptx"))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             truth = dict(
                 zip((file.name for file in files), pool.map(ask_ptxas, files), strict=True)
             )
-        (folder / "truth.json").write_text(json.dumps(truth))
+        stamp.write_text(json.dumps(truth))
     return folder
 
 
@@ -71,7 +75,7 @@ def build_cuda(folder):
         flags = ["-std=c++17", "-ptx", "-w", f"-arch={arch}", f"-I{include}", f"-I{include}/cccl"]
         subprocess.run([CUDA / "nvcc", *flags, source, "-o", output], check=True)
 
-    jobs = [(source, arch) for source in (HERE / "kernels").glob("*.cu") for arch in ARCHS]
+    jobs = [(source, arch) for source in KERNELS if source.suffix == ".cu" for arch in ARCHS]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(compile_one, jobs))
 
@@ -79,7 +83,7 @@ def build_cuda(folder):
 def build_bounded(folder):
     """The same kernels under launch bounds, which change how ptxas spends registers."""
     bounds = cycle(BOUNDS)
-    for path in sorted(built("cuda", build_cuda).glob("*.ptx")):
+    for path in sorted(built("cuda", build_cuda, KERNELS).glob("*.ptx")):
         if path.name.endswith(("sm_90a.ptx", "sm_120.ptx")):
             unbounded = re.compile(r"(\.entry [^(]+\([^)]*\)\n)(?=\{)")
             text = unbounded.sub(lambda header: f"{header[1]}{next(bounds)}\n", path.read_text())
@@ -121,5 +125,5 @@ def library(name, requirement, keep=lambda files: files):
 
 def fitted_sets():
     libraries = [library(name, requirement) for name, requirement in FITTED_LIBRARIES.items()]
-    own = [built("cuda", build_cuda), built("bounded", build_bounded)]
-    return [*own, built("triton", build_triton), *libraries]
+    own = [built("cuda", build_cuda, KERNELS), built("bounded", build_bounded, KERNELS)]
+    return [*own, built("triton", build_triton, [HERE / "triton_kernels.py"]), *libraries]

@@ -130,6 +130,21 @@ CASES = {
         2,
         "too many values",
     ),
+    "one long chain": (
+        ESTIMATE,
+        lambda: in_kernel("add.u32 %r1, %r1, 1;" * 50_000),
+        0,
+        "k on sm_90",
+    ),
+    "many short branches": (
+        ESTIMATE,
+        lambda: in_kernel(
+            "setp.eq.u32 %p1, %r1, 0;"
+            + "".join(f"@%p1 bra L{i}; ld.global.u32 %r2, [%rd1]; L{i}:" for i in range(20_000))
+        ),
+        0,
+        "k on sm_90",
+    ),
     "pointers everywhere": (
         ESTIMATE,
         lambda: functions_that_all_use_pointers(5_000),

@@ -41,7 +41,7 @@ class _BodyParser:
         self._resolved: dict[str, Variable | str] = {}  # Valid until the names in scope change.
         self._branches: list[tuple[int, Scope, int]] = []
         self._table_targets = 0
-        self._body = Body([], {}, [], set(), set())
+        self._body = Body([], {}, [], set(), set(), set())
 
     def parse(self) -> Body:
         lexer, text, position = self._lexer, self._source.text, self._start
@@ -76,6 +76,9 @@ class _BodyParser:
             self._parse_label()
         elif skip_debug_directive(lexer) or lexer.accept(";"):
             pass
+        elif lexer.accept(".pragma"):
+            if "nounroll" in lexer.skip_statement():
+                self._body.nounroll.add(len(self._body.instructions))
         elif lexer.token.startswith("."):
             lexer.skip_statement()
         else:

@@ -27,7 +27,6 @@ class Needs(NamedTuple):
     undefined_callees: tuple[str, ...]
     uses_clusters: bool
     uses_tensor_memory: bool
-    multiplies_matrices: bool
     moves_registers: bool  # With setmaxnreg, from one warpgroup to another.
 
 
@@ -68,7 +67,6 @@ def read_needs(graph: CallGraph, kernel: Function) -> Needs:
         uses_clusters="mapa" in opcodes
         or any(name.startswith(_CLUSTER_REGISTERS) for name in outer_names),
         uses_tensor_memory="tcgen05" in opcodes,
-        multiplies_matrices=not opcodes.isdisjoint({"mma", "wmma", "wgmma"}),
         moves_registers="setmaxnreg" in opcodes,
     )
 

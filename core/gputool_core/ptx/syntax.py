@@ -93,6 +93,7 @@ class Body(NamedTuple):
     declared: list[Variable]
     mentioned: set[Variable]
     outer_names: set[str]  # Names that no variable answers to: functions and special registers.
+    nounroll: set[int]  # The instructions that a `.pragma "nounroll"` stands before.
 
 
 @dataclass(eq=False, repr=False)

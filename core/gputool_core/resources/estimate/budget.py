@@ -10,7 +10,7 @@ from gputool_core.occupancy.model import Launch
 from gputool_core.occupancy.search import most_registers
 from gputool_core.ptx.syntax import LaunchBounds
 
-_ASSUMED_BLOCK = 128  # Without bounds, counts cluster at this block size's steps.
+ASSUMED_BLOCK = 128  # Without bounds, counts cluster at this block size's steps.
 _LOWEST_CAP = 24  # ptxas raises any lower one to this.
 _MAXRREGCOUNT = re.compile(r"-maxrregcount[= ](\d{1,9})")
 
@@ -28,9 +28,9 @@ def register_ceiling(bounds: LaunchBounds, arch: Arch, options: Sequence[str]) -
 
 
 @lru_cache(maxsize=4096)
-def occupancy_step(registers: int, arch: Arch, block_size: int | None) -> int:
+def occupancy_step(registers: int, arch: Arch, block_size: int) -> int:
     """The most registers that leave as many blocks resident as `registers` do."""
-    launch = _launch(arch, block_size or _ASSUMED_BLOCK)._replace(registers=registers)
+    launch = _launch(arch, block_size)._replace(registers=registers)
     return most_registers(launch, launch.blocks() or 1) or MAX_REGISTERS_PER_THREAD
 
 

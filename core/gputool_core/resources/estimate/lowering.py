@@ -1,178 +1,156 @@
 """Rewrites a function as the operations on 32-bit words that machine code would keep.
 
 Much of PTX leaves no value in a thread's registers: constants and parameters stay in the constant
-bank, integers that a whole block shares go to uniform registers, and copies, widenings and
-address offsets fold into the instructions that use them.
+bank, and copies, scales and address offsets fold into the instructions that use them.
 """
 
 from collections import Counter
-from enum import Enum, IntEnum, auto
-from functools import lru_cache
-from itertools import chain
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 from gputool_core.ptx.callgraph import callee
 from gputool_core.ptx.syntax import Body, Instruction, Variable
+from gputool_core.resources.estimate.flow import Block
+from gputool_core.resources.estimate.operations import Fold, Kind, Operation, Words, classify
 
-Words = tuple[int, ...]
-
-
-class Kind(IntEnum):
-    ARITHMETIC = auto()
-    GLOBAL_LOAD = auto()
-    READ_ONLY_LOAD = auto()
-    SHARED_LOAD = auto()
-    GLOBAL_STORE = auto()  # Also atomics and volatile loads, which keep their order too.
-    SHARED_STORE = auto()
-    FENCE = auto()
-    CALL = auto()
-    NARROW_ROUTINE = auto()  # Division and square root, which ptxas expands into subroutines.
-    WIDE_ROUTINE = auto()
-
-
-class Fold(Enum):
-    """When an instruction needs no register for its result."""
-
-    NEVER = auto()
-    ALWAYS = auto()
-    IF_UNIFORM = auto()  # If none of its inputs needs one.
-    IF_ONE_INPUT = auto()
-    IF_ADDRESS = auto()  # If it has one input and is used as an address.
-
-
-class Operation(NamedTuple):
-    kind: Kind
-    reads: Words
-    writes: Words
-    tests: Words  # The predicates that it reads and sets: they order it, but fill no register.
-    sets: Words
-    callee: str = ""
-
-
-class Lowered(NamedTuple):
-    operations: list[Operation | None]  # One for each instruction; None if it folds away.
-    rewritten: set[int]  # The words and predicates that are written more than once.
-
-
-_INTEGERS = frozenset({"s16", "u16", "b16", "s32", "u32", "b32", "s64", "u64", "b64", "pred"})
-_UNIFORM_OPCODES = frozenset(
-    {"add", "sub", "mul", "mad", "shl", "shr", "and", "or", "xor", "bfe", "setp", "selp"}
-)
-_UNIFORM_SPECIALS = frozenset({"%ntid", "%nctaid", "%ctaid"})
-_LOADS = frozenset({"ld", "ldu", "ldmatrix", "tex", "tld4"})
-_ROUTINES = frozenset({"div", "rem", "sqrt", "rcp", "rsqrt"})
 _MAX_WORDS = 8  # Of one register: .v4 .b64.
+_IN_CONSTANT_BANK = frozenset({"%ntid", "%nctaid"})
+_UNIFORM_KINDS = frozenset({Kind.INDEXING, Kind.MULTIPLYING, Kind.CONSTANT_LOAD})
+_DIVISIONS = frozenset({"div", "rem"})
 
 
-@lru_cache(maxsize=4096)
-def _classify(opcode: str, modifiers: tuple[str, ...], in_kernel: bool) -> tuple[Kind, Fold]:
-    is_shared = opcode == "ldmatrix" or any(each.startswith("shared") for each in modifiers)
-    is_integer = bool(modifiers) and modifiers[-1] in _INTEGERS
-    if opcode == "ld" and ("const" in modifiers or "param" in modifiers):
-        fold = Fold.IF_UNIFORM if in_kernel or "const" in modifiers else Fold.NEVER
-        return Kind.ARITHMETIC, fold
-    if "volatile" in modifiers or opcode in ("st", "atom", "red"):
-        return Kind.SHARED_STORE if is_shared else Kind.GLOBAL_STORE, Fold.NEVER
-    if opcode in _LOADS or "load" in modifiers:
-        read_only = "nc" in modifiers or opcode in ("tex", "tld4")
-        other = Kind.READ_ONLY_LOAD if read_only else Kind.GLOBAL_LOAD
-        return Kind.SHARED_LOAD if is_shared else other, Fold.NEVER
-    if opcode in ("bar", "barrier", "membar", "fence", "call"):
-        return Kind.CALL if opcode == "call" else Kind.FENCE, Fold.NEVER
-    if opcode in _ROUTINES and modifiers:
-        if modifiers[-1].endswith("64") and "ftz" not in modifiers:
-            return Kind.WIDE_ROUTINE, Fold.NEVER
-        if is_integer or "rn" in modifiers:
-            return Kind.NARROW_ROUTINE, Fold.NEVER
-    return Kind.ARITHMETIC, _arithmetic_fold(opcode, modifiers, is_integer)
+class Origins(NamedTuple):
+    """Where a function's words come from."""
+
+    makers: dict[int, Operation]  # For those that are written once.
+    rewritten: set[int]
+    uniform: set[int]  # Integers that every thread of a block shares.
 
 
-def _arithmetic_fold(opcode: str, modifiers: tuple[str, ...], is_integer: bool) -> Fold:
-    if opcode in ("mov", "cvta", "neg", "abs", "not"):
-        return Fold.ALWAYS
-    if not is_integer:
-        return Fold.NEVER
-    if opcode == "cvt":
-        if len(modifiers) < 2 or modifiers[-2] not in _INTEGERS:
-            return Fold.NEVER
-        return Fold.ALWAYS if modifiers[-2][1:] >= modifiers[-1][1:] else Fold.IF_UNIFORM
-    if (opcode == "mul" and "wide" in modifiers) or (opcode, modifiers) == ("shl", ("b64",)):
-        return Fold.IF_ONE_INPUT
-    if opcode == "add":
-        return Fold.IF_ADDRESS
-    return Fold.IF_UNIFORM if opcode in _UNIFORM_OPCODES else Fold.NEVER
+def lower(body: Body, blocks: list[Block], in_kernel: bool) -> Origins:
+    """Fill in each block's operations."""
+    lowering = _Lowering(body, blocks, in_kernel)
+    for block in blocks:
+        block.operations = [each for index in block.span if (each := lowering.operation(index))]
+        if guard := body.instructions[block.span[-1]].guard:
+            block.branch_test = lowering.flags.get(guard, ())
+    return lowering.origins
 
 
-def lower(body: Body, in_kernel: bool, predicated: set[int]) -> Lowered:
-    """`predicated` holds the instructions that a guard will replace a branch around."""
-    results = [_registers(instruction.results) for instruction in body.instructions]
-    writes_of = Counter(chain.from_iterable(results))
-    rewritten = {register for register, count in writes_of.items() if count > 1}
-    addresses = {
-        operand[1]
-        for instruction in body.instructions
-        for operand in instruction.operands
-        if len(operand) > 2 and operand[0] == "["
-    }
-    words: dict[Variable | str, Words] = {}
-    flags: dict[Variable | str, Words] = {}
-    operations: list[Operation | None] = []
-    next_word = 0
+class _Lowering:
+    def __init__(self, body: Body, blocks: list[Block], in_kernel: bool) -> None:
+        self._instructions, self._in_kernel = body.instructions, in_kernel
+        self._results = [
+            [item for item in instruction.results if isinstance(item, Variable)]
+            for instruction in body.instructions
+        ]
+        self._unused_words = count()
+        self.words: dict[Variable | str, Words] = {}
+        self.flags: dict[Variable | str, Words] = {}
+        writes = Counter(chain.from_iterable(self._results))
+        self._rewritten = {register for register, times in writes.items() if times > 1}
+        rewritten = {
+            word for each in writes if each in self._rewritten for word in self._allot(each)
+        }
+        self.origins = Origins({}, rewritten, set())
+        self._survey_uses(blocks)
 
-    for index, (instruction, written) in enumerate(zip(body.instructions, results, strict=True)):
+    def _survey_uses(self, blocks: list[Block]) -> None:
+        self._used_as_value: set[Variable | str] = set()  # Other than as an address.
+        self._not_only_added: set[Variable | str] = set()
+        adders: dict[Variable | str, Block] = {}
+        for block in blocks:
+            for index in block.span:
+                opcode, _, operands, _ = self._instructions[index]
+                for operand in operands[1:] if self._results[index] else operands:
+                    if operand and operand[0] != "[":
+                        self._used_as_value.update(operand)
+                    if opcode != "add":
+                        self._not_only_added.update(operand)
+                    # A scale that several blocks add is computed once, and kept.
+                    elif operand and adders.setdefault(operand[0], block) is not block:
+                        self._not_only_added.add(operand[0])
+
+    def _allot(self, register: Variable) -> Words:
+        table = self.words if register.size else self.flags
+        if register not in table:
+            size = min(register.words, _MAX_WORDS) or 1
+            table[register] = tuple(islice(self._unused_words, size))
+        return table[register]
+
+    def operation(self, index: int) -> Operation | None:
+        """None if the instruction folds away."""
+        instruction, results = self._instructions[index], self._results[index]
         opcode, modifiers, operands, guard = instruction
+        words, flags = self.words, self.flags
+        is_rewrite = not self._rewritten.isdisjoint(results)
         reads: Words = ()
         tests = flags.get(guard, ()) if guard else ()
         # A guarded write keeps the old value alive, and wgmma accumulates into its result.
-        reads_result = guard or opcode == "wgmma" or index in predicated or not written
+        reads_result = (guard and is_rewrite) or opcode == "wgmma" or not results
         for operand in operands if reads_result else operands[1:]:
             for item in operand:
                 if item in words:
                     reads += words[item]
                 elif item in flags:
                     tests += flags[item]
-        kind, fold = _classify(opcode, modifiers, in_kernel)
-        if (
-            fold is not Fold.NEVER
-            and written
-            and rewritten.isdisjoint(written)
-            and _folds(fold, instruction, reads or tests, written[0] in addresses)
-        ):
-            for place, register in enumerate(written):
-                share = reads[place : place + 1] if len(written) == len(reads) > 1 else reads
-                words[register] = share[:_MAX_WORDS]
-            operations.append(None)
-            continue
 
-        writes: Words = ()
-        sets: Words = ()
-        for register in written:
-            table = words if register.size else flags
-            if register not in table:
-                count = min(register.words, _MAX_WORDS) or 1
-                table[register] = tuple(range(next_word, next_word + count))
-                next_word += count
+        kind, fold = classify(opcode, modifiers, self._in_kernel)
+        last = operands[-1][0] if operands and operands[-1] else ""
+        if isinstance(last, str):
+            if kind is Kind.COPY and last[:1] == "%" and last not in _IN_CONSTANT_BANK:
+                kind, fold = Kind.INDEXING if last == "%ctaid" else Kind.THREAD_INDEX, Fold.NEVER
+            elif opcode in _DIVISIONS and modifiers and modifiers[-1][:1] != "f":
+                kind = Kind.MULTIPLYING  # By the constant's reciprocal.
+        if results and not is_rewrite:
+            if kind is Kind.CONSTANT_LOAD and not reads:
+                return None
+            if fold is Fold.SIGN_EXTENDED and reads:
+                sign = next(self._unused_words)
+                words[results[0]] = (reads[0], sign)
+                return self._recorded(Operation(kind, reads[:1], (sign,)))
+            if fold is not Fold.NEVER and self._folds(fold, results[0], last):
+                self._alias(results, reads[:1] if fold is Fold.LOW_WORD else reads)
+                return None
+        operation = self._new_operation(instruction, kind, reads, tests, results)
+        return operation if is_rewrite else self._recorded(operation)
+
+    def _folds(self, fold: Fold, result: Variable, last: Variable | str) -> bool:
+        if fold is Fold.SCALE:
+            return not self.words.get(last) and result not in self._not_only_added
+        if fold is Fold.OFFSET:
+            return isinstance(last, str) and result not in self._used_as_value
+        return True
+
+    def _alias(self, results: list[Variable], source: Words) -> None:
+        for place, register in enumerate(results):
+            unpacks = len(results) > 1 and (len(source) == len(results) or register.size == 4)
+            self.words[register] = source[place : place + 1] if unpacks else source[:_MAX_WORDS]
+
+    def _new_operation(
+        self,
+        instruction: Instruction,
+        kind: Kind,
+        reads: Words,
+        tests: Words,
+        results: list[Variable],
+    ) -> Operation:
+        operation = Operation(kind, reads, (), tests)
+        for register in results:
             if register.size:
-                writes += words[register]
+                operation.writes += self._allot(register)
             else:
-                sets += flags[register]
-        name = str(callee(instruction)) if kind is Kind.CALL else ""
-        operations.append(Operation(kind, reads, writes, tests, sets, name))
+                operation.sets += self._allot(register)
+        if kind is Kind.CALL:
+            operation.callee = str(callee(instruction))
+        return operation
 
-    tables = words | flags
-    return Lowered(operations, {word for register in rewritten for word in tables[register]})
-
-
-def _registers(operand: tuple[Variable | str, ...]) -> list[Variable]:
-    return [item for item in operand if isinstance(item, Variable)]
-
-
-def _folds(fold: Fold, instruction: Instruction, inputs: Words, is_address: bool) -> bool:
-    last = instruction.operands[-1]
-    source = last[0] if last else ""
-    if not inputs:
-        return not isinstance(source, str) or source[:1] != "%" or source in _UNIFORM_SPECIALS
-    if fold is Fold.ALWAYS:
-        return "pred" not in instruction.modifiers
-    has_one_input = isinstance(source, str)
-    return has_one_input and (fold is Fold.IF_ONE_INPUT or (fold is Fold.IF_ADDRESS and is_address))
+    def _recorded(self, operation: Operation) -> Operation:
+        makers, _, uniform = self.origins
+        for word in operation.writes:
+            makers[word] = operation
+        if operation.kind in _UNIFORM_KINDS and uniform.issuperset(
+            operation.reads + operation.tests
+        ):
+            uniform.update(operation.writes)
+        return operation

@@ -1,26 +1,33 @@
 """Orders that ptxas could give a block, to spare registers or to hide latency."""
 
+from bisect import insort
 from collections.abc import Mapping, Sequence
 
-from gputool_core.resources.estimate.lowering import Kind, Operation
+from gputool_core.resources.estimate.operations import GLOBAL_LOADS, Kind, Operation
 
 # Memory orders operations as a rewritten register does, so each space gets a word of its own.
-_GLOBAL, _SHARED = -1, -2
+_GLOBAL, _SHARED, _WARP = -1, -2, -3
 _MEMORY_READ = {Kind.GLOBAL_LOAD: (_GLOBAL,), Kind.SHARED_LOAD: (_SHARED,)}
 _MEMORY_WRITTEN = {
     Kind.GLOBAL_STORE: (_GLOBAL,),
     Kind.SHARED_STORE: (_SHARED,),
+    Kind.SHUFFLE: (_WARP,),
     Kind.FENCE: (_GLOBAL, _SHARED),
     Kind.CALL: (_GLOBAL, _SHARED),
 }
+_LOOKAHEAD = 24  # The candidates that the lean order weighs at each step.
 
 Dependencies = list[list[int]]
 Latencies = Mapping[Kind, int]
 
 # In arithmetic instructions; only the rough ratios matter.
-_GLOBAL_LOADS = {Kind.GLOBAL_LOAD: 100, Kind.READ_ONLY_LOAD: 100}
-EVERY_LATENCY: Latencies = dict.fromkeys(Kind, 1) | _GLOBAL_LOADS | {Kind.SHARED_LOAD: 12}
-GLOBAL_LATENCY: Latencies = dict.fromkeys(Kind, 0) | _GLOBAL_LOADS
+GLOBAL_LATENCY: Latencies = dict.fromkeys(Kind, 0) | dict.fromkeys(GLOBAL_LOADS, 100)
+EVERY_LATENCY: Latencies = {kind: max(GLOBAL_LATENCY[kind], 1) for kind in Kind} | {
+    Kind.SHARED_LOAD: 12,
+    Kind.SHUFFLE: 12,
+    Kind.INTEGER_DIVISION: 10,
+    Kind.TRANSCENDENTAL: 6,
+}
 
 
 def dependencies(operations: Sequence[Operation], rewritten: set[int]) -> Dependencies:
@@ -28,23 +35,19 @@ def dependencies(operations: Sequence[Operation], rewritten: set[int]) -> Depend
     writers: dict[int, int] = {}
     readers: dict[int, list[int]] = {}
     found = []
-    for index, (kind, reads, writes, tests, sets, _) in enumerate(operations):
-        if kind is not Kind.ARITHMETIC:
-            reads += _MEMORY_READ.get(kind, ())
-            writes += _MEMORY_WRITTEN.get(kind, ())
+    for index, operation in enumerate(operations):
         before = []
-        for word in reads + tests:
+        for word in operation.reads + operation.tests + _MEMORY_READ.get(operation.kind, ()):
             if word in writers:
                 before.append(writers[word])
             if word < 0 or word in rewritten:
                 readers.setdefault(word, []).append(index)
-        for word in writes + sets:
+        for word in operation.writes + operation.sets + _MEMORY_WRITTEN.get(operation.kind, ()):
             if word < 0 or word in rewritten:
-                before += [reader for reader in readers.pop(word, ()) if reader != index]
-                if word in writers:
-                    before.append(writers[word])
+                before += readers.pop(word, ())
+                before.append(writers.get(word, index))
             writers[word] = index
-        found.append(before)
+        found.append([earlier for earlier in before if earlier != index])
     return found
 
 
@@ -63,21 +66,75 @@ def eager_order(
     return [operations[index] for index in ranked]
 
 
-def lean_order(operations: Sequence[Operation], before: Dependencies) -> list[Operation]:
-    """Nothing is computed until a store or one of the block's results needs it."""
-    needed = {earlier for earlier_ones in before for earlier in earlier_ones}
-    placed = [False] * len(operations)
-    order = []
-    for root, operation in enumerate(operations):
-        if root in needed and operation.kind not in _MEMORY_WRITTEN:
-            continue
-        stack = [root]
-        while stack:
-            index = stack.pop()
-            if index < 0:  # Its inputs are placed.
-                order.append(operations[~index])
-            elif not placed[index]:
-                placed[index] = True
-                stack.append(~index)
-                stack += sorted(before[index], reverse=True)
-    return order
+def lean_order(
+    operations: Sequence[Operation], before: Dependencies, live_out: set[int]
+) -> list[Operation]:
+    """From the end up: whatever brings no more words to life than it ends, or else the latest."""
+    members, inputs = _trees(operations, before, live_out)
+    root_of = {index: root for root, tree in members.items() for index in tree}
+    earlier_trees = {
+        root: {root_of[earlier] for index in tree for earlier in before[index]} - {root}
+        for root, tree in members.items()
+    }
+    blockers = dict.fromkeys(members, 0)
+    for trees in earlier_trees.values():
+        for root in trees:
+            blockers[root] += 1
+
+    ready = sorted(root for root, count in blockers.items() if not count)
+    live, order = set(live_out), list[int]()
+    while ready:
+        choice, least_growth = -1, 1
+        for place in range(-1, -min(len(ready), _LOOKAHEAD) - 1, -1):
+            reads, writes = inputs[ready[place]], operations[ready[place]].writes
+            growth = len(reads - live) - len(live.intersection(writes) - reads)
+            if growth < least_growth:
+                choice, least_growth = place, growth
+                if growth < 0:
+                    break
+        root = ready.pop(choice)
+        order += members[root]
+        live.difference_update(operations[root].writes)
+        live |= inputs[root]
+        for earlier in earlier_trees[root]:
+            blockers[earlier] -= 1
+            if not blockers[earlier]:
+                insort(ready, earlier)
+    return [operations[index] for index in reversed(order)]
+
+
+def _trees(
+    operations: Sequence[Operation], before: Dependencies, live_out: set[int]
+) -> tuple[dict[int, list[int]], list[set[int]]]:
+    """Tie each operation to its only user where waiting for that user costs no register.
+
+    Returns each tree's members by its root, last first, and the words that each subtree reads.
+    """
+    users: dict[int, int | None] = {}
+    for index, earlier_ones in enumerate(before):
+        for earlier in earlier_ones:
+            users[earlier] = index if users.get(earlier, index) == index else None
+    lasting = live_out.difference(*(operation.writes for operation in operations))
+    branches: list[list[int]] = [[] for _ in operations]
+    inputs: list[set[int]] = []
+    roots = []
+    for index, operation in enumerate(operations):
+        reads = set(operation.reads) - lasting
+        for branch in branches[index]:
+            reads.difference_update(operations[branch].writes)
+        for branch in branches[index]:
+            reads |= inputs[branch]
+        inputs.append(reads)
+        can_wait = len(reads) <= len(operation.writes) and operation.kind not in _MEMORY_WRITTEN
+        if can_wait and (user := users.get(index)):
+            branches[user].append(index)
+        else:
+            roots.append(index)
+
+    members = {root: list[int]() for root in roots}
+    for root, tree in members.items():
+        pending = [root]
+        while pending:
+            tree.append(pending.pop())
+            pending += branches[tree[-1]]
+    return members, inputs

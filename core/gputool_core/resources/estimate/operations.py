@@ -1,0 +1,130 @@
+"""What kind of machine operation each PTX instruction becomes."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from functools import lru_cache
+
+Words = tuple[int, ...]  # Each number names one 32-bit value, or one predicate.
+
+
+class Kind(IntEnum):
+    INDEXING = auto()  # Integer arithmetic of one instruction: cheap enough to do again.
+    MULTIPLYING = auto()  # The same of about three: high halves and 64-bit products.
+    THREAD_INDEX = auto()
+    CONSTANT_LOAD = auto()
+    COPY = auto()
+    ARITHMETIC = auto()
+    TRANSCENDENTAL = auto()
+    INTEGER_DIVISION = auto()
+    MATRIX = auto()
+    GLOBAL_LOAD = auto()
+    READ_ONLY_LOAD = auto()
+    SHARED_LOAD = auto()
+    GLOBAL_STORE = auto()  # Also atomics and volatile loads, which keep their order too.
+    SHARED_STORE = auto()
+    SHUFFLE = auto()
+    FENCE = auto()
+    CALL = auto()
+    # ptxas expands these into calls of its own subroutines.
+    FLOAT_ROUTINE = auto()  # Division, reciprocal and square root.
+    WIDE_ROUTINE = auto()  # The last two in f64, and 64-bit integer division.
+    DOUBLE_DIVISION = auto()
+
+
+GLOBAL_LOADS = frozenset({Kind.GLOBAL_LOAD, Kind.READ_ONLY_LOAD})
+CALLS = frozenset({Kind.CALL, Kind.FLOAT_ROUTINE, Kind.WIDE_ROUTINE, Kind.DOUBLE_DIVISION})
+
+
+class Fold(Enum):
+    """How an instruction's result may do without registers of its own."""
+
+    NEVER = auto()
+    SAME = auto()  # It is its input, or a modifier on its users' operands.
+    LOW_WORD = auto()
+    SIGN_EXTENDED = auto()  # Only its high word is new.
+    SCALE = auto()  # Into the addition that makes an address of it.
+    OFFSET = auto()  # Into the loads and stores that it addresses.
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    kind: Kind
+    reads: Words
+    writes: Words
+    tests: Words = ()  # The predicates that it reads and sets: they order it, but fill no register.
+    sets: Words = ()
+    callee: str = ""
+
+
+_INTEGERS = frozenset(
+    {"pred", *(f"{letter}{bits}" for letter in "sub" for bits in (8, 16, 32, 64))}
+)
+_INDEXING = frozenset(
+    {"add", "sub", "mul", "mad", "shl", "shr", "shf", "and", "or", "xor", "bfe", "prmt", "selp"}
+)
+_BY_OPCODE = {
+    "call": Kind.CALL,
+    **dict.fromkeys(("bar", "barrier", "membar", "fence", "mbarrier"), Kind.FENCE),
+    **dict.fromkeys(("shfl", "vote", "match", "redux"), Kind.SHUFFLE),
+    **dict.fromkeys(("mma", "wmma", "wgmma"), Kind.MATRIX),
+    **dict.fromkeys(("ex2", "lg2", "sin", "cos", "tanh"), Kind.TRANSCENDENTAL),
+}
+
+
+@lru_cache(maxsize=4096)
+def classify(opcode: str, modifiers: tuple[str, ...], in_kernel: bool) -> tuple[Kind, Fold]:
+    data_type = modifiers[-1] if modifiers else ""
+    if kind := _access(opcode, modifiers, in_kernel) or _BY_OPCODE.get(opcode):
+        return kind, Fold.NEVER
+    if opcode in ("div", "rem", "sqrt", "rcp", "rsqrt"):
+        return _division(opcode, modifiers, data_type), Fold.NEVER
+    fold = Fold.NEVER if data_type == "pred" else Fold.SAME
+    if opcode in ("mov", "cvta"):
+        return Kind.COPY, fold
+    if data_type not in _INTEGERS:
+        return Kind.ARITHMETIC, fold if opcode in ("neg", "abs") else Fold.NEVER
+    if opcode in ("neg", "not"):
+        return Kind.INDEXING, fold
+    return _integer_arithmetic(opcode, modifiers, data_type)
+
+
+def _access(opcode: str, modifiers: tuple[str, ...], in_kernel: bool) -> Kind | None:
+    if opcode == "ld" and ("const" in modifiers or (in_kernel and "param" in modifiers)):
+        return Kind.CONSTANT_LOAD
+    if opcode in ("ld", "st") and "param" in modifiers:  # A call's arguments are in registers.
+        return Kind.ARITHMETIC
+    is_shared = opcode == "ldmatrix" or any(each.startswith("shared") for each in modifiers)
+    if opcode in ("st", "atom", "red", "cp", "stmatrix") or {"volatile", "store"} & {*modifiers}:
+        return Kind.SHARED_STORE if is_shared else Kind.GLOBAL_STORE
+    if opcode in ("tex", "tld4", "ldu") or (opcode == "ld" and "nc" in modifiers):
+        return Kind.READ_ONLY_LOAD
+    if opcode in ("ld", "ldmatrix") or "load" in modifiers:
+        return Kind.SHARED_LOAD if is_shared else Kind.GLOBAL_LOAD
+    return None
+
+
+def _division(opcode: str, modifiers: tuple[str, ...], data_type: str) -> Kind:
+    if data_type.endswith("64") and "ftz" not in modifiers:
+        return Kind.DOUBLE_DIVISION if (opcode, data_type) == ("div", "f64") else Kind.WIDE_ROUTINE
+    if data_type in _INTEGERS:
+        return Kind.INTEGER_DIVISION
+    return Kind.FLOAT_ROUTINE if "rn" in modifiers else Kind.TRANSCENDENTAL
+
+
+def _integer_arithmetic(
+    opcode: str, modifiers: tuple[str, ...], data_type: str
+) -> tuple[Kind, Fold]:
+    is_wide = data_type.endswith("64")
+    if opcode == "cvt":
+        if len(modifiers) < 2 or modifiers[-2] not in _INTEGERS:
+            return Kind.ARITHMETIC, Fold.NEVER
+        if not modifiers[-2].endswith("64"):
+            return Kind.INDEXING, Fold.LOW_WORD
+        return Kind.INDEXING, Fold.SAME if is_wide or data_type[0] != "s" else Fold.SIGN_EXTENDED
+    if (opcode == "shl" and is_wide) or (opcode == "mul" and "wide" in modifiers):
+        return Kind.INDEXING, Fold.SCALE
+    if opcode in ("mul", "mad") and (is_wide or "hi" in modifiers):
+        return Kind.MULTIPLYING, Fold.NEVER
+    if opcode in _INDEXING:
+        return Kind.INDEXING, Fold.OFFSET if opcode == "add" else Fold.NEVER
+    return Kind.ARITHMETIC, Fold.NEVER

@@ -1,0 +1,61 @@
+"""The quantities that the estimate weighs at each peak of pressure."""
+
+from math import log, log2, sqrt
+from typing import NamedTuple
+
+from gputool_core.arch import Arch
+from gputool_core.resources.estimate.operations import Kind
+from gputool_core.resources.estimate.pressure import Peak
+
+
+class Terms(NamedTuple):
+    constant: float
+    held: float
+    uniform: float
+    recomputable: float
+    # What ptxas's own subroutines add. A callee's words count as held.
+    float_routine: float
+    wide_routine: float
+    double_division: float
+    recomputable_across_call: float
+    # What other schedules would keep live, and what invites them:
+    written: float
+    eager: float
+    eager_in_matrices: float
+    prefetching: float
+    prefetching_in_own_budget: float
+    unrolled_loads: float
+    stores: float
+    shuffles: float
+    # The kernel as a whole:
+    size: float  # The allocator leaves more gaps in a long one.
+    block_size: float  # ptxas tries harder when one more register costs a large block.
+    before_hopper: float
+    uniform_from_blackwell: float
+
+
+def terms(peak: Peak, operations: int, arch: Arch, block_size: int, has_own_budget: bool) -> Terms:
+    """ptxas batches only so many accesses, so those terms level off."""
+    live, kinds = peak.live, peak.kinds
+    return Terms(
+        constant=1,
+        held=live.held,
+        uniform=live.uniform,
+        recomputable=live.recomputable,
+        float_routine=peak.call is Kind.FLOAT_ROUTINE,
+        wide_routine=peak.call is Kind.WIDE_ROUTINE,
+        double_division=peak.call is Kind.DOUBLE_DIVISION,
+        recomputable_across_call=live.recomputable if peak.call else 0,
+        written=peak.written,
+        eager=sqrt(peak.eager),
+        eager_in_matrices=sqrt(peak.eager) if Kind.MATRIX in kinds else 0,
+        prefetching=min(peak.prefetching, 8),
+        prefetching_in_own_budget=peak.prefetching if has_own_budget else 0,
+        unrolled_loads=min(peak.unrolled_loads, 16),
+        stores=min(kinds.get(Kind.GLOBAL_STORE, 0), 4),
+        shuffles=min(kinds.get(Kind.SHUFFLE, 0), 4),
+        size=log(1 + operations),
+        block_size=log2(min(max(block_size, 32), 1024) / 128),
+        before_hopper=arch.major < 9,
+        uniform_from_blackwell=live.uniform if arch.major >= 10 else 0,
+    )
