@@ -18,6 +18,7 @@ from harness import Report
 
 ROUNDS = 7
 RUN_SECONDS = 0.12
+SLEEPING_GAP = 200e-6  # With none, an answer can come before the asker has fallen asleep.
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = {"64 B": 64, "4 KiB": 4 * KIB, "1 MiB": MIB}
 PEERS = {
@@ -136,12 +137,13 @@ def main():
     compare(report, "write_many and read_many, 64 B / one at a time", contenders, 64)
     for name, size in SIZES.items():
         contenders = {"numba": transports.compiled, "C++": transports.cpp}
-        compare(report, f"compiled loop, {name} / C++ -O3", contenders, size, 0.8, 3 * ROUNDS)
+        compare(report, f"compiled loop, {name} / C++ -O3", contenders, size, 0.8, 9 * ROUNDS)
 
     for label, gap, spin in (
-        ("to a sleeping peer", 200e-6, None),
-        ("both asleep, spinning turned off", 0, 0),
+        ("to a sleeping peer", SLEEPING_GAP, None),
+        ("both asleep, spinning turned off", SLEEPING_GAP, 0),
         ("back to back", 0, None),
+        ("back to back, spinning turned off", 0, 0),
     ):
         table = [(pipe_round_trip(gap), ring_round_trip(gap, spin)) for _ in range(3 * ROUNDS)]
         pipe, ring = map(statistics.median, zip(*table, strict=True))
