@@ -31,6 +31,7 @@ class Problem:
         self.fewest, self.most = np.array([[each.fewest, each.most] for each in profiles]).T
         self.budgets = np.array([[each.budget(count) for count in COUNTS] for each in profiles])
         self.spread = np.array([each.spread for each in profiles])
+        self.unmodelled = np.array([each.unmodelled for each in profiles])
         self.truth = np.array([each.truth for each in kernels])
         # A file of near-identical template instances must not outvote the others.
         sizes = Counter(each.source for each in kernels)
@@ -51,7 +52,8 @@ class Problem:
         widening = np.sqrt(
             np.maximum(self.spread, wanted / likely).clip(USUAL_SPREAD) / USUAL_SPREAD
         )
-        counts = [likely, likely * factors[0] / widening, likely * factors[1] * widening]
+        high = np.maximum(likely * factors[1] * widening, likely + self.unmodelled * factors[1])
+        counts = [likely, likely * factors[0] / widening, high]
         return np.round(counts).clip(self.fewest, self.most).astype(int).T
 
     def coverage(self, *constants):

@@ -17,6 +17,7 @@ class _Edges(NamedTuple):
 class Reach(NamedTuple):
     functions: tuple[Function, ...]  # With bodies; the kernel comes first.
     undefined: tuple[str, ...]  # Called, but defined in another module.
+    follows_pointers: bool
 
 
 def callee(instruction: Instruction) -> Variable | str:
@@ -59,7 +60,7 @@ class CallGraph:
                 elif found.name not in seen:
                     seen.add(found.name)
                     functions.append(found)
-        return Reach(tuple(functions), tuple(sorted(undefined)))
+        return Reach(tuple(functions), tuple(sorted(undefined)), follows_pointers)
 
     @cached_property
     def pointed_to(self) -> frozenset[str]:

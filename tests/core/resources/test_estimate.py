@@ -15,7 +15,7 @@ from gputool_core.resources.estimate.lowering import lower
 from gputool_core.resources.estimate.operations import Kind, Operation
 from gputool_core.resources.estimate.predication import predicate
 from gputool_core.resources.estimate.pressure import kernel_pressure
-from support.ptx import hold, kernel, module, ptxas_figures
+from support.ptx import function, hold, kernel, module, ptxas_figures
 
 POINTER = "ld.param.u64 %rd1, [out]; mul.wide.u32 %rd2, %r1, 4; add.u64 %rd1, %rd1, %rd2;\n"
 TEST = "setp.eq.u32 %p1, %r1, 0;\n"
@@ -65,15 +65,89 @@ def test_the_range_holds_the_count_of_ptxas_nineteen_times_in_twenty():
     assert len(misses) <= len(cases) / 20, misses
 
 
+def estimated_and_true(text, *flags):
+    found = OccupancyFromPtx.parse(text, "estimate", ptxas_args=flags)
+    return found.register_usage("k"), ptxas_figures(text, *flags)["k"][0]
+
+
+def calling(*names):
+    return "".join(f"call {name}; st.volatile.global.u32 [%rd1], %r1;" for name in names)
+
+
+BIG = function(hold(100), "big")
+MIDDLE = function(calling("big"), "middle")
+TABLE = ".global .u64 table[1] = {big};"
+INDIRECT = "ld.global.u64 %rd2, [table]; P: .callprototype _ (); call %rd2, P;"
+CYCLE = (
+    ".func odd();"
+    + function(f"{TEST} @%p1 ret; {calling('odd', 'big')}", "even")
+    + function(f"{TEST} @%p1 ret; {calling('even')}", "odd")
+)
+TO_LOCAL = repeated("ld.volatile.global.u32 %r2, [%rd1+{at}]; st.local.u32 [slots+4*{i}], %r2;", 80)
+FROM_LOCAL = repeated(
+    "ld.local.u32 %r2, [slots+4*{i}]; st.volatile.global.u32 [%rd1+{at}], %r2;", 80
+)
+PROGRAMS = {
+    "a shared callee": [BIG, MIDDLE, kernel(calling("big", "middle"), "a"), kernel("call middle;")],
+    "an alias": [BIG, ".func other(); .alias other, big;", kernel("call other;")],
+    "a call through a pointer": [BIG, TABLE, kernel(INDIRECT)],
+    "a pointer that is only stored": [
+        BIG,
+        kernel("mov.u64 %rd2, big; st.global.u64 [%rd1], %rd2;"),
+    ],
+    "recursion entered at both ends": [BIG, CYCLE, kernel("call even;", "a"), kernel("call odd;")],
+    "a local array": [kernel(f".local .align 4 .b8 slots[320]; {TO_LOCAL}{FROM_LOCAL}")],
+    "unused results": [
+        kernel(
+            f".reg .b32 %v<90>; {POINTER}"
+            + repeated("ld.global.u32 %v{i}, [%rd1+{at}];", 90)
+            + "bar.sync 0;"
+            + repeated("add.u32 %r2, %v{i}, %v{i};", 90)
+        )
+    ],
+}
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_range_follows_what_ptxas_keeps_and_drops(program):
+    usage, truth = estimated_and_true(module(*PROGRAMS[program]))
+    assert usage.low <= truth <= usage.high
+
+
+@pytest.mark.parametrize(
+    ("directives", "flags"),
+    [
+        (".maxntid 1024 .maxnreg 96", []),
+        (".reqntid 1024 .maxnreg 96", []),
+        (".maxntid 256 .minnctapersm 4 .maxnreg 96", []),
+        (".maxntid 1024 .minnctapersm 4 .maxnreg 96", []),
+        (".maxntid 1280", []),
+        (".maxntid 2048", []),
+        (".maxntid 1024", ["-maxrregcount=96"]),
+        (".minnctapersm 4", ["-maxrregcount=96"]),
+    ],
+)
+def test_caps_override_one_another_as_in_ptxas(directives, flags):
+    usage, truth = estimated_and_true(module(kernel(hold(150), directives=directives)), *flags)
+    assert usage.registers == usage.high == truth
+
+
+def test_the_option_is_a_budget_as_the_directive_is():
+    body = loaded_early_and_summed(120)
+    by_option = estimated_and_true(module(kernel(body)), "-maxrregcount=128")
+    assert by_option == estimated_and_true(module(kernel(body, directives=".maxnreg 128")))
+    assert by_option[0].registers > estimated_and_true(module(kernel(body)))[0].registers
+
+
 def parsed(body):
     (ptx,) = parse_ptx(module(kernel(body)).encode(), "k.ptx")
     return CallGraph(ptx), ptx.kernels["k"]
 
 
 def blocks_left(body):
-    graph, function = parsed(POINTER + TEST + body + "st.global.u32 [%rd1], %r2;")
-    blocks = basic_blocks(graph.body(function))
-    lower(graph.body(function), blocks, in_kernel=True)
+    graph, entry = parsed(POINTER + TEST + body + "st.global.u32 [%rd1], %r2;")
+    blocks = basic_blocks(graph.body(entry))
+    lower(graph.body(entry), blocks, in_kernel=True)
     find_live_words(blocks)
     return len(predicate(blocks))
 

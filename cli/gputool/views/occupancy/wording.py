@@ -65,7 +65,7 @@ def doubt(report: KernelReport) -> str:
 
 def occupancy(report: KernelReport) -> str:
     low, high = report.occupancy_range
-    spread = f" ({low * 100:.0f}-{high:.0%})" if low != high else ""
+    spread = f" ({percent(low).removesuffix('%')}-{percent(high)})" if low != high else ""
     return doubt(report) + percent(report.result.occupancy) + spread
 
 

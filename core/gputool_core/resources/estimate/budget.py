@@ -3,9 +3,15 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from gputool_core.arch import Arch
-from gputool_core.devices import ARCHITECTURES, MAX_REGISTERS_PER_THREAD, device_for
+from gputool_core.devices import (
+    ARCHITECTURES,
+    MAX_REGISTERS_PER_THREAD,
+    MAX_THREADS_PER_BLOCK,
+    device_for,
+)
 from gputool_core.occupancy.model import Launch
 from gputool_core.occupancy.search import most_registers
 from gputool_core.ptx.syntax import LaunchBounds
@@ -15,16 +21,35 @@ _LOWEST_CAP = 24  # ptxas raises any lower one to this.
 _MAXRREGCOUNT = re.compile(r"-maxrregcount[= ](\d{1,9})")
 
 
-def register_ceiling(bounds: LaunchBounds, arch: Arch, options: Sequence[str]) -> int:
-    caps = [bounds.maxnreg] if bounds.maxnreg else []
-    if bounds.max_threads:
-        launch = _launch(arch, bounds.max_threads)
-        # ptxas ignores a .minnctapersm that no register count can meet.
-        cap = most_registers(launch, bounds.minnctapersm or 1) or most_registers(launch, 1)
-        caps += [cap] if cap else []
-    if not caps:  # A kernel's own directives override the option.
-        caps = [int(count) for count in _MAXRREGCOUNT.findall(" ".join(options))[-1:]]
-    return max(min([MAX_REGISTERS_PER_THREAD, *caps]), _LOWEST_CAP)
+class Ceiling(NamedTuple):
+    registers: int
+    is_budget: bool  # ptxas spends up to a cap that the user chose, and not to one that follows.
+
+
+def register_ceiling(bounds: LaunchBounds, arch: Arch, options: Sequence[str]) -> Ceiling:
+    """The kernel's own caps override its block size, and that overrides the option."""
+    threads = bounds.max_threads
+    stated = [bounds.maxnreg, _cap_for_blocks(arch, threads, bounds.minnctapersm)]
+    if cap := min(filter(None, stated), default=None):
+        return _ceiling(cap, is_budget=True)
+    if cap := _cap_for_blocks(arch, threads, 1):
+        return _ceiling(cap, is_budget=False)
+    if given := _MAXRREGCOUNT.findall(" ".join(options)):
+        return _ceiling(int(given[-1]), is_budget=True)
+    return Ceiling(MAX_REGISTERS_PER_THREAD, is_budget=False)
+
+
+def _ceiling(cap: int, is_budget: bool) -> Ceiling:
+    return Ceiling(min(max(cap, _LOWEST_CAP), MAX_REGISTERS_PER_THREAD), is_budget)
+
+
+def _cap_for_blocks(arch: Arch, threads: int | None, blocks: int | None) -> int | None:
+    """None if no register count lets them fit: ptxas then ignores the directive."""
+    if not threads or not blocks:
+        return None
+    if threads > MAX_THREADS_PER_BLOCK:  # It cannot launch, yet ptxas makes room for it.
+        threads, blocks = threads // 2, blocks * 2
+    return most_registers(_launch(arch, threads), blocks)
 
 
 @lru_cache(maxsize=4096)

@@ -11,7 +11,14 @@ from typing import NamedTuple
 from gputool_core.ptx.callgraph import callee
 from gputool_core.ptx.syntax import Body, Instruction, Variable
 from gputool_core.resources.estimate.flow import Block
-from gputool_core.resources.estimate.operations import Fold, Kind, Operation, Words, classify
+from gputool_core.resources.estimate.operations import (
+    THROUGH_POINTER,
+    Fold,
+    Kind,
+    Operation,
+    Words,
+    classify,
+)
 
 _MAX_WORDS = 8  # Of one register: .v4 .b64.
 _IN_CONSTANT_BANK = frozenset({"%ntid", "%nctaid"})
@@ -135,14 +142,15 @@ class _Lowering:
         tests: Words,
         results: list[Variable],
     ) -> Operation:
-        operation = Operation(kind, reads, (), tests)
+        operation = Operation(kind, reads, (), tests, sets_carry="cc" in instruction.modifiers)
         for register in results:
             if register.size:
                 operation.writes += self._allot(register)
             else:
                 operation.sets += self._allot(register)
         if kind is Kind.CALL:
-            operation.callee = str(callee(instruction))
+            target = callee(instruction)
+            operation.callee = target if isinstance(target, str) else THROUGH_POINTER
         return operation
 
     def _recorded(self, operation: Operation) -> Operation:

@@ -2,8 +2,8 @@
 
 ptxas finds what the kernel needs with a sparing schedule, and rounds that up to the last count
 before occupancy falls. It then spends that budget on hiding latency, as far as the kernel can use
-it. So the count is the lesser of the budget and what the kernel wants. A kernel that states its
-own cap, with .maxnreg or .minnctapersm, has the whole of that as its budget.
+it. So the count is the lesser of the budget and what the kernel wants. A cap that the user
+chose, with .maxnreg, .minnctapersm or -maxrregcount, is the budget in whole.
 """
 
 from collections.abc import Sequence
@@ -23,25 +23,25 @@ from gputool_core.resources.kernel import RegisterSource, RegisterUsage
 
 # Each term's weight in what a kernel needs, and in what it wants. calibration/fit.py finds these.
 WEIGHTS = {
-    "constant": (-5.12, 3.96),
+    "constant": (-5.03, 3.95),
     "held": (0.96, 0.98),
     "uniform": (0.43, 0.57),
     "recomputable": (0.54, 0.86),
-    "float_routine": (8.28, 7.78),
-    "wide_routine": (12.08, 13.07),
-    "double_division": (18.27, 18.84),
-    "recomputable_across_call": (0.39, 0.11),
+    "float_routine": (8.3, 7.8),
+    "wide_routine": (12.07, 13.08),
+    "double_division": (18.27, 18.85),
+    "recomputable_across_call": (0.39, 0.1),
     "written": (0.11, 0.8),
-    "eager": (0.86, 1.67),
-    "eager_in_matrices": (-0.78, -0.48),
+    "eager": (0.85, 1.67),
+    "eager_in_matrices": (-0.78, -0.47),
     "prefetching": (0.09, 0.71),
     "prefetching_in_own_budget": (0.0, 0.48),
     "unrolled_loads": (0.16, 0.25),
     "stores": (-0.15, 0.86),
-    "shuffles": (0.21, 0.59),
-    "size": (1.51, 0.72),
-    "block_size": (-0.92, -0.18),
-    "before_hopper": (-0.08, -1.02),
+    "shuffles": (0.2, 0.59),
+    "size": (1.5, 0.72),
+    "block_size": (-0.91, -0.18),
+    "before_hopper": (-0.07, -1.02),
     "uniform_from_blackwell": (-0.27, 0.27),
 }
 RANGE = (0.75, 1.38)
@@ -59,6 +59,7 @@ class Profile(NamedTuple):
 
     peaks: list[Terms]
     spread: float  # The words live as it is written, over the fewest that it could hold.
+    unmodelled: int  # The words that ptxas may add, such as a local array moved to registers.
     fewest: int
     most: int
     has_own_budget: bool
@@ -75,15 +76,18 @@ class Profile(NamedTuple):
 def profile(
     graph: CallGraph, kernel: Function, needs: Needs, arch: Arch, options: Sequence[str] = ()
 ) -> Profile:
-    (peaks, operations), bounds = kernel_pressure(graph, kernel), kernel.bounds
+    peaks, operations, local_words, has_opaque_calls = kernel_pressure(graph, kernel)
+    bounds = kernel.bounds
     block_size = bounds.max_threads or ASSUMED_BLOCK
-    most = register_ceiling(bounds, arch, options)
-    has_own_budget = bool(bounds.maxnreg or (bounds.minnctapersm and bounds.max_threads))
-    fewest = FEWEST_WITH_ABI_CALLS if needs.undefined_callees else FEWEST
+    most, has_own_budget = register_ceiling(bounds, arch, options)
+    fewest = FEWEST_WITH_ABI_CALLS if needs.undefined_callees or has_opaque_calls else FEWEST
+    # A debug build keeps values that optimised code would not, and the ABI can double a count.
+    is_open_ended = graph.module.debug or has_opaque_calls
     written = max(sum(peak.live) + peak.written for peak in peaks)
     return Profile(
         [terms(peak, operations, arch, block_size, has_own_budget) for peak in peaks],
         (written + _OVERHEAD) / (max(peak.live.held for peak in peaks) + _OVERHEAD),
+        most if is_open_ended else local_words,
         # setmaxnreg moves registers between warps, so the launch takes all that it may.
         most if needs.moves_registers and has_own_budget else fewest,
         most,
@@ -102,14 +106,12 @@ def predict(kernel: Profile) -> RegisterUsage:
     )
     likely = allowed(min(wanted, kernel.budget(ceil(needed))))
     widening = sqrt(max(kernel.spread, wanted / likely, USUAL_SPREAD) / USUAL_SPREAD)
-    low, high = allowed(likely * RANGE[0] / widening), allowed(likely * RANGE[1] * widening)
+    low = allowed(likely * RANGE[0] / widening)
+    high = allowed(max(likely * RANGE[1] * widening, likely + kernel.unmodelled * RANGE[1]))
     return RegisterUsage(likely, low, high, RegisterSource.ESTIMATE)
 
 
 def estimate_registers(
     graph: CallGraph, kernel: Function, needs: Needs, arch: Arch, options: Sequence[str]
 ) -> RegisterUsage:
-    known = profile(graph, kernel, needs, arch, options)
-    usage = predict(known)
-    # The model is of optimised code; a debug build keeps values that it would not.
-    return usage._replace(high=known.most) if graph.module.debug else usage
+    return predict(profile(graph, kernel, needs, arch, options))

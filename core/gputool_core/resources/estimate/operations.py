@@ -5,6 +5,7 @@ from enum import Enum, IntEnum, auto
 from functools import lru_cache
 
 Words = tuple[int, ...]  # Each number names one 32-bit value, or one predicate.
+THROUGH_POINTER = "*"  # The callee of an indirect call; no function can have this name.
 
 
 class Kind(IntEnum):
@@ -53,6 +54,7 @@ class Operation:
     writes: Words
     tests: Words = ()  # The predicates that it reads and sets: they order it, but fill no register.
     sets: Words = ()
+    sets_carry: bool = False
     callee: str = ""
 
 

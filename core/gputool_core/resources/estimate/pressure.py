@@ -1,16 +1,24 @@
 """Finds where a function's demand for registers peaks, and what is live there."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.syntax import Body, Function
+from gputool_core.resources.estimate.callees import Callees, Frame
 from gputool_core.resources.estimate.flow import Block, basic_blocks, find_live_words
 from gputool_core.resources.estimate.lowering import Origins, lower
-from gputool_core.resources.estimate.operations import CALLS, GLOBAL_LOADS, Kind, Operation
+from gputool_core.resources.estimate.operations import (
+    CALLS,
+    GLOBAL_LOADS,
+    THROUGH_POINTER,
+    Kind,
+    Operation,
+)
 from gputool_core.resources.estimate.predication import predicate
+from gputool_core.resources.estimate.pruning import prune
 from gputool_core.resources.estimate.schedules import (
     EVERY_LATENCY,
     GLOBAL_LATENCY,
@@ -29,9 +37,8 @@ _REDOING_COSTS = {
 }
 _MOST_REDONE = 5  # Instructions, for one word.
 _LONGEST_UNROLLED = 60  # Operations in a loop.
-_UNSEEN_CALLEE_WORDS = 16
 # Many kernels may call one function; measure it once.
-_CALLEE_WORDS: WeakKeyDictionary[CallGraph, dict[str, int]] = WeakKeyDictionary()
+_FRAMES: WeakKeyDictionary[CallGraph, dict[str, Frame]] = WeakKeyDictionary()
 
 
 class LiveWords(NamedTuple):
@@ -56,27 +63,61 @@ class Peak(NamedTuple):
 class Pressure(NamedTuple):
     peaks: list[Peak]
     operations: int  # A kernel's include its callees' instructions.
+    local_words: int
+    has_opaque_calls: bool  # Recursive or through a pointer: these keep to the ABI's convention.
+
+
+class _Call(NamedTuple):
+    operation: Operation
+    block: Block
+    place: int  # From the block's end.
+    across: int
 
 
 def kernel_pressure(graph: CallGraph, kernel: Function) -> Pressure:
-    callee_words = _CALLEE_WORDS.setdefault(graph, {})
-    callees = graph.reach(kernel).functions[1:]
-    for function in reversed(callees):  # Callees before their callers.
-        if function.name not in callee_words:
-            peaks = _pressure(graph.body(function), False, callee_words).peaks
-            callee_words[function.name] = max(sum(peak.live) for peak in peaks)
-    peaks, operations = _pressure(graph.body(kernel), True, callee_words)
-    return Pressure(peaks, operations + sum(len(graph.body(each).instructions) for each in callees))
+    frames = _FRAMES.setdefault(graph, {})
+
+    def frame_of(function: Function) -> Frame:
+        if function.name not in frames:
+            frames[function.name] = _frame(graph.body(function))
+        return frames[function.name]
+
+    reach, callees = graph.reach(kernel), Callees(graph, frame_of)
+    peaks, operations, _ = _survey(graph.body(kernel), True, callees.words_inside)
+    if reach.follows_pointers:  # Even a kernel that only stores a pointer makes room for the call.
+        peaks.append(Peak(LiveWords(callees.words_inside(THROUGH_POINTER), 0, 0), Kind.CALL))
+    bodies = [graph.body(each) for each in reach.functions]
+    declared = (each for body in bodies for each in body.declared)
+    return Pressure(
+        peaks,
+        operations + sum(len(body.instructions) for body in bodies[1:]),
+        sum(each.words for each in declared if each.space == ".local"),
+        reach.follows_pointers or callees.recurse,
+    )
 
 
-def _pressure(body: Body, in_kernel: bool, callee_words: Mapping[str, int]) -> Pressure:
+def _frame(body: Body) -> Frame:
+    peaks, _, calls = _survey(body, False, lambda _: 0)
+    across: dict[str, int] = {}
+    for call in calls:
+        if name := call.operation.callee:
+            across[name] = max(across.get(name, 0), call.across)
+    return Frame(max(sum(peak.live) for peak in peaks), across)
+
+
+def _survey(
+    body: Body, in_kernel: bool, words_inside: Callable[[str], int]
+) -> tuple[list[Peak], int, list[_Call]]:
+    """A function's peaks, its count of operations, and its calls."""
     blocks = basic_blocks(body)
     origins = lower(body, blocks, in_kernel)
+    prune(blocks)
     find_live_words(blocks)
     counts = {block: _live_counts(block.operations, block) for block in predicate(blocks)}
-    peaks = [*_block_peaks(counts, origins, body), *_call_peaks(counts, origins, callee_words)]
+    calls = list(_calls(counts))
+    peaks = [*_block_peaks(counts, origins, body), *_call_peaks(calls, origins, words_inside)]
     operations = sum(len(block.operations) for block in counts)
-    return Pressure(peaks or [Peak(LiveWords(0, 0, 0))], operations)
+    return peaks or [Peak(LiveWords(0, 0, 0))], operations, calls
 
 
 def _block_peaks(counts: Mapping[Block, list[int]], origins: Origins, body: Body) -> Iterator[Peak]:
@@ -119,22 +160,26 @@ def _block_peaks(counts: Mapping[Block, list[int]], origins: Origins, body: Body
         )
 
 
-def _call_peaks(
-    counts: Mapping[Block, list[int]], origins: Origins, callee_words: Mapping[str, int]
-) -> Iterator[Peak]:
-    fullest: dict[Kind, tuple[int, int, Block, int]] = {}
+def _calls(counts: Mapping[Block, list[int]]) -> Iterator[_Call]:
     for block, block_counts in counts.items():
         for place, operation in enumerate(reversed(block.operations)):
-            if (kind := operation.kind) in CALLS:
-                inside = callee_words.get(operation.callee, _UNSEEN_CALLEE_WORDS)
-                inside = inside if kind is Kind.CALL else 0
-                total = block_counts[place] - len(operation.writes) + inside
-                if kind not in fullest or total > fullest[kind][0]:
-                    fullest[kind] = total, inside, block, place
-    for kind, (_, inside, block, place) in fullest.items():
-        across = _live_at(block.operations, block, place) - {*block.operations[~place].writes}
+            if operation.kind in CALLS:
+                yield _Call(operation, block, place, block_counts[place] - len(operation.writes))
+
+
+def _call_peaks(
+    calls: Sequence[_Call], origins: Origins, words_inside: Callable[[str], int]
+) -> Iterator[Peak]:
+    def inside(call: _Call) -> int:
+        return words_inside(call.operation.callee) if call.operation.callee else 0
+
+    for kind in dict.fromkeys(call.operation.kind for call in calls):
+        of_kind = (call for call in calls if call.operation.kind is kind)
+        call = max(of_kind, key=lambda each: each.across + inside(each))
+        operation, block, place, _ = call
+        across = _live_at(block.operations, block, place) - {*operation.writes}
         live = _sorted_words(across, block, origins)
-        yield Peak(live._replace(held=live.held + inside), kind)
+        yield Peak(live._replace(held=live.held + inside(call)), kind)
 
 
 def _live_counts(order: Sequence[Operation], block: Block) -> list[int]:

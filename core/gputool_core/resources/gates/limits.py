@@ -58,7 +58,8 @@ def _registers(report: KernelReport, most: int) -> Iterator[Objection]:
     _, low, high, source = kernel.register_usage
     if low > most and source is not RegisterSource.DECLARED:
         at_least = "at least " if low < high or kernel.awaits_linking else ""
-        yield Objection.to(report, gate, f"it uses {at_least}{low} registers, more than {most}")
+        uses = "is estimated to use" if source is RegisterSource.ESTIMATE else "uses"
+        yield Objection.to(report, gate, f"it {uses} {at_least}{low} registers, more than {most}")
     elif high > most or kernel.awaits_linking or source is RegisterSource.DECLARED:
         message = f"the registers are not final: {how_to_get_registers(kernel)}"
         yield Objection.to(report, gate, message, decided=False)
