@@ -42,7 +42,9 @@ def _amount(metavar: str, text: str) -> object:
 
 def ringbuf_stress(
     size: Annotated[
-        int | None, size_option("Each producer's lane. Default: 1M, or up to 16M for big messages.")
+        int | None,
+        # Unnamed, it would be --SIZE in typer 0.27, after its metavar.
+        size_option("Each producer's lane. Default: 1M, or up to 16M for big messages.", "--size"),
     ] = None,
     message_size: Annotated[
         str, _option("SIZE|LOW-HIGH", "Fixed, or random in a range. Default: 64.")
@@ -123,8 +125,10 @@ def ringbuf_stress(
         role=role,
     )
 
+    on_terminal = sys.stderr.isatty()  # Under a progress bar, rich 13 would say no.
+
     def invite() -> None:
-        if role and sys.stderr.isatty():
+        if role and on_terminal:
             sys.stderr.write(printable(f"The ring {name!r} is ready for your program.") + "\n")
 
     with progress_bar("Writing and checking") as progress:

@@ -23,8 +23,8 @@ FormatOption = Annotated[
 ]
 
 
-def size_option(help_text: str) -> Any:
-    return typer.Option(parser=parse_size, metavar="SIZE", help=help_text)
+def size_option(help_text: str, *names: str) -> Any:
+    return typer.Option(*names, parser=parse_size, metavar="SIZE", help=help_text)
 
 
 def count_option(help_text: str, lowest: int = 1) -> Any:
