@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import platform
 import re
 import shutil
 import time
@@ -15,6 +16,9 @@ from gputool_core.ring.errors import RingClosed, RingCorrupt, RingError, RingNot
 from gputool_core.ring.lanes import read_word
 from gputool_core.ring.layout import Geometry
 from gputool_core.ring.locks import FileLock, held_bytes, reopen
+
+_SYS_MEMFD_CREATE_BY_MACHINE = {"x86_64": 319, "aarch64": 279}
+_MFD_CLOEXEC = 1
 
 
 class Segment:
@@ -35,7 +39,7 @@ class Segment:
             if shared:
                 descriptor = os.open(folder.FOLDER, os.O_TMPFILE | os.O_RDWR, 0o600)
             else:
-                descriptor = os.memfd_create("gputool-ring")
+                descriptor = _anonymous_file()
             undo.callback(os.close, descriptor)
             os.fchmod(descriptor, 0o600)
             # A sparse file would be made at once, and kill its user with SIGBUS later.
@@ -157,3 +161,13 @@ def make_room(needed: int, shared: bool) -> None:
                 f"the ring needs {needed:,} bytes of shared memory, and the limit is the "
                 f"{limit:,} {place}; use a smaller ring or fewer producers"
             )
+
+
+def _anonymous_file() -> int:
+    """A Python built against an old glibc, as conda's is, has no `os.memfd_create`."""
+    number = _SYS_MEMFD_CREATE_BY_MACHINE[platform.machine()]
+    system_call = ctypes.CDLL(None, use_errno=True).syscall
+    descriptor: int = system_call(ctypes.c_long(number), b"gputool-ring", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor

@@ -336,3 +336,10 @@ def test_write_many_counts_whatever_the_error(ring):
     with pytest.raises(ValueError, match="dtype") as error:
         ring.write_many([b"a", np.zeros(2, "datetime64[s]")[::-1], b"b"])
     assert (error.value.written, ring.read_many(9)) == (1, [b"a"])
+
+
+def test_a_private_ring_works_in_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    with RingBuffer("test", 1024) as ring:
+        ring.write(b"hello")
+        assert ring.read() == b"hello"
