@@ -21,8 +21,8 @@ from gputool_core.ring.errors import RingError
 if numba.config.DISABLE_JIT:  # Not even the kernels' decorators would work.
     raise RingError("the ring buffer's atomics must be compiled; unset NUMBA_DISABLE_JIT")
 
-_SYS_FUTEX_BY_MACHINE = {"x86_64": 202, "aarch64": 98}
-SYS_FUTEX = _SYS_FUTEX_BY_MACHINE.get(platform.machine(), -1)
+_SYSTEM_CALLS = {"x86_64": (202, 319), "aarch64": (98, 279)}
+SYS_FUTEX, SYS_MEMFD_CREATE = _SYSTEM_CALLS.get(platform.machine(), (-1, -1))
 CLOCK_MONOTONIC = 1
 NS_PER_SECOND = 1_000_000_000
 
@@ -36,7 +36,7 @@ Operation = Callable[..., int]
 
 def require_support() -> None:
     machine = platform.machine()
-    if sys.platform != "linux" or machine not in _SYS_FUTEX_BY_MACHINE or sys.maxsize < 1 << 32:
+    if sys.platform != "linux" or machine not in _SYSTEM_CALLS or sys.maxsize < 1 << 32:
         raise RingError(
             "the ring buffer needs 64-bit Linux on x86-64 or AArch64, and this is "
             f"{sys.platform} on {machine}; the rest of gputool works here"

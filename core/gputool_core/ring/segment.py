@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import platform
 import re
 import shutil
 import time
@@ -16,8 +15,8 @@ from gputool_core.ring.errors import RingClosed, RingCorrupt, RingError, RingNot
 from gputool_core.ring.lanes import read_word
 from gputool_core.ring.layout import Geometry
 from gputool_core.ring.locks import FileLock, held_bytes, reopen
+from gputool_core.ring.machine import SYS_MEMFD_CREATE
 
-_SYS_MEMFD_CREATE_BY_MACHINE = {"x86_64": 319, "aarch64": 279}
 _MFD_CLOEXEC = 1
 
 
@@ -165,9 +164,8 @@ def make_room(needed: int, shared: bool) -> None:
 
 def _anonymous_file() -> int:
     """A Python built against an old glibc, as conda's is, has no `os.memfd_create`."""
-    number = _SYS_MEMFD_CREATE_BY_MACHINE[platform.machine()]
     system_call = ctypes.CDLL(None, use_errno=True).syscall
-    descriptor: int = system_call(ctypes.c_long(number), b"gputool-ring", _MFD_CLOEXEC)
+    descriptor: int = system_call(ctypes.c_long(SYS_MEMFD_CREATE), b"gputool-ring", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
