@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gputool.terminal.options import JsonFlag, count_option, parse_size, size_option
+from gputool.terminal.options import JsonFlag, count_option, parse_size, size_option, text_option
 from gputool.terminal.output import printable, report_error, show_json
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
@@ -21,10 +21,6 @@ EXAMPLES = (
 
 _USUAL_SIZE, _LARGEST_DEFAULT_SIZE = 1 << 20, 16 << 20
 _USUAL_SECONDS, _LISTENING_SECONDS = 3.0, 60.0
-
-
-def _option(metavar: str, text: str) -> object:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
 def _amount(metavar: str, text: str) -> object:
@@ -47,7 +43,7 @@ def ringbuf_stress(
         size_option("Each producer's lane. Default: 1M, or up to 16M for big messages.", "--size"),
     ] = None,
     message_size: Annotated[
-        str, _option("SIZE|LOW-HIGH", "Fixed, or random in a range. Default: 64.")
+        str, text_option("SIZE|LOW-HIGH", "Fixed, or random in a range. Default: 64.")
     ] = "64",
     messages: Annotated[int | None, count_option("Stop after this many, in all.")] = None,
     duration: Annotated[
@@ -56,29 +52,31 @@ def ringbuf_stress(
     producers: Annotated[int | None, count_option("Each has a lane. Default: 1.")] = None,
     mode: Annotated[
         Literal["processes", "threads", "asyncio"],
-        _option("NAME", "processes (the default), threads or asyncio."),
+        text_option("NAME", "processes (the default), threads or asyncio."),
     ] = "processes",
     api: Annotated[
         Literal["compiled", "python", "batches"] | None,
-        _option("NAME", "compiled (the default), python (write, read) or batches (write_many)."),
+        text_option(
+            "NAME", "compiled (the default), python (write, read) or batches (write_many)."
+        ),
     ] = None,
     wait: Annotated[
         Literal["spin", "sleep"] | None,
-        _option("HOW", "Only spin, or sleep at once. Default: spin briefly, then sleep."),
+        text_option("HOW", "Only spin, or sleep at once. Default: spin briefly, then sleep."),
     ] = None,
     seed: Annotated[
         int | None, count_option("For contents, sizes and faults. Default: 0.", lowest=0)
     ] = None,
     fault: Annotated[
         Literal["kill-producer", "kill-consumer", "pause", "slow-consumer"] | None,
-        _option("NAME", "kill-producer, kill-consumer, pause or slow-consumer."),
+        text_option("NAME", "kill-producer, kill-consumer, pause or slow-consumer."),
     ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="Put the ring in /dev/shm.")
     ] = None,
     role: Annotated[
         Literal["producer", "consumer"] | None,
-        _option("END", "Play only the producer or the consumer, against your program."),
+        text_option("END", "Play only the producer or the consumer, against your program."),
     ] = None,
     min_rate: Annotated[float | None, _amount("N", "Exit 1 below N messages a second.")] = None,
     max_p99: Annotated[

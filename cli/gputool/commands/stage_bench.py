@@ -5,10 +5,8 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
-
 from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
-from gputool.terminal.options import JsonFlag, count_option, parse_shape
+from gputool.terminal.options import JsonFlag, count_option, parse_shape, text_option
 from gputool.terminal.output import report_error, save_text, show_json, warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
@@ -31,51 +29,49 @@ Flag = str | None  # As typed, or None when left out.
 Count = int | None
 
 
-def _option(metavar: str, text: str, *names: str) -> object:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
 def stage_bench(
-    gemm: Annotated[Flag, _option("MxNxK", "Stage a GEMM.")] = None,
-    conv: Annotated[Flag, _option("NxHxWxC", "Stage a convolution: 1D, 2D or 3D.")] = None,
-    filter_shape: Annotated[Flag, _option("KxRxS", "Its K filters.", "--filter")] = None,
+    gemm: Annotated[Flag, text_option("MxNxK", "Stage a GEMM.")] = None,
+    conv: Annotated[Flag, text_option("NxHxWxC", "Stage a convolution: 1D, 2D or 3D.")] = None,
+    filter_shape: Annotated[Flag, text_option("KxRxS", "Its K filters.", "--filter")] = None,
     conv_stride: StepOption = None,
     padding: PaddingOption = None,
     dilation: StepOption = None,
     operation: Annotated[
         Literal["forward", "weight-grad", "data-grad"] | None,
-        _option("NAME", "forward (the default), weight-grad or data-grad.", "--pass"),
+        text_option("NAME", "forward (the default), weight-grad or data-grad.", "--pass"),
     ] = None,
     dtype: Annotated[
-        str, _option("TYPE", "f16 (the default), bf16, f32, tf32, e4m3, e5m2, s8 or u8.")
+        str, text_option("TYPE", "f16 (the default), bf16, f32, tf32, e4m3, e5m2, s8 or u8.")
     ] = "f16",
     stage_shape: Annotated[
-        Flag, _option("ROWSxCOLS", "The left operand's stage. Default: up to 128 x 128 bytes.")
+        Flag, text_option("ROWSxCOLS", "The left operand's stage. Default: up to 128 x 128 bytes.")
     ] = None,
     stage_n: Annotated[
         Count, count_option("The columns of the right operand's stage. Default: up to ROWS.")
     ] = None,
-    tile: Annotated[Flag, _option("ROWSxCOLS", "What a warp reads. Default: 16x16.")] = None,
+    tile: Annotated[Flag, text_option("ROWSxCOLS", "What a warp reads. Default: 16x16.")] = None,
     stages: Annotated[Count, count_option("The pipeline's depth. Default: up to 3.")] = None,
     swizzle: Annotated[
-        Flag, _option("NAME", "none, 32B, 64B, 128B, or all to compare. Default: the best.")
+        Flag, text_option("NAME", "none, 32B, 64B, 128B, or all to compare. Default: the best.")
     ] = None,
     layout: Annotated[
         Literal["tma", "strided", "contiguous-row", "contiguous-col", "ordered"] | None,
-        _option("NAME", "tma (the default), strided, contiguous-row, contiguous-col or ordered."),
+        text_option(
+            "NAME", "tma (the default), strided, contiguous-row, contiguous-col or ordered."
+        ),
     ] = None,
     read: Annotated[
         Literal["ldmatrix", "rows", "columns"] | None,
-        _option("NAME", "ldmatrix (the default), or an element a lane: rows or columns."),
+        text_option("NAME", "ldmatrix (the default), or an element a lane: rows or columns."),
     ] = None,
     arch: Annotated[
-        list[str] | None, _option("A", "One GPU: sm_90 (the default), A100, ...")
+        list[str] | None, text_option("A", "One GPU: sm_90 (the default), A100, ...")
     ] = None,
-    block: Annotated[Flag, _option("N|XxYxZ", "Threads per block. Default: 128.")] = None,
+    block: Annotated[Flag, text_option("N|XxYxZ", "Threads per block. Default: 128.")] = None,
     registers: Annotated[Count, count_option("Registers per thread. Default: not counted.")] = None,
     cpu_threads: Annotated[Count, count_option("Threads of the emulator. Default: 1.")] = None,
     seed: Annotated[Count, count_option("For the random operands. Default: 0.", lowest=0)] = None,
-    svg: Annotated[Path | None, _option("FILE", "Draw the bank map.")] = None,
+    svg: Annotated[Path | None, text_option("FILE", "Draw the bank map.")] = None,
     max_conflicts: Annotated[
         Count, count_option("Exit 1 if the tile's read has more conflicts.", lowest=0)
     ] = None,

@@ -8,7 +8,7 @@ import typer
 
 from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
 from gputool.terminal.inputs import named_or_piped
-from gputool.terminal.options import JsonFlag, parse_shape, parse_size
+from gputool.terminal.options import JsonFlag, parse_shape, size_option, text_option
 from gputool.terminal.output import save_text, show, show_json, warn
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
@@ -27,14 +27,6 @@ EXAMPLES = (
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,20}|[0-9]{1,24})", re.IGNORECASE)
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
-def _size(text: str) -> Any:
-    return typer.Option(metavar="SIZE", help=text, parser=parse_size, show_default=False)
-
-
 Flag = str | None  # As typed, or None when left out.
 
 
@@ -43,39 +35,49 @@ def tma_check(
         Flag,
         typer.Argument(help="JSON, CUTLASS's error dump, or hex; - is stdin."),
     ] = None,
-    dtype: Annotated[Flag, _option("TYPE", "u8, f16, bf16, f32, tf32, ...")] = None,
-    dims: Annotated[Flag, _option("LIST", "The tensor's sizes, in elements.")] = None,
-    strides: Annotated[Flag, _option("LIST", "Bytes, from dimension 1 on. Default: dense.")] = None,
-    box: Annotated[Flag, _option("LIST", "The tile's sizes, in elements.")] = None,
-    swizzle: Annotated[Flag, _option("NAME", "none, 32B, 64B, 128B, 128B_atom32, ...")] = None,
-    element_strides: Annotated[Flag, _option("LIST", "The step on each dimension.")] = None,
-    interleave: Annotated[Flag, _option("N", "0, 16 or 32 bytes.")] = None,
-    fill: Annotated[Flag, _option("zero|nan", "What a load gives outside the tensor.")] = None,
-    address: Annotated[Flag, _option("N", "The tensor's global address. Default: 0.")] = None,
-    lower: Annotated[Flag, _option("LIST", "im2col: the lower corner, W first.")] = None,
-    upper: Annotated[Flag, _option("LIST", "im2col: the upper corner, W first.")] = None,
-    channels: Annotated[Flag, _option("N", "im2col: the elements in a row.")] = None,
-    pixels: Annotated[Flag, _option("N", "im2col: the rows in a tile.")] = None,
-    mode: Annotated[Flag, _option("NAME", "im2col_wide or im2col_wide128; else inferred.")] = None,
-    arch: Annotated[Flag, _option("NAME", "Check against this GPU: sm_90, H100, ...")] = None,
-    coords: Annotated[Flag, _option("LIST", "Where the copy starts. Default: first tile.")] = None,
-    offsets: Annotated[Flag, _option("LIST", "im2col: the filter tap, W first.")] = None,
-    rows: Annotated[Flag, _option("LIST", "gather4, scatter4: the four rows.")] = None,
-    smem_address: Annotated[int | None, _size("The tile's shared address. Default: 0.")] = None,
+    dtype: Annotated[Flag, text_option("TYPE", "u8, f16, bf16, f32, tf32, ...")] = None,
+    dims: Annotated[Flag, text_option("LIST", "The tensor's sizes, in elements.")] = None,
+    strides: Annotated[
+        Flag, text_option("LIST", "Bytes, from dimension 1 on. Default: dense.")
+    ] = None,
+    box: Annotated[Flag, text_option("LIST", "The tile's sizes, in elements.")] = None,
+    swizzle: Annotated[Flag, text_option("NAME", "none, 32B, 64B, 128B, 128B_atom32, ...")] = None,
+    element_strides: Annotated[Flag, text_option("LIST", "The step on each dimension.")] = None,
+    interleave: Annotated[Flag, text_option("N", "0, 16 or 32 bytes.")] = None,
+    fill: Annotated[Flag, text_option("zero|nan", "What a load gives outside the tensor.")] = None,
+    address: Annotated[Flag, text_option("N", "The tensor's global address. Default: 0.")] = None,
+    lower: Annotated[Flag, text_option("LIST", "im2col: the lower corner, W first.")] = None,
+    upper: Annotated[Flag, text_option("LIST", "im2col: the upper corner, W first.")] = None,
+    channels: Annotated[Flag, text_option("N", "im2col: the elements in a row.")] = None,
+    pixels: Annotated[Flag, text_option("N", "im2col: the rows in a tile.")] = None,
+    mode: Annotated[
+        Flag, text_option("NAME", "im2col_wide or im2col_wide128; else inferred.")
+    ] = None,
+    arch: Annotated[Flag, text_option("NAME", "Check against this GPU: sm_90, H100, ...")] = None,
+    coords: Annotated[
+        Flag, text_option("LIST", "Where the copy starts. Default: first tile.")
+    ] = None,
+    offsets: Annotated[Flag, text_option("LIST", "im2col: the filter tap, W first.")] = None,
+    rows: Annotated[Flag, text_option("LIST", "gather4, scatter4: the four rows.")] = None,
+    smem_address: Annotated[
+        int | None, size_option("The tile's shared address. Default: 0.")
+    ] = None,
     store: Annotated[bool, typer.Option("--store", help="The copy is a store.")] = False,
-    reduce: Annotated[Flag, _option("OP", "The copy is a reduction: add, min, max, ...")] = None,
-    expect_tx: Annotated[int | None, _size("The bytes that the kernel expects.")] = None,
-    other_tx: Annotated[int | None, _size("What other copies bring to that barrier.")] = None,
+    reduce: Annotated[
+        Flag, text_option("OP", "The copy is a reduction: add, min, max, ...")
+    ] = None,
+    expect_tx: Annotated[int | None, size_option("The bytes that the kernel expects.")] = None,
+    other_tx: Annotated[int | None, size_option("What other copies bring to that barrier.")] = None,
     filter_shape: Annotated[
-        Flag, _option("RxS", "Check the corners for this filter, or derive them.", "--filter")
+        Flag, text_option("RxS", "Check the corners for this filter, or derive them.", "--filter")
     ] = None,
     conv_stride: StepOption = None,
     padding: PaddingOption = None,
     dilation: StepOption = None,
     where: Annotated[
-        Flag, _option("LIST", "Locate the element at these tensor coordinates.")
+        Flag, text_option("LIST", "Locate the element at these tensor coordinates.")
     ] = None,
-    svg: Annotated[Path | None, _option("FILE", "Draw the tile in shared memory.")] = None,
+    svg: Annotated[Path | None, text_option("FILE", "Draw the tile in shared memory.")] = None,
     as_json: JsonFlag = False,
 ) -> ExitStatus:
     """Check a TMA descriptor, and a copy through it.

@@ -23,6 +23,10 @@ FormatOption = Annotated[
 ]
 
 
+def text_option(metavar: str, help_text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help_text, show_default=False)
+
+
 def size_option(help_text: str, *names: str) -> Any:
     return typer.Option(*names, parser=parse_size, metavar="SIZE", help=help_text)
 
