@@ -11,7 +11,7 @@ import sys
 
 from harness import GPUTOOL, ROOT, Report, command, median_seconds
 
-sys.path.append(str(ROOT / "calibration"))
+sys.path.append(str(ROOT / "benchmarks" / "calibration"))
 from corpus import CUDA, FITTED_LIBRARIES, library
 from gputool_core.resources.estimate.model import predict
 from scoring import samples, scores, show

@@ -8,7 +8,7 @@ import pytest
 
 from support import ROOT
 
-TARGETS = runpy.run_path(str(ROOT / "fuzz" / "targets.py"))["TARGETS"]
+TARGETS = runpy.run_path(str(ROOT / "tests" / "fuzz" / "targets.py"))["TARGETS"]
 ROUNDS = 150
 EDGE_NUMBERS = (b"0", b"-1", b"255", b"1025", b"4294967296", b"18446744073709551616", b"1e999")
 EDGE_VALUES = (b"null", b"true", b"[]", b"{}", b'""', b'"\\ud800"', b"[[1]]")

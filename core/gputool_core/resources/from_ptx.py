@@ -9,7 +9,7 @@ from gputool_core.arch import Arch
 from gputool_core.errors import InputError, RuleError
 from gputool_core.names import listed, short_name
 from gputool_core.ptx.callgraph import CallGraph
-from gputool_core.ptx.needs import Needs, read_needs
+from gputool_core.ptx.static_usage import StaticUsage, read_static_usage
 from gputool_core.ptx.syntax import PtxModule
 from gputool_core.resources.collector import collector_paused
 from gputool_core.resources.errors import PtxasError
@@ -123,29 +123,29 @@ def _kernel(
 ) -> KernelResources:
     module = graph.module
     function = module.functions[name]
-    needs = read_needs(graph, function)
+    usage = read_static_usage(graph, function)
     unlinked = [
-        short_name(each) for each in needs.undefined_callees if each not in _BUILT_IN_FUNCTIONS
+        short_name(each) for each in usage.undefined_callees if each not in _BUILT_IN_FUNCTIONS
     ]
-    notes = [*_beyond_the_model(needs), *_not_what_runs(module, arch)]
+    notes = [*_beyond_the_model(usage), *_not_what_runs(module, arch)]
     if unlinked:
         notes.append(lower_bounds_note(f"{listed(unlinked)} will come from the linker"))
     from_text = KernelResources(
         name=name,
         source=module.source.name,
         arch=arch,
-        register_usage=RegisterUsage.exactly(needs.declared_registers, RegisterSource.DECLARED),
-        static_smem=needs.static_smem,
-        barriers=needs.barriers,
-        uses_dynamic_smem=needs.uses_dynamic_smem,
-        uses_clusters=needs.uses_clusters,
+        register_usage=RegisterUsage.exactly(usage.declared_registers, RegisterSource.DECLARED),
+        static_smem=usage.static_smem,
+        barriers=usage.barriers,
+        uses_dynamic_smem=usage.uses_dynamic_smem,
+        uses_clusters=usage.uses_clusters,
         bounds=function.bounds,
-        shared_arrays=needs.shared_arrays,
+        shared_arrays=usage.shared_arrays,
         awaits_linking=bool(unlinked),
         notes=tuple(notes),
     )
     if isinstance(build, Assembled) and method.ptxas:
-        return _with_ptxas_figures(from_text, needs, build, method.ptxas.version)
+        return _with_ptxas_figures(from_text, usage, build, method.ptxas.version)
     assert not isinstance(build, Assembled)
     from_text = replace(from_text, notes=(*notes, *_without_ptxas(module, method, build)))
     if method.name == "declared":
@@ -155,26 +155,26 @@ def _kernel(
 
     options = [*sort_recorded(module.recorded_options).passed, *method.arguments]
     try:
-        usage = estimate_registers(graph, function, needs, arch, options)
+        estimate = estimate_registers(graph, function, usage, arch, options)
     except RuleError as error:
         raise InputError(f"{short_name(name)}: {error}", module.source.name) from error
-    return replace(from_text, register_usage=usage)
+    return replace(from_text, register_usage=estimate)
 
 
 def _with_ptxas_figures(
-    kernel: KernelResources, needs: Needs, build: Assembled, version: str
+    kernel: KernelResources, usage: StaticUsage, build: Assembled, version: str
 ) -> KernelResources:
     entry, output = build.entries[kernel.name], build.output
     registers, static_smem = entry.registers or 0, entry.static_smem
-    barriers = needs.barriers if entry.barriers is None else entry.barriers
+    barriers = usage.barriers if entry.barriers is None else entry.barriers
     stack = None if kernel.name in output.unknown_stacks else entry.stack
     if is_relocatable(build.arguments):  # ptxas then reports the kernel alone; do as nvlink will.
         registers = max(
-            [registers, *(build.function_registers.get(each, 0) for each in needs.callees)]
+            [registers, *(build.function_registers.get(each, 0) for each in usage.callees)]
         )
-        static_smem, barriers = max(static_smem, needs.static_smem), max(barriers, needs.barriers)
-        stack = None if needs.callees else stack
-    stores, loads = output.spills(entry, needs.callees)
+        static_smem, barriers = max(static_smem, usage.static_smem), max(barriers, usage.barriers)
+        stack = None if usage.callees else stack
+    stores, loads = output.spills(entry, usage.callees)
     warnings = output.warnings_by_word.get(kernel.name, ())
     return replace(
         kernel,
@@ -221,11 +221,11 @@ def _without_ptxas(module: PtxModule, method: Method, build: Unbuildable | None)
         )
 
 
-def _beyond_the_model(needs: Needs) -> Iterator[Note]:
-    if needs.uses_tensor_memory:
+def _beyond_the_model(usage: StaticUsage) -> Iterator[Note]:
+    if usage.uses_tensor_memory:
         yield Note(
             "Tensor memory is not modelled. An SM's blocks share its 512 columns, so fewer "
             "blocks may run at once."
         )
-    if needs.moves_registers:
+    if usage.moves_registers:
         yield Note("Registers are those at launch, before setmaxnreg moves them between warps.")

@@ -14,14 +14,14 @@ from typing import NamedTuple
 from gputool_core.arch import Arch
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD
 from gputool_core.ptx.callgraph import CallGraph
-from gputool_core.ptx.needs import Needs
+from gputool_core.ptx.static_usage import StaticUsage
 from gputool_core.ptx.syntax import Function
 from gputool_core.resources.estimate.budget import ASSUMED_BLOCK, occupancy_step, register_ceiling
 from gputool_core.resources.estimate.pressure import kernel_pressure
 from gputool_core.resources.estimate.terms import Terms, terms
 from gputool_core.resources.kernel import RegisterSource, RegisterUsage
 
-# Each term's weight in what a kernel needs, and in what it wants. calibration/fit.py finds these.
+# Each term's weight in what a kernel needs, and in what it wants, from benchmarks/calibration.
 WEIGHTS = {
     "constant": (-3.99, 4.17),
     "held": (0.97, 0.97),
@@ -81,13 +81,13 @@ class Profile(NamedTuple):
 
 
 def profile(
-    graph: CallGraph, kernel: Function, needs: Needs, arch: Arch, options: Sequence[str] = ()
+    graph: CallGraph, kernel: Function, usage: StaticUsage, arch: Arch, options: Sequence[str] = ()
 ) -> Profile:
     peaks, operations, unmodelled, avoidable, has_opaque_calls = kernel_pressure(graph, kernel)
     bounds = kernel.bounds
     block_size = bounds.max_threads or ASSUMED_BLOCK
     most, has_own_budget = register_ceiling(bounds, arch, options)
-    fewest = FEWEST_WITH_ABI_CALLS if needs.undefined_callees or has_opaque_calls else FEWEST
+    fewest = FEWEST_WITH_ABI_CALLS if usage.undefined_callees or has_opaque_calls else FEWEST
     # A debug build keeps values that optimised code would not, and the ABI can double a count.
     is_open_ended = graph.module.debug or has_opaque_calls
     written = max(sum(peak.live) + peak.written for peak in peaks)
@@ -98,12 +98,12 @@ def profile(
         avoidable,
         any(peak.is_unrolled for peak in peaks),
         # setmaxnreg moves registers between warps, so the launch takes all that it may.
-        most if needs.moves_registers and has_own_budget else fewest,
+        most if usage.moves_registers and has_own_budget else fewest,
         most,
         has_own_budget,
         arch,
         block_size,
-        needs.static_smem if bounds.max_threads else 0,
+        usage.static_smem if bounds.max_threads else 0,
     )
 
 
@@ -123,6 +123,6 @@ def predict(kernel: Profile) -> RegisterUsage:
 
 
 def estimate_registers(
-    graph: CallGraph, kernel: Function, needs: Needs, arch: Arch, options: Sequence[str]
+    graph: CallGraph, kernel: Function, usage: StaticUsage, arch: Arch, options: Sequence[str]
 ) -> RegisterUsage:
-    return predict(profile(graph, kernel, needs, arch, options))
+    return predict(profile(graph, kernel, usage, arch, options))

@@ -29,7 +29,7 @@ from gputool_core.resources.estimate.packing import pack
 from gputool_core.resources.estimate.predicates import count_live_predicates
 from gputool_core.resources.estimate.predication import predicate
 from gputool_core.resources.estimate.pruning import prune
-from gputool_core.resources.estimate.room import Room
+from gputool_core.resources.estimate.range_margins import Room
 from gputool_core.resources.estimate.schedules import (
     EVERY_LATENCY,
     GLOBAL_LATENCY,

@@ -17,7 +17,7 @@ _NOT_BLOCK_BARRIERS = frozenset({"warp", "cluster"})
 _CLUSTER_REGISTERS = ("%cluster", "%nclusterid")
 
 
-class Needs(NamedTuple):
+class StaticUsage(NamedTuple):
     static_smem: int
     shared_arrays: tuple[tuple[str, int], ...]  # Names and bytes, in address order.
     uses_dynamic_smem: bool
@@ -43,14 +43,14 @@ class _Summary(NamedTuple):
 _SUMMARIES: WeakKeyDictionary[CallGraph, dict[str, _Summary]] = WeakKeyDictionary()
 
 
-def read_needs(graph: CallGraph, kernel: Function) -> Needs:
+def read_static_usage(graph: CallGraph, kernel: Function) -> StaticUsage:
     reach = graph.reach(kernel)
     summaries = {function.name: _summary(graph, function) for function in reach.functions}
     mentioned = {variable for each in summaries.values() for variable in each.shared_mentioned}
     opcodes = {opcode for each in summaries.values() for opcode in each.opcodes}
     outer_names = {name for each in summaries.values() for name in each.outer_names}
     arrays = _in_address_order(reach, summaries, mentioned)
-    return Needs(
+    return StaticUsage(
         static_smem=_laid_out(arrays, graph.module.dynamic_alignment),
         shared_arrays=tuple((array.name, array.size or 0) for array in arrays),
         uses_dynamic_smem=any(variable.size is None for variable in mentioned)

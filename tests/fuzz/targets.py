@@ -32,7 +32,7 @@ from gputool_core.tensormap.diagnosis import Use, diagnose
 from gputool_core.tensormap.encoding import encode
 from gputool_core.tensormap.reading import read_descriptors
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 DATA, SAMPLES = ROOT / "tests" / "data", ROOT / "samples"
 LARGEST_SEED = 1 << 15
 

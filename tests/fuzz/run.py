@@ -1,4 +1,4 @@
-"""Fuzz one parser with atheris: `python fuzz/run.py TARGET [SECONDS]`.
+"""Fuzz one parser with atheris: `python tests/fuzz/run.py TARGET [SECONDS]`.
 
 It goes on after a fault, and keeps one input for each place that raised under build/fuzz/TARGET/.
 An input that takes too long or too much memory ends the run, and is kept there too.

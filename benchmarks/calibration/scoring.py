@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gputool_core.occupancy import compute_occupancy
 from gputool_core.ptx.callgraph import CallGraph
-from gputool_core.ptx.needs import read_needs
 from gputool_core.ptx.parser import parse_ptx
+from gputool_core.ptx.static_usage import read_static_usage
 from gputool_core.resources.estimate.model import Profile, profile
 
 HEAVY = 40  # Below this, "always 32" already gets most occupancies right.
@@ -36,10 +36,10 @@ def samples(folder):
         (module,) = parse_ptx((folder / name).read_bytes(), name)
         graph = CallGraph(module)
         for kernel in module.kernels.values():
-            needs = read_needs(graph, kernel)
-            known = profile(graph, kernel, needs, module.target)
+            usage = read_static_usage(graph, kernel)
+            known = profile(graph, kernel, usage, module.target)
             source, truth = name.split(".")[0], counts[kernel.name]
-            yield Sample(folder.name, source, known, needs.static_smem, needs.barriers, truth)
+            yield Sample(folder.name, source, known, usage.static_smem, usage.barriers, truth)
 
 
 def scores(pairs):
