@@ -14,7 +14,7 @@ from gputool import commands
 from gputool.terminal.output import prepare_streams, report_error
 from gputool.terminal.status import ExitStatus
 from gputool_core import __version__
-from gputool_core.errors import GputoolError
+from gputool_core.errors import GputoolError, RuleError
 
 # `commands/foo_bar.py` is the command `foo-bar`: a function `foo_bar` and a tuple EXAMPLES.
 COMMANDS = tuple(
@@ -25,6 +25,9 @@ EXIT_STATUSES = (
     "Exit status: 0 fine; 1 the answer is no; 2 wrong usage or unreadable input; "
     "70 a bug in gputool."
 )
+
+# Ways out that only the command line has, by the rule that was broken.
+_HINTS = {"unknown-device": "`gputool occupancy --list-devices` lists them all"}
 
 
 def _show_version(wanted: bool) -> None:
@@ -78,7 +81,8 @@ def run(arguments: list[str]) -> int:
         report_error(f"{error.format_message()}\nSee `{help_line}`.")
         return ExitStatus.BAD_INPUT
     except GputoolError as error:
-        report_error(str(error))
+        hint = _HINTS.get(error.rule) if isinstance(error, RuleError) else None
+        report_error(f"{error}; {hint}" if hint else str(error))
         return ExitStatus.BAD_INPUT
     except (KeyboardInterrupt, typer.Abort):
         return ExitStatus.INTERRUPTED

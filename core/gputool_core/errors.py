@@ -3,6 +3,14 @@
 __all__ = ["GputoolError", "InputError", "OutputError", "RuleError"]
 
 
+def option(name: str, value: object = "") -> str:
+    """Name, inside a message, the option that is the way out: `arch=` or `arch=H100`.
+
+    A caller of the library reads it as a keyword argument. The command line prints its own flag.
+    """
+    return f"`{name}={value}`"
+
+
 class GputoolError(Exception):
     """Something the caller can put right. The message names the cause and the way out."""
 

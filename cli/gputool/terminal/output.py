@@ -26,6 +26,7 @@ _PIPED_WIDTH = 1_000_000  # Wide enough that rich never folds or cuts a piped li
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_OPTION = re.compile(r"`([a-z][a-z0-9_]*)=([^`\n]*)`")  # As `errors.option` writes it.
 
 
 class HasPlainText:
@@ -41,6 +42,11 @@ class HasPlainText:
 def printable(text: str) -> str:
     """Spell out, as `\\x1b`, any character that would act on a terminal instead of showing."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def with_flags(message: str) -> str:
+    """Spell the options that a message from the core names as flags: `--arch H100`."""
+    return _OPTION.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}".rstrip(), message)
 
 
 def prepare_streams() -> None:
@@ -127,7 +133,7 @@ def report_error(message: str) -> None:
 
 
 def _tell(label: str, message: str) -> None:
-    lines = [printable(line) for line in f"{label}: {message}".split("\n")]
+    lines = [printable(line) for line in f"{label}: {with_flags(message)}".split("\n")]
     if sys.stderr.isatty():  # The terminal would break a long line in the middle of a word.
         width = max(os.get_terminal_size(sys.stderr.fileno()).columns or 80, 20)
         wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)

@@ -18,6 +18,11 @@ class Bullet(str):
 Section = Sequence[Table | Styled | str]
 
 
+def facts(entries: Iterable[tuple[str | Styled, str]]) -> Table:
+    """Labels on the left, and text that folds on the right."""
+    return Table([Column(""), Column("", folds=True)], list(entries))
+
+
 def show_page(sections: Iterable[Section], markdown: bool = False) -> None:
     filled = [section for section in sections if section]
     if markdown:
@@ -35,7 +40,7 @@ def _for_terminal(item: Table | Styled | str) -> Table | Styled | str:
     if isinstance(item, Heading):
         return Styled(item, "bold")
     if isinstance(item, Bullet):  # A table, so that a folded sentence stays indented.
-        return Table([Column(""), Column("", folds=True)], [["-", item]])
+        return facts([("-", item)])
     return printable(item) if isinstance(item, str) else item
 
 

@@ -1,0 +1,95 @@
+"""The one report that a command returns, and how each output format renders it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gputool.terminal.options import Format
+from gputool.terminal.output import report_error, show_json, show_text, warn, with_flags
+from gputool.terminal.status import ExitStatus
+from gputool.views.page import Bullet, Section, show_page
+from gputool.views.table import csv_text
+from gputool_core.checks import CheckResult, Status, overall_status
+
+_MOST_ERROR_LINES = 20
+_EXIT_STATUSES = {
+    Status.PASSED: ExitStatus.FINE,
+    Status.FAILED: ExitStatus.ANSWER_IS_NO,
+    Status.UNDECIDED: ExitStatus.BAD_INPUT,
+}
+
+CsvRows = tuple[Sequence[str], Iterable[Sequence[object]]]  # The headings, then the rows.
+
+
+class Medium(Enum):
+    """Where a page is read, which decides how many rows are worth showing."""
+
+    SCREEN = auto()
+    PIPE = auto()
+    MARKDOWN = auto()
+
+
+def check_line(result: CheckResult) -> str:
+    """`subject on device: message; fix`, with whichever parts the result has."""
+    subject = " on ".join(filter(None, (result.subject, result.device)))
+    return with_flags(f"{subject}: {result}" if subject else str(result))
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """A command's result. Only the format that was asked for is ever built.
+
+    Attributes:
+        page: Builds the table and Markdown forms, which show the check results too.
+        json: Builds the object, or its text in pieces if it is too large to hold.
+        csv: Builds the headings and rows.
+        checks: These alone decide the exit status.
+        describe: Words one failed or undecided check for stderr.
+    """
+
+    page: Callable[[Medium], Iterable[Section]]
+    json: Callable[[], Mapping[str, object] | Iterable[str]]
+    csv: Callable[[], CsvRows]
+    checks: Sequence[CheckResult] = ()
+    warnings: Sequence[str] = ()
+    describe: Callable[[CheckResult], str] = check_line
+
+
+def show_report(report: Report, output_format: Format) -> ExitStatus:
+    """Print the report. Return 1 if a check failed, else 2 if one is undecided, else 0."""
+    on_screen = output_format is Format.TABLE and sys.stdout.isatty()
+    if output_format is Format.JSON:
+        _show_json(report.json())
+    elif output_format is Format.CSV:
+        show_text(csv_text(*report.csv()))
+    elif output_format is Format.MARKDOWN:
+        # Markdown is read far from stderr, so it repeats the warnings.
+        warnings = [Bullet(f"Warning: {with_flags(text)}") for text in report.warnings]
+        show_page([*report.page(Medium.MARKDOWN), warnings], markdown=True)
+    else:
+        show_page(report.page(Medium.SCREEN if on_screen else Medium.PIPE))
+    for text in report.warnings:
+        warn(text)
+
+    status = overall_status(report.checks)
+    at_fault = [result for result in report.checks if result.status is status]
+    if status is Status.UNDECIDED:
+        more = f" ({len(at_fault) - 1:,} more)" if len(at_fault) > 1 else ""
+        report_error(f"the gate cannot decide. {report.describe(at_fault[0])}{more}")
+    elif status is Status.FAILED and not on_screen:  # A log may hold nothing but stderr.
+        for result in at_fault[:_MOST_ERROR_LINES]:
+            report_error(report.describe(result))
+        if len(at_fault) > _MOST_ERROR_LINES:
+            report_error(f"{len(at_fault) - _MOST_ERROR_LINES:,} more checks failed")
+    return _EXIT_STATUSES[status]
+
+
+def _show_json(content: Mapping[str, object] | Iterable[str]) -> None:
+    if isinstance(content, Mapping):
+        show_json(content)
+    else:
+        for piece in content:
+            show_text(piece)
