@@ -6,7 +6,7 @@ from functools import lru_cache
 from gputool_core.ptx.declarations import STATE_SPACES, parse_variables, skip_debug_directive
 from gputool_core.ptx.lexer import DOTTED, NAME, TOKEN, Lexer, Source, is_name
 from gputool_core.ptx.scope import Scope
-from gputool_core.ptx.syntax import Body, Function, Instruction, Operand, Variable
+from gputool_core.ptx.syntax import Body, Function, Instruction, Tokens, Variable
 
 MAX_NESTING = 256
 MAX_INSTRUCTION_LENGTH = 1 << 15
@@ -15,7 +15,7 @@ MAX_TABLE_TARGETS = 1 << 20  # In one function; a table counts again for each br
 # An instruction is `[@[!]guard] opcode[.modifier...] operands;`. They are most of any file, so
 # one match takes a whole one.
 _INSTRUCTION = re.compile(
-    rf"\s*+(?:@\s*+!?\s*+({NAME})\s*+)?([A-Za-z_]\w*+(?:\s*+{DOTTED})*+)(?!\s*+:|\$)([^;]*+);",
+    rf"\s*+(?:@\s*+(!)?\s*+({NAME})\s*+)?([A-Za-z_]\w*+(?:\s*+{DOTTED})*+)(?!\s*+:|\$)([^;]*+);",
     re.ASCII,
 )
 _OPENERS, _CLOSERS = frozenset("{[("), frozenset("}])")
@@ -37,11 +37,11 @@ class _BodyParser:
         self._start, self._end = function.body_span
         self._source = source
         self._lexer = Lexer(source, self._start, self._end)
-        self._scope = Scope(module_scope, function.parameters)
+        self._scope = Scope(module_scope, (*function.results, *function.parameters))
         self._resolved: dict[str, Variable | str] = {}  # Valid until the names in scope change.
         self._branches: list[tuple[int, Scope, int]] = []
         self._table_targets = 0
-        self._body = Body([], {}, [], set(), set(), set())
+        self._body = Body([], {}, [], set(), set(), set(), [])
 
     def parse(self) -> Body:
         lexer, text, position = self._lexer, self._source.text, self._start
@@ -74,6 +74,9 @@ class _BodyParser:
             self._resolved = {}
         elif is_name(lexer.token):
             self._parse_label()
+        elif lexer.token == ".loc":
+            self._body.loc_directives.append((len(self._body.instructions), lexer.start))
+            skip_debug_directive(lexer)
         elif skip_debug_directive(lexer) or lexer.accept(";"):
             pass
         elif lexer.accept(".pragma"):
@@ -95,26 +98,25 @@ class _BodyParser:
             self._scope.labels[name] = len(self._body.instructions)
 
     def _add_instruction(self, found: re.Match[str]) -> None:
-        guard_name, mnemonic, operand_text = found.groups()
+        negation, guard_name, mnemonic, operand_text = found.groups()
+        position = found.start(3)
         opcode, modifiers = _split_mnemonic(mnemonic)
         guard = self._resolve(guard_name) if guard_name else None
         if opcode in ("bra", "brx"):
-            self._branches.append((len(self._body.instructions), self._scope, found.start(2)))
+            self._branches.append((len(self._body.instructions), self._scope, position))
+        if isinstance(guard, str):
+            raise self._source.error(f"the guard {guard[:40]} is not declared", position)
+        operands = self._operands(operand_text, position)
         self._body.instructions.append(
-            Instruction(
-                opcode,
-                modifiers,
-                self._operands(operand_text, found.start(2)),
-                guard if isinstance(guard, Variable) else None,
-            )
+            Instruction(opcode, modifiers, operands, guard, bool(negation), position)
         )
 
-    def _operands(self, text: str, position: int) -> tuple[Operand, ...]:
+    def _operands(self, text: str, position: int) -> tuple[Tokens, ...]:
         if len(text) > MAX_INSTRUCTION_LENGTH:
             message = f"this instruction is over {MAX_INSTRUCTION_LENGTH:,} characters long"
             raise self._source.error(message, position)
         resolved = self._resolved
-        operands: list[Operand] = []
+        operands: list[Tokens] = []
         current: list[Variable | str] = []
         depth, after_word = 0, False
         for token in TOKEN.findall(text):
@@ -153,7 +155,7 @@ class _BodyParser:
             found = scope.label(name)
             if isinstance(found, tuple):
                 self._count_table_targets(len(found), position)
-            places = [scope.label(each) for each in found] if isinstance(found, tuple) else [found]
+            places = list(map(scope.label, found)) if isinstance(found, tuple) else [found]
             targets = tuple(place for place in places if isinstance(place, int))
             if len(targets) < len(places):
                 raise self._source.error(f"the branch's label {name!r} is not defined", position)

@@ -3,56 +3,30 @@
 import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 
+from gputool_core.errors import RuleError
 from gputool_core.ptx.lexer import integer_value
-from gputool_core.ptx.syntax import Body, Instruction, Operand, Variable
+from gputool_core.ptx.operands import Name, decode
+from gputool_core.ptx.syntax import Body, Instruction, Tokens, Variable
 
 _MAX_DEPTH = 24
 _MASK = 2**32 - 1
 
-_Binary = Callable[[int, int], int]
-
-
-def _shift_left(value: int, bits: int) -> int:
-    return value << min(bits, 32)
-
-
-def _divide(dividend: int, divisor: int) -> int:
-    return dividend // (divisor or 1)
-
-
-def _remainder(dividend: int, divisor: int) -> int:
-    return dividend % (divisor or 1)
-
-
-_UNARY: dict[Variable | str, Callable[[int], int]] = {
-    "-": operator.neg,
-    "~": operator.invert,
-    "+": operator.pos,
-}
-_OPCODES: dict[str, _Binary] = {
+_OPCODES: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
-    "shl": _shift_left,
+    "shl": lambda value, bits: value << min(bits, 32),
     "shr": operator.rshift,
     "min": min,
     "max": max,
-    "div": _divide,
-    "rem": _remainder,
+    "div": lambda dividend, divisor: dividend // (divisor or 1),
+    "rem": lambda dividend, divisor: dividend % (divisor or 1),
 }
-# C's operators, loosest first.
-_PRECEDENCE: tuple[dict[str, _Binary], ...] = (
-    {"|": operator.or_},
-    {"^": operator.xor},
-    {"&": operator.and_},
-    {"<<": _shift_left, ">>": operator.rshift},
-    {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": _divide, "%": _remainder},
-)
 
 
 class Constants:
@@ -66,7 +40,7 @@ class Constants:
             for variable in _written(instruction):
                 self._writes.setdefault(variable, []).append(index)
 
-    def value(self, operand: Operand, index: int, depth: int = 0) -> int | None:
+    def value(self, operand: Tokens, index: int, depth: int = 0) -> int | None:
         """What `operand` holds at instruction `index`, or None if that varies."""
         if depth > _MAX_DEPTH or not operand:
             return None
@@ -95,7 +69,7 @@ class Constants:
     def _result(self, index: int, depth: int) -> int | None:
         if index not in self._values:
             self._values[index] = None  # A value that depends on itself varies.
-            opcode, modifiers, operands, _ = self._body.instructions[index]
+            opcode, modifiers, operands, *_ = self._body.instructions[index]
             inputs = [self.value(operand, index, depth) for operand in operands[1:]]
             known = [value for value in inputs if value is not None]
             if len(operands[0]) > 1 or len(known) < len(inputs) or "hi" in modifiers:
@@ -108,29 +82,15 @@ class Constants:
                 self._values[index] = _OPCODES[opcode](*known) & _MASK
         return self._values[index]
 
-    def _expression(self, tokens: Operand, index: int, depth: int) -> int | None:
-        outside, nesting = [], 0
-        for place, token in enumerate(tokens):
-            nesting += (token == "(") - (token == ")")
-            if not nesting and place and isinstance(token, str):
-                outside.append((place, token))
-        marks = {token: place for place, token in reversed(outside)}
-        if "?" in marks and ":" in marks:
-            test = self.value(tokens[: marks["?"]], index, depth)
-            chosen = tokens[marks["?"] + 1 : marks[":"]] if test else tokens[marks[":"] + 1 :]
-            return None if test is None else self.value(chosen, index, depth)
-        for operators in _PRECEDENCE:
-            for place, token in reversed(outside):
-                if token in operators:
-                    left = self.value(tokens[:place], index, depth)
-                    right = self.value(tokens[place + 1 :], index, depth)
-                    if left is None or right is None:
-                        return None
-                    return operators[token](left, right) & _MASK
-        if tokens[0] in _UNARY:
-            inner = self.value(tokens[1:], index, depth)
-            return None if inner is None else _UNARY[tokens[0]](inner) & _MASK
-        return self.value(tokens[1:-1], index, depth) if tokens[0] == "(" else None
+    def _expression(self, tokens: Tokens, index: int, depth: int) -> int | None:
+        with suppress(RuleError):
+            match decode(tokens):
+                case int(value):
+                    return value & _MASK
+                case Name(Variable() as register, "", offset, ""):
+                    base = self.value((register,), index, depth)
+                    return None if base is None else (base + offset) & _MASK
+        return None
 
 
 def _written(instruction: Instruction) -> list[Variable]:

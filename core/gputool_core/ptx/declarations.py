@@ -1,10 +1,12 @@
 """Parses the declarations and debug directives that both modules and function bodies hold."""
 
+import posixpath
 import re
 from dataclasses import replace
 
 from gputool_core.ptx.lexer import NAME, Lexer, is_name
 from gputool_core.ptx.syntax import Variable
+from gputool_core.ptx.types import Type, find_type
 
 STATE_SPACES = frozenset(
     {".reg", ".sreg", ".shared", ".global", ".const", ".local", ".param", ".tex"}
@@ -12,9 +14,8 @@ STATE_SPACES = frozenset(
 LINKAGES = frozenset({".visible", ".extern", ".weak", ".common"})
 
 _VECTOR = re.compile(r"\.v([0-9]{1,2})")
-_SCALAR = re.compile(r"\.(?:[bsuf]|bf|tf)([0-9]{1,3})(?:x([0-9]))?")
-_OTHER_TYPE_BYTES = {".pred": 0, ".texref": 8, ".samplerref": 8, ".surfref": 8}
 _MAX_BYTES = 2**64
+_MAX_DIMENSIONS = 64
 _WHOLE_NAME = re.compile(rf"(?<![\w$.]){NAME}", re.ASCII)
 
 
@@ -28,7 +29,7 @@ def parse_variables(lexer: Lexer, linkage: str | None = None) -> list[Variable]:
     return variables
 
 
-def parse_parameters(lexer: Lexer) -> list[Variable]:
+def parse_parameters(lexer: Lexer) -> tuple[Variable, ...]:
     """Read a list in parentheses, if one stands here."""
     parameters: list[Variable] = []
     if lexer.accept("("):
@@ -38,15 +39,17 @@ def parse_parameters(lexer: Lexer) -> list[Variable]:
             if lexer.token not in STATE_SPACES:
                 raise lexer.unexpected("a parameter")
             parameters.append(_parse_name(lexer, _parse_type(lexer, None)))
-    return parameters
+    return tuple(parameters)
 
 
-def skip_debug_directive(lexer: Lexer) -> bool:
+def skip_debug_directive(lexer: Lexer, files: dict[int, str] | None = None) -> bool:
     """Move past a `.file` or `.loc`, which no semicolon ends. Return whether one was here."""
     if lexer.accept(".file"):
-        lexer.integer()
-        while lexer.token.startswith('"'):
-            lexer.take()
+        number, parts = lexer.integer(), []
+        while lexer.token.startswith('"'):  # clang gives the folder and the name apart.
+            parts.append(lexer.take()[1:-1].replace("\\\\", "\\"))
+        if files is not None and parts:
+            files[number] = posixpath.join(*parts)
         while lexer.accept(","):
             lexer.integer()
     elif lexer.accept(".loc"):
@@ -83,51 +86,44 @@ def _parse_type(lexer: Lexer, linkage: str | None) -> Variable:
             skip_parentheses(lexer)
         elif vector := _VECTOR.fullmatch(word):
             lanes = int(vector[1])
-        elif scalar := _SCALAR.fullmatch(word):
-            element = -(-int(scalar[1]) * int(scalar[2] or 1) // 8)
-        elif word in _OTHER_TYPE_BYTES:
-            element = _OTHER_TYPE_BYTES[word]
+        elif named := find_type(word[1:]):
+            element = named
         else:  # `.ptr .shared` says where a parameter points; it declares no storage.
             points_to_shared |= word == ".shared"
     if element is None:
         if space == ".shared" or not is_name(lexer.token):
             raise lexer.unexpected("a type such as .b32")
-        element = 4  # A type newer than this parser; only shared memory needs an exact size.
-    size = element * lanes
-    return Variable(
-        name="",
-        space=space,
-        size=size,
-        alignment=max(alignment, size),
-        position=position,
-        linkage=linkage,
-        points_to_shared=points_to_shared,
-    )
+        element = Type("unknown", "b", 32)  # Newer than this parser. Only shared sizes matter.
+    size = element.size * lanes
+    layout = size, max(alignment, size), position, element, lanes
+    return Variable("", space, *layout, linkage=linkage, points_to_shared=points_to_shared)
 
 
 def _parse_name(lexer: Lexer, pattern: Variable) -> Variable:
-    position, name = lexer.start, lexer.name()
-    size, count = pattern.size, None
+    variable = replace(pattern, position=lexer.start, name=lexer.name())
     if lexer.accept("<"):
-        count = lexer.integer()
+        variable.count = lexer.integer()
         lexer.expect(">")
     while lexer.accept("["):
         length = 0 if lexer.token == "]" else lexer.integer()
-        size = size * length if size and length else None
-        if size and size >= _MAX_BYTES:
-            raise lexer.error(f"{name} is larger than the address space")
+        variable.shape += (length,)
+        variable.size = variable.size * length if variable.size and length else None
+        if (variable.size or 0) >= _MAX_BYTES or len(variable.shape) > _MAX_DIMENSIONS:
+            raise lexer.error(f"{variable.name} is larger than the address space")
         lexer.expect("]")
-    mentions = _parse_initialiser(lexer) if lexer.accept("=") else frozenset()
-    return replace(pattern, name=name, size=size, position=position, count=count, mentions=mentions)
+    if lexer.accept("="):
+        variable.initializer = _skip_initializer(lexer)
+        variable.mentions = frozenset(_WHOLE_NAME.findall(lexer.source.text, *variable.initializer))
+    return variable
 
 
-def _parse_initialiser(lexer: Lexer) -> frozenset[str]:
+def _skip_initializer(lexer: Lexer) -> tuple[int, int]:
     start = lexer.start
     if lexer.token == "{":  # Tables run to megabytes: do not walk them token by token.
         lexer.skip_braces("this initialiser")
     while lexer.token not in (",", ";", ""):
         lexer.take()
-    return frozenset(_WHOLE_NAME.findall(lexer.source.text, start, lexer.start))
+    return start, lexer.start
 
 
 def skip_parentheses(lexer: Lexer) -> None:

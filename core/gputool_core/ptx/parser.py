@@ -130,7 +130,7 @@ def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
         target = _parse_target(lexer)[0] or module.target
         module.target = max(module.target, target, key=lambda arch: arch.preference)
     elif lexer.accept(".address_size"):
-        lexer.integer()
+        module.address_size = lexer.integer()
     elif lexer.accept(".alias"):
         alias = lexer.name()
         lexer.expect(",")
@@ -145,7 +145,7 @@ def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
     elif lexer.accept("@"):  # `@@DWARF ...`, the debug data of PTX 1.x, runs to the line's end.
         end = lexer.source.text.find("\n", lexer.start)
         lexer.seek(end if end >= 0 else len(lexer.source.text))
-    elif not skip_debug_directive(lexer) and not lexer.accept(";"):
+    elif not skip_debug_directive(lexer, module.files) and not lexer.accept(";"):
         _skip_unknown_directive(lexer)
 
 
@@ -164,7 +164,7 @@ def _parse_function(lexer: Lexer, module: PtxModule, linkage: str | None) -> Non
         skip_parentheses(lexer)
     results = parse_parameters(lexer)
     name = lexer.name()
-    parameters = (*results, *parse_parameters(lexer))
+    parameters = parse_parameters(lexer)
     bounds, nounroll = _parse_directives(lexer)
     span = None
     if lexer.token == "{":
@@ -181,7 +181,7 @@ def _parse_function(lexer: Lexer, module: PtxModule, linkage: str | None) -> Non
         module.functions.pop(name, None)
         declared = earlier.first_declared if earlier else position
         module.functions[name] = Function(
-            name, is_kernel, linkage, parameters, bounds, declared, span, nounroll
+            name, is_kernel, linkage, results, parameters, bounds, declared, span, nounroll
         )
 
 

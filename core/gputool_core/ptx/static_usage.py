@@ -124,7 +124,7 @@ def _laid_out(arrays: list[Variable], dynamic_alignment: int) -> int:
 def _barriers(body: Body) -> int:
     """The highest barrier id plus one; an id known only at run time takes them all."""
     constants, count = None, 0
-    for index, (opcode, modifiers, operands, _) in enumerate(body.instructions):
+    for index, (opcode, modifiers, operands, *_) in enumerate(body.instructions):
         if opcode not in ("bar", "barrier") or _NOT_BLOCK_BARRIERS.intersection(modifiers):
             continue
         place = 1 if "red" in modifiers else 0  # A reduction's result comes before the id.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gputool_core.arch import Arch
 from gputool_core.ptx.lexer import Source
+from gputool_core.ptx.types import Type
 
 # Opcodes that only read their first operand, and the modifiers under which they do write it.
 _NO_RESULT = frozenset({"bar", "barrier", "bra", "brx", "nanosleep", "stackrestore", "tcgen05"})
@@ -41,6 +42,10 @@ class Variable:
     size: int | None  # Bytes; None for an array whose size is left open, and 0 for a predicate.
     alignment: int
     position: int
+    type: Type
+    lanes: int = 1  # The 4 of `.v4`.
+    shape: tuple[int, ...] = ()  # An array's lengths; 0 for one that is left open.
+    initializer: tuple[int, int] | None = None  # Its span in the source text.
     count: int | None = None
     linkage: str | None = None
     mentions: frozenset[str] = frozenset()  # The names in its initialiser.
@@ -53,22 +58,24 @@ class Variable:
 
     def member(self, name: str) -> "Variable":
         """One name of this range. `dataclasses.replace` would take a fifth of the parser's time."""
-        declared = self.space, self.size, self.alignment, self.position
-        return Variable(name, *declared, None, self.linkage, self.mentions, self.points_to_shared)
+        declared = self.space, self.size, self.alignment, self.position, self.type, self.lanes
+        return Variable(name, *declared, linkage=self.linkage)
 
 
-# An operand's tokens, with each declared name replaced by its variable.
-Operand = tuple[Variable | str, ...]
+# An operand's tokens, with each declared name replaced by its variable. `operands.decode` types it.
+Tokens = tuple[Variable | str, ...]
 
 
 class Instruction(NamedTuple):
     opcode: str  # `ld`
     modifiers: tuple[str, ...]  # (`global`, `v4`, `f32`)
-    operands: tuple[Operand, ...]
+    operands: tuple[Tokens, ...]
     guard: Variable | None
+    guard_negated: bool  # `@!%p`
+    position: int  # In the source text; `Source.line_at` gives the line.
 
     @property
-    def results(self) -> Operand:
+    def results(self) -> Tokens:
         """The operand that it writes: the first, unless that is an address or only read."""
         first = self.operands[0] if self.operands else ()
         if not first or first[0] == "[":
@@ -86,7 +93,8 @@ class Function(NamedTuple):
     name: str
     is_kernel: bool
     linkage: str | None
-    parameters: tuple[Variable, ...]  # Results too.
+    results: tuple[Variable, ...]
+    parameters: tuple[Variable, ...]
     bounds: LaunchBounds
     first_declared: int
     body_span: tuple[int, int] | None  # None for a prototype.
@@ -100,6 +108,7 @@ class Body(NamedTuple):
     mentioned: set[Variable]
     outer_names: set[str]  # Names that no variable answers to: functions and special registers.
     nounroll: set[int]  # The instructions that a `.pragma "nounroll"` stands before.
+    loc_directives: list[tuple[int, int]]  # The instruction that each precedes, and its position.
 
 
 @dataclass(eq=False, repr=False)
@@ -113,6 +122,8 @@ class PtxModule:
     target: Arch
     debug: bool = False
     nounroll: bool = field(default=False, kw_only=True)  # By a `.pragma` outside any function.
+    address_size: int = field(default=32, kw_only=True)  # Bits.
+    files: dict[int, str] = field(default_factory=dict, kw_only=True)  # By `.file` number.
     # What a binary, or cuobjdump's banners, say of the module:
     recorded_options: tuple[str, ...] = ()
     member: str | None = None
@@ -124,13 +135,13 @@ class PtxModule:
     @cached_property
     def dynamic_alignment(self) -> int:
         """The strictest of its dynamic shared arrays'; 0 if it has none."""
-        shared = (each for each in self.variables if each.space == ".shared")
-        return max((each.alignment for each in shared if each.size is None), default=0)
+        shared = (variable for variable in self.variables if variable.space == ".shared")
+        return max((array.alignment for array in shared if array.size is None), default=0)
 
     @cached_property
     def kernels(self) -> Mapping[str, Function]:
-        functions = self.functions.values()
-        return {each.name: each for each in functions if each.is_kernel and each.body_span}
+        defined = (function for function in self.functions.values() if function.body_span)
+        return {function.name: function for function in defined if function.is_kernel}
 
     @property
     def text(self) -> str:

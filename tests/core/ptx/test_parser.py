@@ -1,10 +1,7 @@
 import random
 import re
-from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from gputool_core.errors import GputoolError
 from gputool_core.ptx import PtxError
@@ -107,14 +104,18 @@ def test_bad_ptx_is_refused_with_its_line_and_cause(text, line, cause):
     assert refusal.value.line == line
 
 
-@settings(max_examples=300)
-@given(st.sampled_from(FORMS), st.randoms(use_true_random=False))
-def test_damaged_ptx_raises_only_our_own_errors(path, rng):
-    tokens = re.findall(r"\w+|\W", path.read_text())
-    for _ in range(rng.randint(1, 4)):
-        place = rng.randrange(len(tokens))
-        tokens[place : place + rng.randint(0, 3)] = rng.choices(tokens, k=rng.randint(0, 2))
-    with suppress(GputoolError):
-        assert all(
-            usage.low <= usage.registers <= usage.high for *_, usage in figures("".join(tokens))
-        )
+def test_damaged_ptx_is_read_or_refused_with_our_own_errors():
+    rng, read, refused = random.Random(0), 0, 0
+    for _ in range(300):
+        tokens = re.findall(r"\w+|\W", rng.choice(FORMS).read_text())
+        for _ in range(rng.randint(1, 4)):
+            place = rng.randrange(len(tokens))
+            tokens[place : place + rng.randint(0, 3)] = rng.choices(tokens, k=rng.randint(0, 2))
+        try:
+            found = figures("".join(tokens))
+        except GputoolError:
+            refused += 1
+        else:
+            read += 1
+            assert all(usage.low <= usage.registers <= usage.high for *_, usage in found)
+    assert min(read, refused) >= 30

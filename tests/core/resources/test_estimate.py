@@ -10,7 +10,7 @@ from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.parser import parse_ptx
 from gputool_core.resources.estimate import schedules
 from gputool_core.resources.estimate.divergence import uniform_words
-from gputool_core.resources.estimate.flow import basic_blocks, find_live_words
+from gputool_core.resources.estimate.flow import find_live_words, flow_graph
 from gputool_core.resources.estimate.lowering import lower
 from gputool_core.resources.estimate.operations import GLOBAL, LOCAL, Kind, Operation
 from gputool_core.resources.estimate.predication import predicate
@@ -141,7 +141,7 @@ def parsed(body):
 
 def blocks_left(body):
     graph, entry = parsed(POINTER + TEST + body + "st.global.u32 [%rd1], %r2;")
-    blocks = basic_blocks(graph.body(entry))
+    blocks = flow_graph(graph.body(entry))
     lower(graph.body(entry), blocks, in_kernel=True)
     find_live_words(blocks)
     return len(predicate(blocks))
@@ -220,7 +220,7 @@ UNIFORM_TEST = "setp.eq.u32 %p1, %r5, 0;"
 )
 def test_a_shared_value_is_uniform_only_while_the_warp_runs_as_one(body, is_uniform):
     graph, entry = parsed(f"{POINTER} ld.param.u32 %r5, [out]; {body}")
-    blocks = basic_blocks(graph.body(entry))
+    blocks = flow_graph(graph.body(entry))
     origins = lower(graph.body(entry), blocks, in_kernel=True)
     assert len(uniform_words(blocks, origins.rewritten)) == is_uniform
 

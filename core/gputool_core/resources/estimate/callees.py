@@ -15,8 +15,8 @@ class Frame(NamedTuple):
 
     words: int
     across: Mapping[str, int]  # The most that outlive a call, by callee.
-    room_above: int = 0  # The registers that ptxas may add to them.
-    room_below: int = 0  # Those that it may save.
+    margin_above: int = 0  # The registers that ptxas may add to them.
+    margin_below: int = 0  # Those that it may save.
 
 
 class Callees:
@@ -32,9 +32,9 @@ class Callees:
         path = [] if callee in self._words else [self._enter(callee)]
         while path:  # Depth first, without Python's limit on recursion.
             name, frame, unvisited = path[-1]
-            following = next((each for each in unvisited if each not in self._words), None)
+            following = next((callee for callee in unvisited if callee not in self._words), None)
             if following is None:
-                sums = (across + self._words[each] for each, across in frame.across.items())
+                sums = (across + self._words[callee] for callee, across in frame.across.items())
                 self._words[name] = max([frame.words, *sums])
                 self.recurse |= not self._unfinished.isdisjoint(frame.across)
                 self._unfinished.remove(name)

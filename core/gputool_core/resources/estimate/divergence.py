@@ -16,21 +16,27 @@ Users = dict[int, list[Operation]]
 
 def uniform_words(blocks: list[Block], rewritten: set[int]) -> set[int]:
     """Integers that every thread shares, computed where the warp is known to run as one."""
-    operations = [each for block in blocks for each in block.operations]
+    operations = [operation for block in blocks for operation in block.operations]
     users: Users = defaultdict(list)
     for operation in operations:
         if operation.kind is not Kind.VOTE:  # Taken to span the whole warp.
             for word in operation.reads + operation.tests:
                 users[word].append(operation)
 
-    varying = _downstream((each for each in operations if each.kind in _DIFFERING_BY_THREAD), users)
-    per_thread = (
-        each
-        for block, diverges in zip(blocks, _divergence(blocks, varying), strict=True)
-        for each in block.operations
-        if diverges or each.kind not in _UNIFORM_DATAPATH or not rewritten.isdisjoint(each.writes)
+    varying = _downstream(
+        (operation for operation in operations if operation.kind in _DIFFERING_BY_THREAD), users
     )
-    return {word for each in operations for word in each.writes} - _downstream(per_thread, users)
+    per_thread = (
+        operation
+        for block, diverges in zip(blocks, _divergence(blocks, varying), strict=True)
+        for operation in block.operations
+        if diverges
+        or operation.kind not in _UNIFORM_DATAPATH
+        or not rewritten.isdisjoint(operation.writes)
+    )
+    return {word for operation in operations for word in operation.writes} - _downstream(
+        per_thread, users
+    )
 
 
 def _downstream(sources: Iterable[Operation], users: Users) -> set[int]:
@@ -50,7 +56,9 @@ def _divergence(blocks: list[Block], varying: set[int]) -> bytearray:
     places = {block: place for place, block in enumerate(blocks)}
     diverges, rejoins_at = bytearray(len(blocks)), 0
     for place, block in enumerate(blocks):
-        targets = [places[each] for each in block.successors if not _only_returns(each)]
+        targets = [
+            places[successor] for successor in block.successors if not _only_returns(successor)
+        ]
         splits = len(targets) > 1 and not varying.isdisjoint(block.branch_test)
         diverges[place] = place < rejoins_at
         if targets and (splits or diverges[place]):

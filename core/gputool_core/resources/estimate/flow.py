@@ -1,15 +1,14 @@
-"""Cuts a function into basic blocks, and finds the words that are live around each."""
+"""Finds the words that are live around each basic block."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from gputool_core.errors import RuleError
+from gputool_core.ptx.blocks import basic_blocks
 from gputool_core.ptx.syntax import Body
 from gputool_core.resources.estimate.operations import Operation, Words
 
 MOST_LIVE_PAIRS = 1 << 23  # Of a word and a block that it outlives; each takes some 100 bytes.
 
-_ENDS_THREAD = frozenset({"ret", "exit", "trap"})
 _MOST_LIVE_WORDS = 512  # Twice any register count: more cannot change the answer, only slow it.
 
 
@@ -26,35 +25,15 @@ class Block:
     is_unrolled: bool = False
 
 
-def basic_blocks(body: Body) -> list[Block]:
+def flow_graph(body: Body) -> list[Block]:
     """The blocks that can run, each after those that lead to it, loops aside."""
-    instructions, branches = body.instructions, body.branch_targets
-    exits = {index for index, each in enumerate(instructions) if each.opcode in _ENDS_THREAD}
-    edges = {0, len(instructions), *(index + 1 for index in (*exits, *branches))}
-    starts = sorted(edges.union(*branches.values()))
-    blocks = {start: Block(range(start, end)) for start, end in pairwise(starts)}
-    for block in blocks.values():
-        last = block.span[-1]
-        targets = branches.get(last, ())
-        if instructions[last].guard or not (targets or last in exits):
-            targets += (last + 1,)
-        block.successors = [blocks[each] for each in dict.fromkeys(targets) if each in blocks]
-    return _in_flow_order(blocks[0]) if blocks else []
-
-
-def _in_flow_order(entry: Block) -> list[Block]:
-    """Reverse postorder. nvcc's own layout often puts a use above its definition."""
-    entry.entries = 1
-    finished, path = [], [(entry, iter(entry.successors))]
-    while path:
-        for successor in path[-1][1]:
-            successor.entries += 1
-            if successor.entries == 1:
-                path.append((successor, iter(successor.successors)))
-                break
-        else:
-            finished.append(path.pop()[0])
-    return finished[::-1]
+    found = basic_blocks(body)
+    blocks = {span.start: Block(span, entries=int(not span.start)) for span, _ in found}
+    for span, successors in found:
+        for start in successors:
+            blocks[span.start].successors.append(blocks[start])
+            blocks[start].entries += 1
+    return list(blocks.values())
 
 
 def predecessors_of(blocks: list[Block]) -> dict[Block, list[Block]]:
@@ -94,7 +73,7 @@ def find_live_words(blocks: list[Block]) -> None:
                 waiting.append((before, new))
 
     # A word that some path never sets seems live from the entry; it is not until it is written.
-    unborn = set(blocks[0].live_in) if blocks else set()
+    unwritten = set(blocks[0].live_in) if blocks else set()
     for block, writes in written.items():
-        unborn -= writes
-        block.live_out -= unborn
+        unwritten -= writes
+        block.live_out -= unwritten

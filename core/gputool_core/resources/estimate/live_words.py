@@ -60,10 +60,15 @@ def sorted_words(live: set[int], block: Block, origins: Origins) -> LiveWords:
 
 def spaced_words(blocks: Iterable[Block]) -> set[int]:
     """Loaded words that a 16-bit min or max reads. From sm_90 on, they get even registers only."""
-    operations = [each for block in blocks for each in block.operations]
-    read = {word for each in operations if each.kind is Kind.SHORT_MIN_MAX for word in each.reads}
+    operations = [operation for block in blocks for operation in block.operations]
+    read = {
+        word
+        for operation in operations
+        if operation.kind is Kind.SHORT_MIN_MAX
+        for word in operation.reads
+    }
     return read.intersection(
-        word for each in operations if each.kind in _LOADS for word in each.writes
+        word for operation in operations if operation.kind in _LOADS for word in operation.writes
     )
 
 

@@ -9,7 +9,7 @@ from itertools import count, cycle, islice
 from typing import NamedTuple
 
 from gputool_core.ptx.callgraph import callee
-from gputool_core.ptx.syntax import Body, Instruction, Operand, Variable
+from gputool_core.ptx.syntax import Body, Instruction, Tokens, Variable
 from gputool_core.resources.estimate.flow import Block
 from gputool_core.resources.estimate.operations import (
     THROUGH_POINTER,
@@ -66,7 +66,9 @@ class _Lowering:
         self._conversions: dict[Instruction, Words] = {}  # The block's, without their results.
         self._copies: dict[tuple[int, int], int] = {}  # By word, and the place that overwrites it.
         self._rewritten = set(uses.rewritten)
-        self._owners = {word: each for each in uses.rewritten for word in self._allot(each)}
+        self._owners = {
+            word: register for register in uses.rewritten for word in self._allot(register)
+        }
         self.origins = Origins({}, set(self._owners), set(), self._unused_words)
 
     def _allot(self, register: Variable) -> Words:
@@ -87,7 +89,7 @@ class _Lowering:
     def _operation(self, instruction: Instruction, place: int) -> Operation | None:
         """None if the instruction folds away."""
         results = self._uses.results[place]
-        opcode, modifiers, operands, guard = instruction
+        opcode, modifiers, operands, guard, _, _ = instruction
         words, flags = self.words, self.flags
         is_rewrite = not self._rewritten.isdisjoint(results)
         reads: Words = ()
@@ -176,7 +178,7 @@ class _Lowering:
         self._conversions[conversion] = self._allot(result)
         return False
 
-    def _elements(self, vector: Operand) -> Iterator[int]:
+    def _elements(self, vector: Tokens) -> Iterator[int]:
         for item in vector:
             if item == "_":  # The sink keeps its place in the word.
                 yield next(self._unused_words)
@@ -207,7 +209,7 @@ class _Lowering:
         return operation
 
     def _low_reads(self, instruction: Instruction, kind: Kind) -> Words | None:
-        opcode, modifiers, operands, guard = instruction
+        opcode, modifiers, operands, guard, _, _ = instruction
         needs_all = guard or kind is Kind.ARITHMETIC or "hi" in modifiers
         if needs_all or opcode not in _LOW_WORD_FROM_LOW_WORDS:
             return None

@@ -121,7 +121,7 @@ def classify(opcode: str, modifiers: tuple[str, ...], in_kernel: bool) -> tuple[
 def has_short_address(modifiers: tuple[str, ...]) -> bool:
     """Only global and generic addresses keep their high word, whatever the PTX declares."""
     spaces = ("shared", "local", "const", "param")
-    return "global" not in modifiers and any(each.startswith(spaces) for each in modifiers)
+    return "global" not in modifiers and any(modifier.startswith(spaces) for modifier in modifiers)
 
 
 @lru_cache(maxsize=4096)
@@ -144,7 +144,7 @@ def fragment_words(modifiers: tuple[str, ...]) -> int | None:
     """Of a wmma factor in halves. PTX declares eight whatever its shape, as Volta needed."""
     for shape, sizes in _FRAGMENT_WORDS.items():
         if shape in modifiers and "f16" in modifiers:
-            return next((sizes[each] for each in modifiers if each in sizes), None)
+            return next((sizes[modifier] for modifier in modifiers if modifier in sizes), None)
     return None
 
 
@@ -153,7 +153,7 @@ def _access(opcode: str, modifiers: tuple[str, ...], in_kernel: bool) -> Kind | 
         return Kind.CONSTANT_LOAD
     if opcode in ("ld", "st") and "param" in modifiers:  # A call's arguments are in registers.
         return Kind.ARITHMETIC
-    is_shared = opcode == "ldmatrix" or any(each.startswith("shared") for each in modifiers)
+    is_shared = opcode == "ldmatrix" or any(modifier.startswith("shared") for modifier in modifiers)
     if opcode in _STORES or "volatile" in modifiers or "store" in modifiers:
         return Kind.SHARED_STORE if is_shared else Kind.GLOBAL_STORE
     if opcode == "ldu" or (opcode == "ld" and "nc" in modifiers):

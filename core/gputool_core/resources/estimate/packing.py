@@ -16,15 +16,15 @@ _BYTES_PER_WORD = 4
 
 
 class Packing(NamedTuple):
-    """ptxas may choose otherwise for any of these words, so the range has room both ways."""
+    """ptxas may choose otherwise for any of these words, so the range widens both ways."""
 
     saved: dict[int, int]  # For each packed word, the further ones that its elements would fill.
     unpacked: set[int]
 
-    def room_above(self, live: set[int]) -> int:
+    def margin_above(self, live: set[int]) -> int:
         return sum(self.saved.get(word, 0) for word in live)
 
-    def room_below(self, live: set[int]) -> int:
+    def margin_below(self, live: set[int]) -> int:
         return len(live & self.unpacked) * (_BYTES_PER_WORD - 1) // _BYTES_PER_WORD
 
 
@@ -40,7 +40,7 @@ def pack(blocks: list[Block], origins: Origins) -> Packing:
     readers = _unpacked_readers(blocks, elements) if elements else {}
     if readers:
         _add_unpacking(blocks, elements, readers, origins)
-    saved = {each.word: each.load.elements_per_word - 1 for each in elements.values()}
+    saved = {element.word: element.load.elements_per_word - 1 for element in elements.values()}
     return Packing(saved, set(readers))
 
 
@@ -64,7 +64,7 @@ def _unpacked_readers(
     readers: dict[int, dict[Block, Operation]] = defaultdict(dict)
     for block in blocks:
         for operation in block.operations:
-            if not (read := [each for each in operation.reads if each in elements]):
+            if not (read := [word for word in operation.reads if word in elements]):
                 continue
             is_vector_store = operation.spaces and not operation.writes and len(read) > 1
             packed = {}
@@ -73,7 +73,7 @@ def _unpacked_readers(
                     packed[element] = elements[element].word
                 else:
                     readers[element].setdefault(block, operation)
-            operation.reads = tuple(packed.get(each, each) for each in operation.reads)
+            operation.reads = tuple(packed.get(word, word) for word in operation.reads)
     return readers
 
 
@@ -101,9 +101,9 @@ def _add_unpacking(
             after[load].append(unpacking)
     for block in blocks:
         block.operations = [
-            each
+            word
             for operation in block.operations
-            for each in (*before.get(operation, ()), operation, *after.get(operation, ()))
+            for step in (*before.get(operation, ()), operation, *after.get(operation, ()))
         ]
 
 
@@ -111,7 +111,9 @@ def _sinking_limits(places: dict[Block, int]) -> dict[Block, int]:
     """For each block, the next place where a loop starts or ends, or a path around it rejoins."""
     ahead = [len(places)]
     for block, place in places.items():
-        for head in (places[each] for each in block.successors if places[each] <= place):
+        for head in (
+            places[successor] for successor in block.successors if places[successor] <= place
+        ):
             heappush(ahead, head)
             heappush(ahead, place + 1)
     limits = {}

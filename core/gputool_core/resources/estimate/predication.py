@@ -52,6 +52,6 @@ def _join_arms(head: Block) -> bool:
 def _is_short_arm(block: Block) -> bool:
     if block.entries != 1 or len(block.successors) != 1:
         return False
-    kinds = [each.kind for each in block.operations if each.kind is not Kind.COPY]
+    kinds = [operation.kind for operation in block.operations if operation.kind is not Kind.COPY]
     longest = _LONGEST_ARM if GLOBAL_LOADS.isdisjoint(kinds) else _LONGEST_LOADING_ARM
     return len(kinds) <= longest and _NEVER_GUARDED.isdisjoint(kinds)

@@ -9,7 +9,7 @@ from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.syntax import Function
 from gputool_core.resources.estimate.callees import Callees, Frame
 from gputool_core.resources.estimate.divergence import uniform_words
-from gputool_core.resources.estimate.flow import Block, basic_blocks, find_live_words
+from gputool_core.resources.estimate.flow import Block, find_live_words, flow_graph
 from gputool_core.resources.estimate.live_words import (
     LiveWords,
     live_at,
@@ -29,7 +29,7 @@ from gputool_core.resources.estimate.packing import pack
 from gputool_core.resources.estimate.predicates import count_live_predicates
 from gputool_core.resources.estimate.predication import predicate
 from gputool_core.resources.estimate.pruning import prune
-from gputool_core.resources.estimate.range_margins import Room
+from gputool_core.resources.estimate.range_margins import RangeMargins
 from gputool_core.resources.estimate.schedules import (
     EVERY_LATENCY,
     GLOBAL_LATENCY,
@@ -55,8 +55,8 @@ class Peak(NamedTuple):
     predicates: int = 0
     call: Kind | None = None
     spaced: int = 0  # The live words that may leave a gap beside them.
-    room_above: int = 0  # The registers that ptxas may add in ways that the model cannot foresee.
-    room_below: int = 0  # Those that it may save.
+    margin_above: int = 0  # The registers that ptxas may add in ways that the model cannot foresee.
+    margin_below: int = 0  # Those that it may save.
     # The further words that are live at once in the block's other orders:
     written: int = 0
     eager: int = 0
@@ -95,8 +95,8 @@ def kernel_pressure(graph: CallGraph, kernel: Function) -> Pressure:
     bodies = [graph.body(each) for each in reach.functions]
     declared = (each for body in bodies for each in body.declared)
     called = [frame_of(each) for each in reach.functions[1:]]
-    above, below = _most_room(peaks)
-    above_inside, below_inside = _most_room(called)
+    above, below = _widest_margins(peaks)
+    above_inside, below_inside = _widest_margins(called)
     return Pressure(
         peaks,
         operations + sum(len(body.instructions) for body in bodies[1:]),
@@ -112,12 +112,12 @@ def _frame(graph: CallGraph, function: Function) -> Frame:
     for call in calls:
         if name := call.operation.callee:
             across[name] = max(across.get(name, 0), call.across)
-    return Frame(max(sum(peak.live) for peak in peaks), across, *_most_room(peaks))
+    return Frame(max(sum(peak.live) for peak in peaks), across, *_widest_margins(peaks))
 
 
-def _most_room(places: Sequence[Peak | Frame]) -> tuple[int, int]:
-    above = max((each.room_above for each in places), default=0)
-    return above, max((each.room_below for each in places), default=0)
+def _widest_margins(places: Sequence[Peak | Frame]) -> tuple[int, int]:
+    above = max((each.margin_above for each in places), default=0)
+    return above, max((each.margin_below for each in places), default=0)
 
 
 def _survey(
@@ -125,7 +125,7 @@ def _survey(
 ) -> tuple[list[Peak], int, list[_Call]]:
     """A function's peaks, its count of operations, and its calls."""
     body = graph.body(function)
-    blocks = basic_blocks(body)
+    blocks = flow_graph(body)
     origins = lower(body, blocks, function.is_kernel)
     prune(blocks)
     packing = pack(blocks, origins)
@@ -137,13 +137,15 @@ def _survey(
         unroll(blocks, origins, body.nounroll)
     counts = {block: live_counts(block.operations, block) for block in blocks}
     calls = list(_calls(counts))
-    room = Room(blocks, origins, packing)
-    peaks = [*_block_peaks(counts, origins, room), *_call_peaks(calls, origins, words_inside)]
+    margins = RangeMargins(blocks, origins, packing)
+    peaks = [*_block_peaks(counts, origins, margins), *_call_peaks(calls, origins, words_inside)]
     operations = sum(len(block.operations) for block in counts)
     return peaks or [Peak(LiveWords(0, 0, 0))], operations, calls
 
 
-def _block_peaks(counts: Mapping[Block, list[int]], origins: Origins, room: Room) -> Iterator[Peak]:
+def _block_peaks(
+    counts: Mapping[Block, list[int]], origins: Origins, margins: RangeMargins
+) -> Iterator[Peak]:
     ranked = sorted(((max(each), block) for block, each in counts.items()), key=lambda p: -p[0])
     spaced, most_eager = spaced_words(counts), 0
     for rank, (written, block) in enumerate(ranked):
@@ -169,8 +171,8 @@ def _block_peaks(counts: Mapping[Block, list[int]], origins: Origins, room: Room
             counted.holding(lean - len(live)),
             block.live_predicates,
             spaced=len(live & spaced),
-            room_above=room.above(live, block),
-            room_below=room.below(live, block, counted),
+            margin_above=margins.above(live, block),
+            margin_below=margins.below(live, block, counted),
             written=written - lean,
             eager=max(eager - written, 0),
             prefetching=max(prefetching - written, 0),

@@ -1,4 +1,4 @@
-"""Gives the range room for those choices of ptxas's that the model cannot foresee."""
+"""Widens the estimate's range for those choices of ptxas's that the model cannot foresee."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ _DERIVING = frozenset(
 )
 
 
-class Room:
+class RangeMargins:
     """How many registers ptxas may add or save at a peak of one function."""
 
     def __init__(self, blocks: Iterable[Block], origins: Origins, packing: Packing) -> None:
@@ -30,12 +30,12 @@ class Room:
     def above(self, live: set[int], block: Block) -> int:
         gaps = min(len(live & self._stored), _MOST_GAPS)
         piled = max(_swap_predicates(block.operations) - _FREE_PREDICATES, 0)
-        return gaps + min(piled, _MOST_PILED_PREDICATES) + self._packing.room_above(live)
+        return gaps + min(piled, _MOST_PILED_PREDICATES) + self._packing.margin_above(live)
 
     def below(self, live: set[int], block: Block, counted: LiveWords) -> int:
         derived = (live & self._derived).difference(*(each.writes for each in block.operations))
         taken_as_held = len(derived) - counted.recomputable - counted.offsets
-        return max(taken_as_held - _USUAL_DERIVED_WORDS, 0) + self._packing.room_below(live)
+        return max(taken_as_held - _USUAL_DERIVED_WORDS, 0) + self._packing.margin_below(live)
 
 
 def _stored_words(operations: Sequence[Operation]) -> set[int]:
