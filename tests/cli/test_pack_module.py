@@ -116,7 +116,7 @@ def test_a_kill_in_the_middle_leaves_the_old_file(how, tmp_path):
     (tmp_path / "data").write_bytes(noise(1 << 20, 0))
     # The process sends itself the signal when the pieces are written and the index is not.
     script = (
-        "import os; from gputool import app; from gputool_core.module import writer\n"
+        "import os; from gputool import app; from gputool_core.binary.gpumod import writer\n"
         f"writer.encode_index = lambda index: os.kill(os.getpid(), {int(how)})\n"
         "app.main()"
     )

@@ -14,17 +14,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputool_core.binary.compression import Compression, decompress
-from gputool_core.binary.walk import MODULE_MAGIC, no_progress
+from gputool_core.binary.gpumod import layout
+from gputool_core.binary.gpumod.layout import MODULE_MAGIC
 from gputool_core.errors import GputoolError
-from gputool_core.module import Module, Part, layout
-from gputool_core.module.diff import compare
-from gputool_core.module.inspection import Request, inspect_files
+from gputool_core.inputs.files import Input
+from gputool_core.inspection.diff import compare
+from gputool_core.inspection.listing import Selection
+from gputool_core.inspection.run import Request, inspect_files
+from gputool_core.module import Module, Part
 from gputool_core.module.manifest import read_manifest
-from gputool_core.module.selection import Selection
-from gputool_core.resources.answer import Question, answer_for_inputs
+from gputool_core.occupancy_check.baseline import baseline_text, parse_baseline
+from gputool_core.occupancy_check.run import Question, answer_for_inputs
+from gputool_core.progress import no_progress
 from gputool_core.resources.from_ptx import Method
-from gputool_core.resources.gates.baseline import baseline_text, parse_baseline
-from gputool_core.resources.inputs.find import Input
 from gputool_core.resources.launches import parse_launches
 from gputool_core.ring import RingBuffer
 from gputool_core.ring import layout as ring_layout

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gputool.terminal.inputs import STDIN, Input, named_or_piped
+from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
 from gputool.terminal.options import FormatOption, JsonFlag, chosen_format, size_option
 from gputool.terminal.output import warn
 from gputool.terminal.progress import progress_bar
@@ -16,8 +16,9 @@ from gputool_core.quantities import counted
 
 if TYPE_CHECKING:
     from gputool.views.modules.changes import Comparison
-    from gputool_core.module.inspection import Inspection
-    from gputool_core.module.selection import Selection
+    from gputool_core.inputs.files import Input
+    from gputool_core.inspection.listing import Selection
+    from gputool_core.inspection.run import Inspection
 
 EXAMPLES = (
     "gputool inspect-segments libfoo.so",
@@ -85,11 +86,11 @@ def inspect_segments(
     It needs no CUDA toolkit. The exit status is 1 if a gate fails or a module is damaged.
     """
     from gputool.views.modules.present import show_inspections
+    from gputool_core.binary.gpumod.reader import DamagedModuleError
     from gputool_core.binary.parallel import tune_for_throughput
-    from gputool_core.module.errors import DamagedModuleError
-    from gputool_core.module.inspection import Request, inspect_files
-    from gputool_core.module.selection import Selection
-    from gputool_core.module.tiles import parse_tiles
+    from gputool_core.binary.tiles import parse_tiles
+    from gputool_core.inspection.listing import Selection
+    from gputool_core.inspection.run import Request, inspect_files
 
     tune_for_throughput()
     output_format = chosen_format(output_format, as_json)
@@ -109,21 +110,20 @@ def inspect_segments(
     if toolchain == "":
         raise GputoolError("--toolchain is empty; name one, or leave the option out")
     inputs = named_or_piped(files, EXAMPLES[0])
-    for name in (*(each.argument for each in inputs), diff):
+    for name in (*(files or ()), diff):
         if name and name != STDIN and os.path.isdir(name):  # noqa: PTH112 (it never raises)
             raise GputoolError(
                 f"{name} is a folder; name the files in it, as in {name.rstrip('/')}/*.so"
             )
     if diff is not None and len(inputs) > 1:
         raise GputoolError("--diff compares two builds, so name one file beside it")
-    if diff == inputs[0].argument == STDIN:
-        raise GputoolError("standard input (-) can be read only once")
+    check_stdin_used_once([diff, *(files or [STDIN])])
     inspections = inspect_files(((e.name, e.open()) for e in inputs), request, progress_bar)
 
     comparison, closing = None, []
     try:
         if diff is not None and inspections[0].loads:
-            comparison = _compare(Input(diff), inspections[0], selection)
+            comparison = _compare(named_input(diff), inspections[0], selection)
         if extract:
             closing = _extract(inspections, extract)
     except DamagedModuleError as error:
@@ -135,10 +135,10 @@ def inspect_segments(
     return ExitStatus.ANSWER_IS_NO if failed else ExitStatus.FINE
 
 
-def _compare(other: Input, after: "Inspection", selection: "Selection") -> "Comparison":
+def _compare(other: "Input", after: "Inspection", selection: "Selection") -> "Comparison":
     from gputool.views.modules.changes import Comparison
-    from gputool_core.module.contents import read_contents
-    from gputool_core.module.diff import compare
+    from gputool_core.inputs.contents import read_contents
+    from gputool_core.inspection.diff import compare
 
     with progress_bar("Comparing") as progress:
         before = read_contents(other.open(), other.name, progress)
@@ -147,7 +147,7 @@ def _compare(other: Input, after: "Inspection", selection: "Selection") -> "Comp
 
 
 def _extract(inspections: "list[Inspection]", folder: Path) -> list[str]:
-    from gputool_core.module.extract import extract_images
+    from gputool_core.inspection.extract import extract_images
 
     if not all(each.loads for each in inspections):
         warn("nothing was extracted, because a check failed")

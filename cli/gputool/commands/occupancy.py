@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gputool.terminal.inputs import Input, named_or_piped
+from gputool.terminal.inputs import named_input, named_or_piped
 from gputool.terminal.options import (
     FormatOption,
     JsonFlag,
@@ -23,8 +23,8 @@ from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
 
 if TYPE_CHECKING:
-    from gputool_core.resources.answer import Answer
-    from gputool_core.resources.gates.baseline import Baseline
+    from gputool_core.occupancy_check.baseline import Baseline
+    from gputool_core.occupancy_check.run import Answer
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
@@ -156,10 +156,9 @@ def occupancy(
     """
     from gputool.views.occupancy.present import answer_svg, show_answer, undecided_error
     from gputool_core.occupancy.sweep import Axis
-    from gputool_core.resources.answer import Question, answer_for_figures, answer_for_inputs
+    from gputool_core.occupancy_check.limits import Limits
+    from gputool_core.occupancy_check.run import Question, answer_for_figures, answer_for_inputs
     from gputool_core.resources.from_ptx import Method
-    from gputool_core.resources.gates.limits import Limits
-    from gputool_core.resources.inputs.find import Input as Readable
     from gputool_core.resources.launches import LaunchRequest, parse_launches
 
     output_format = chosen_format(output_format, as_json)
@@ -179,7 +178,9 @@ def occupancy(
         launch=LaunchRequest(
             threads, dynamic_smem, _percent(carveout), not no_opt_in, _blocks(grid), stages
         ),
-        launches=parse_launches(Input(launches).read(), Input(launches).name) if launches else (),
+        launches=parse_launches(named_input(launches).read(), named_input(launches).name)
+        if launches
+        else (),
         limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
         baseline=_read_baseline(baseline) if baseline else None,
     )
@@ -197,7 +198,7 @@ def occupancy(
     elif static_smem is not None or barriers is not None:
         raise GputoolError("--static-smem and --barriers are for the calculator; add --registers")
     else:
-        inputs = [Readable(each.name, each.open) for each in named_or_piped(files, EXAMPLES[0])]
+        inputs = named_or_piped(files, EXAMPLES[0])
         method = Method(registers_from, ptxas, ptxas_arg or (), ptxas_timeout)
         with progress_bar("Counting registers") as progress:
             answer = answer_for_inputs(question, inputs, method, progress)
@@ -219,13 +220,13 @@ def _refuse_with_calculator(options: Mapping[str, object]) -> None:
 
 
 def _read_baseline(path: str) -> "Baseline":
-    from gputool_core.resources.gates.baseline import parse_baseline
+    from gputool_core.occupancy_check.baseline import parse_baseline
 
-    return parse_baseline(Input(path).read(), Input(path).name)
+    return parse_baseline(named_input(path).read(), named_input(path).name)
 
 
 def _save_baseline(path: Path, answer: "Answer") -> None:
-    from gputool_core.resources.gates.baseline import baseline_text
+    from gputool_core.occupancy_check.baseline import baseline_text
 
     if answer.comparison and answer.objections:
         warn(f"{path} is not written, as the gate did not pass; drop --baseline to accept this")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gputool.terminal.inputs import STDIN, Input, named_or_piped
+from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
 from gputool.terminal.options import JsonFlag
 from gputool.terminal.output import warn
 from gputool.terminal.progress import progress_bar
@@ -86,7 +86,8 @@ def pack_module(
         raise GputoolError("--json and the packed file cannot both go to standard output")
     settings = _read_manifest(manifest) if manifest else None
     if inputs or not settings:
-        inputs = [each.argument for each in named_or_piped(inputs, EXAMPLES[0])]
+        named_or_piped(inputs, EXAMPLES[0])
+        inputs = inputs or [STDIN]
     parts = [*(settings.parts if settings else ()), *_parts(inputs or [], manifest)]
     if not parts:
         raise GputoolError(f"{manifest} lists no input; add an [[input]] table")
@@ -123,7 +124,7 @@ def pack_module(
 def _read_manifest(argument: str) -> "Manifest":
     from gputool_core.module.manifest import read_manifest
 
-    source = Input(argument)
+    source = named_input(argument)
     return read_manifest(source.read(), source.name, Path(argument).parent)
 
 
@@ -131,9 +132,8 @@ def _parts(arguments: list[str], manifest: str | None) -> "list[Part]":
     from gputool_core.module.parts import Part
 
     parts = [Part.parse(each) for each in arguments]
-    if [manifest, *(each.source for each in parts)].count(STDIN) > 1:
-        raise GputoolError("standard input (-) can be read only once")
-    piped = Input(STDIN)
+    check_stdin_used_once([manifest, *(part.source for part in parts)])
+    piped = named_input(STDIN)
     return [
         dataclasses.replace(each, source=piped.open(), name=piped.name)
         if each.source == STDIN

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputool_core.arch import Arch
 from gputool_core.binary.compression import LARGEST_IMAGE, Compression
-from gputool_core.binary.cubin import Cubin
+from gputool_core.binary.cuda.cubin import Cubin
 from gputool_core.binary.elf import Elf, Extent
 from gputool_core.binary.region import BinaryError, Region
 from gputool_core.binary.storage import Bytes
@@ -63,28 +63,29 @@ class Image(NamedTuple):
         return self.content()[:]
 
     def cubin(self, already_read: bytes | None = None) -> Cubin:
-        return Cubin(already_read or self.read(), self._own_source)
+        return Cubin(already_read or self.read(), self.own_source)
 
     def extents(self) -> tuple[Extent, ...]:
         if self.known_extents is not None:
             return self.known_extents
         if self.kind is Kind.CUBIN:
-            return Elf(Region(self.content(), self._own_source)).extents()
+            return Elf(Region(self.content(), self.own_source)).extents()
         return ()
 
     @property
-    def _own_source(self) -> str:
+    def own_source(self) -> str:
+        """Names the image in a message: `lib.so(lib.so.1.sm_90.cubin)`."""
         is_the_whole_file = self.entry is None and self.source.endswith(self.name)
         return self.source if is_the_whole_file else f"{self.source}({self.name})"
 
 
-def whole(data: Bytes, name: str, kind: Kind, source: str) -> Image:
+def image_of(data: Bytes, name: str, kind: Kind, source: str) -> Image:
     """An image that is all of `data`."""
     return Image(name, kind, len(data), len(data), lambda: data, source)
 
 
 def elf_image(elf: Elf, name: str) -> Image:
-    image = whole(elf.region, name, Kind.ELF, elf.region.source)
+    image = image_of(elf.region, name, Kind.ELF, elf.region.source)
     return image._replace(known_extents=elf.extents())
 
 

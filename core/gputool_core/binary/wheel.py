@@ -3,13 +3,14 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from gputool_core.binary.compression import is_plausible
+from gputool_core.binary.expansion_limits import ExpansionLimits
 from gputool_core.binary.region import Region
 from gputool_core.binary.storage import CHUNK_BYTES, spool
+from gputool_core.progress import Progress
 
-_HEAD_BYTES = 1 << 14  # PTX may open with a licence.
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -23,9 +24,9 @@ _ZIP_ERRORS = (
 
 
 def wheel_members(
-    region: Region, is_wanted: Callable[[bytes], bool], progress: Callable[[int, int], None]
+    region: Region, limits: ExpansionLimits, progress: Progress
 ) -> list[tuple[str, Region]]:
-    """Inflate, into one temporary file, the members whose first bytes are wanted."""
+    """Inflate the members into one temporary file, and return each with its path."""
     try:
         wheel = zipfile.ZipFile(_Stream(region))
     except _ZIP_ERRORS as error:
@@ -36,40 +37,32 @@ def wheel_members(
     if not is_plausible(region.size, total):
         message = f"its members claim {total:,} bytes, which is outside the limits on decompression"
         raise region.error(0, message)
+    limits.take(total)
     spans: list[tuple[str, int, int]] = []
 
     def inflate() -> Iterator[bytes]:
-        written = passed = 0
+        written = 0
         for member in members:
             start = written
-            for piece in _pieces(wheel, member, is_wanted, region):
+            for piece in _pieces(wheel, member, region):
                 written += len(piece)
-                progress(passed + written - start, total)
+                progress(written, total)
                 yield piece
-            passed += member.file_size
-            if written > start:
-                spans.append((member.filename, start, written - start))
+            spans.append((member.filename, start, written - start))
 
     inflated = Region(spool(inflate(), region.source), region.source)
     return [(name, inflated.member(start, size, name)) for name, start, size in spans]
 
 
-def _pieces(
-    wheel: zipfile.ZipFile,
-    member: zipfile.ZipInfo,
-    is_wanted: Callable[[bytes], bool],
-    region: Region,
-) -> Iterator[bytes]:
+def _pieces(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, region: Region) -> Iterator[bytes]:
     offset = max(member.header_offset, 0)
     # zipfile puts no limit on what the other methods produce in one step.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise region.error(offset, f"{member.filename} is not deflated as in a wheel; unzip it")
     try:
         with wheel.open(member) as stream:
-            if is_wanted(piece := stream.read(_HEAD_BYTES)):
-                while piece:
-                    yield piece
-                    piece = stream.read(CHUNK_BYTES)
+            while piece := stream.read(CHUNK_BYTES):
+                yield piece
     except _ZIP_ERRORS as error:
         raise region.error(offset, f"cannot inflate {member.filename}: {error}") from error
 

@@ -1,26 +1,27 @@
 """Writes a standard CUDA fatbin. With uncompressed cubins it equals what fatbinary 13.0 writes."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from gputool_core.arch import Arch
-from gputool_core.binary import fatbin
 from gputool_core.binary.compression import Compression, compress
-from gputool_core.binary.cubin import Cubin
+from gputool_core.binary.cuda import fatbin
+from gputool_core.binary.cuda.cubin import Cubin
 from gputool_core.binary.image import Image, Kind
-from gputool_core.binary.ptx_header import read_ptx_header
 from gputool_core.binary.region import padded
 from gputool_core.binary.storage import chunks, spool
-from gputool_core.binary.walk import Progress
 from gputool_core.errors import InputError, RuleError
+from gputool_core.inputs.ptx_images import plain_ptx
 from gputool_core.module.gather import Gathered
 from gputool_core.module.parts import Part
-from gputool_core.module.ptx_images import plain_ptx
 from gputool_core.module.targets import find_target
+from gputool_core.progress import Progress
 
 _KIND_CODES = {kind: code for code, kind in fatbin.KINDS.items()}
 _64_BIT_LINUX = 0x11
 _COMPATIBILITY_FLAG = 0x1000000  # fatbinary sets it, and copies `.nv.compat`, from sm_100 on.
 _FIRST_WITH_COMPATIBILITY = 100
+_OLD_THOR_TARGET = re.compile(rb"\.target\s+sm_101")  # The label must match the text.
 
 
 def fatbin_images(
@@ -86,8 +87,8 @@ def _entry(image: Image, compression: Compression) -> bytes:
     if image.kind is Kind.PTX:
         data = plain_ptx(image) + b"\0"
         major, minor = image.ptx_version or (0, 0)
-        if (header := read_ptx_header(data)) and header.arch.renumbered == arch:
-            arch = header.arch
+        if arch.number == 110 and _OLD_THOR_TARGET.search(data):
+            arch = Arch(101, arch.suffix)
         options = " ".join(image.options).encode()
         # Even with no options: without the pair, nvlink and nvJitLink crash.
         extras = _pair(len(options), options + b"\0")

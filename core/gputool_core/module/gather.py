@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from os import PathLike
@@ -11,16 +10,16 @@ from pathlib import Path
 from gputool_core.arch import Arch
 from gputool_core.binary.archive import archive_members
 from gputool_core.binary.elf import EM_GRAPHCORE_IPU, Elf, Extent
-from gputool_core.binary.image import Image, Kind, elf_image, whole
+from gputool_core.binary.image import Image, Kind, elf_image, image_of
 from gputool_core.binary.naming import base_name, last_number
 from gputool_core.binary.region import Region
-from gputool_core.binary.storage import Bytes, PathBytes, chunks, stream_bytes, unreadable
-from gputool_core.binary.walk import Format, binary_format
+from gputool_core.binary.storage import Bytes, PathBytes, chunks
+from gputool_core.binary.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
 from gputool_core.errors import InputError, RuleError
-from gputool_core.module.contents import EMPTY_INPUT, file_name, is_binary, read_contents
+from gputool_core.inputs.contents import EMPTY_INPUT, file_name, read_contents
+from gputool_core.inputs.files import Input, files_under
+from gputool_core.inputs.formats import Format, detect_format
 from gputool_core.module.parts import Part, parse_flags
-from gputool_core.module.ptx_images import may_hold_ptx, starts_as_ptx
-from gputool_core.module.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
 from gputool_core.names import listed
 
 _PIPED_EXTENSIONS = {Format.PTX: ".ptx", Format.CUBIN: ".cubin", Format.ELF: ".elf"}
@@ -56,7 +55,7 @@ class Gathered:
     def _part(self, part: Part) -> list[Image]:
         if isinstance(part.source, str | PathLike):
             source = os.fspath(part.source)
-            data = None if Path(source).is_dir() else _open(source)
+            data = None if Path(source).is_dir() else Input(source).open()
         else:
             source, data = part.name or "data", part.source
         name = file_name(part.name or source)
@@ -69,14 +68,15 @@ class Gathered:
         if part.memory_size is not None or part.flags is not None:
             raise InputError("memory_size and flags are for raw bytes; give an address", source)
 
-        if data is not None and binary_format(data) is Format.ELF:
+        found = None if data is None else detect_format(data)
+        if data is not None and found is Format.ELF:
             image = self._elf(Region(data, source), name)
             images = [image._replace(tile=tile) for tile in tiles or (self._lone_tile(image),)]
-        elif data is None or binary_format(data) is Format.ARCHIVE:
+        elif data is None or found is Format.ARCHIVE:
             images = self._collection(data, source)
         else:
             images = _unpacked(data, name, source, part)
-        if tiles and (data is None or binary_format(data) is not Format.ELF):
+        if tiles and found is not Format.ELF:
             raise InputError(
                 "TILES= takes one ELF file, or raw bytes with @ADDRESS. CUDA code has no tile, "
                 "and the members of a folder or an archive get theirs from their names",
@@ -88,11 +88,11 @@ class Gathered:
         members = _files(source) if archive is None else archive_members(Region(archive, source))
         images: list[Image] = []
         for path, region in members:
-            found, name = binary_format(region), base_name(path)
+            found, name = detect_format(region), base_name(path)
             if found is Format.ELF:
                 image = self._elf(region, name)
                 images.append(image._replace(tile=self._tile_in_name(path, region.source)))
-            elif found in (Format.CUBIN, Format.FATBIN) or (not found and starts_as_ptx(region)):
+            elif found in (Format.CUBIN, Format.FATBIN, Format.PTX):
                 images += _unpacked(region, name, region.source)
             else:
                 self._skipped.append(region.source)
@@ -148,28 +148,12 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise RuleError("tile-pattern", message) from error
 
 
-def _open(path: str) -> Bytes:
-    try:
-        if stat.S_ISREG(Path(path).stat().st_mode):
-            return PathBytes(path)
-        with Path(path).open("rb") as pipe:
-            return stream_bytes(pipe, path)
-    except OSError as error:
-        raise unreadable(error, path) from error
-
-
-def _files(folder: str, prefix: str = "") -> Iterator[tuple[str, Region]]:
+def _files(folder: str) -> Iterator[tuple[str, Region]]:
     """The files in a folder and below it, except hidden ones, each with its path from there."""
-    try:
-        for entry in sorted(os.scandir(folder), key=lambda each: each.name):
-            if entry.name.startswith("."):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                yield from _files(entry.path, f"{prefix}{entry.name}/")
-            elif entry.is_file() or not Path(entry.path).exists():  # A broken link is an error.
-                yield prefix + entry.name, Region(PathBytes(entry.path), entry.path)
-    except OSError as error:
-        raise unreadable(error, folder) from error
+    for path in files_under(folder):
+        relative = Path(path).relative_to(folder)
+        if not any(part.startswith(".") for part in relative.parts):
+            yield relative.as_posix(), Region(PathBytes(path), path)
 
 
 def _tiles(part: Part, source: str) -> tuple[int, ...]:
@@ -194,7 +178,7 @@ def _raw_image(part: Part, address: int, data: Bytes, name: str, source: str) ->
         raise InputError(EMPTY_INPUT, source)
     memory_size = len(data) if part.memory_size is None else part.memory_size
     extent = Extent(address, len(data), memory_size, parse_flags(part.flags or "rw"), 0)
-    return whole(data, name, Kind.RAW, source)._replace(known_extents=(extent,))
+    return image_of(data, name, Kind.RAW, source)._replace(known_extents=(extent,))
 
 
 def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> list[Image]:
@@ -203,7 +187,7 @@ def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> 
         raise InputError(EMPTY_INPUT, source)
     if part and source.endswith(".toml"):
         raise InputError("give a manifest with --manifest", source)
-    if not is_binary(data) and not may_hold_ptx(data):
+    if detect_format(data) in (None, Format.LOG):
         if source.endswith(".cu"):
             raise InputError("this is source code; compile it first, as with `nvcc -cubin`", source)
         raise InputError(
@@ -223,7 +207,7 @@ def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> 
 
 
 def _fatbin_images(images: Iterable[Image], data: Bytes, source: str) -> list[Image]:
-    file_digest = digest_of(whole(data, "", Kind.RAW, source))[:12]  # Files may share a name.
+    file_digest = digest_of(image_of(data, "", Kind.RAW, source))[:12]  # Files may share a name.
     settled = [
         # A compressed image's size counts its padding, and its segments are not yet known.
         each._replace(

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gputool_core.binary.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
 from gputool_core.errors import InputError, RuleError
 from gputool_core.module.parts import Part, parse_flags
-from gputool_core.module.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
 from gputool_core.text import decode_toml
 
 VERSION = 1

@@ -6,13 +6,11 @@ from functools import cached_property
 from typing import IO
 
 from gputool_core.binary.compression import Compression
+from gputool_core.binary.gpumod.reader import DamagedModuleError, ModuleFile
 from gputool_core.binary.image import Image
 from gputool_core.binary.storage import stream_bytes
-from gputool_core.binary.walk import Progress, no_progress
 from gputool_core.errors import RuleError
-from gputool_core.module.errors import DamagedModuleError
 from gputool_core.module.parts import Part
-from gputool_core.module.reader import ModuleFile
 from gputool_core.module.targets import find_target
 from gputool_core.module.toolchain import (
     check_toolchain,
@@ -20,6 +18,7 @@ from gputool_core.module.toolchain import (
     package_hash,
     recorded_toolchain,
 )
+from gputool_core.progress import Progress, no_progress
 
 _CODECS = (Compression.NONE, Compression.LZ4, Compression.ZSTD)
 
@@ -140,7 +139,7 @@ class Module:
     def _write(
         self, write: Callable[[bytes], object], compression: Compression, progress: Progress
     ) -> tuple[str, int]:
-        from gputool_core.module.writer import write_module
+        from gputool_core.binary.gpumod.writer import write_module
 
         return write_module(write, self.images, self.target, self.toolchain, compression, progress)
 

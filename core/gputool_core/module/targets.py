@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from gputool_core.binary.tiles import MOST_TILES
 from gputool_core.errors import RuleError
-from gputool_core.module.tiles import MOST_TILES
 
 ADDRESS_SPACE = 1 << 64
 

@@ -5,14 +5,18 @@ import re
 from collections.abc import Iterable
 from hashlib import sha256
 
-from gputool_core.binary.cubin import Cubin
+from gputool_core.binary.cuda.cubin import Cubin
 from gputool_core.binary.image import Image, Kind
-from gputool_core.module.errors import ToolchainError
+from gputool_core.errors import InputError
 
 TOOLCHAIN_VARIABLE = "GPUTOOL_TOOLCHAIN"
 
 _PTX_RELEASE = re.compile(rb"// Cuda compilation tools, release [0-9.]+, V([0-9.]{1,20})")
 _PTX_HEAD_BYTES = 1024
+
+
+class ToolchainError(InputError):
+    """Another toolchain built the code than the one expected."""
 
 
 def given_toolchain(toolchain: str | None) -> str | None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD, WARP_SIZE
 from gputool_core.occupancy.model import Launch, Occupancy
+from gputool_core.occupancy.obstacles import KernelRules
 from gputool_core.occupancy.search import most_registers, most_smem
-from gputool_core.occupancy.verdict import KernelRules
 
 
 class Axis(StrEnum):

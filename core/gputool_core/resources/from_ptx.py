@@ -8,6 +8,7 @@ from functools import cached_property
 from gputool_core.arch import Arch
 from gputool_core.errors import InputError, RuleError
 from gputool_core.names import listed, short_name
+from gputool_core.progress import Progress
 from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.static_usage import StaticUsage, read_static_usage
 from gputool_core.ptx.syntax import PtxModule
@@ -25,7 +26,6 @@ from gputool_core.resources.ptxas.assembly import (
     DEFAULT_TIME_LIMIT,
     Assembled,
     Job,
-    Progress,
     Unbuildable,
     assemble_all,
 )

@@ -10,16 +10,16 @@ from gputool_core.occupancy.model import Occupancy
 from gputool_core.ptx.parser import parse_ptx
 from gputool_core.resources.errors import NoKernelError
 from gputool_core.resources.from_ptx import Method, measure
-from gputool_core.resources.inputs.variant import Variant, ptx_variants
 from gputool_core.resources.kernel import KernelResources, RegisterUsage
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
 from gputool_core.resources.launches import LaunchRequest
-from gputool_core.resources.report import KernelReport
 from gputool_core.resources.selection import (
     Choice,
     on_devices,
     on_nearest_targets,
     unknown_kernel,
 )
+from gputool_core.resources.variant import Variant, ptx_variants
 
 
 class OccupancyFromPtx:
@@ -92,7 +92,7 @@ class OccupancyFromPtx:
             raise unknown_kernel(name, (variant.name for variant in self._variants))
         device = device if isinstance(device, Device) else find_device(str(device))
         (kernel,) = self._measure(on_devices(variants, [device]).choices[:1])
-        return KernelReport(kernel, device, LaunchRequest((block_size,), shared_memory)).result
+        return KernelOccupancy(kernel, device, LaunchRequest((block_size,), shared_memory)).result
 
     def __repr__(self) -> str:
         return f"OccupancyFromPtx({[kernel.name for kernel in self._kernels]})"

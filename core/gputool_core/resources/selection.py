@@ -1,14 +1,18 @@
 """Picks, for each device, the variant of each kernel that it would run."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
+from gputool_core.binary.image import Kind
 from gputool_core.devices import ARCHITECTURES, Device, device_for
+from gputool_core.errors import option
+from gputool_core.inputs.image_choice import best_for
 from gputool_core.names import Patterns, listed, short_name, spellings
 from gputool_core.resources.errors import TargetError, UnknownKernelError
-from gputool_core.resources.inputs.variant import Variant
+from gputool_core.resources.variant import Variant
 
 
 class Choice(NamedTuple):
@@ -18,8 +22,12 @@ class Choice(NamedTuple):
     @property
     def arch(self) -> Arch:
         """What the variant is compiled for, to run on the device."""
-        target, gpu = self.variant.target, self.device.arch
-        return Arch(gpu.number, gpu.suffix or target.suffix) if self.variant.is_ptx else target
+        target, gpu = self.variant.arch, self.device.arch
+        return (
+            Arch(gpu.number, gpu.suffix or target.suffix)
+            if self.variant.kind is Kind.PTX
+            else target
+        )
 
 
 class Selection(NamedTuple):
@@ -51,9 +59,9 @@ def unknown_kernel(asked_for: str, names: Iterable[str]) -> UnknownKernelError:
 
 def on_own_targets(variants: Sequence[Variant]) -> Selection:
     """Every variant, each on the device that its target names."""
-    devices = {target: device_for(target) for target in {each.target for each in variants}}
-    choices = [Choice(each, device) for each in variants if (device := devices[each.target])]
-    unmodelled = [each for each in variants if not devices[each.target]]
+    devices = {target: device_for(target) for target in {each.arch for each in variants}}
+    choices = [Choice(each, device) for each in variants if (device := devices[each.arch])]
+    unmodelled = [each for each in variants if not devices[each.arch]]
     if not choices:
         raise TargetError(
             f"{variants[0].source}: the code targets {targets_of(unmodelled)}, which gputool does "
@@ -69,29 +77,32 @@ def on_nearest_targets(variants: Sequence[Variant]) -> list[Choice]:
         known = min(ARCHITECTURES.values(), key=lambda each: abs(each.arch.number - target.number))
         return device_for(target) or replace(known, arch=target)
 
-    return [Choice(variant, nearest(variant.target)) for variant in variants]
+    return [Choice(variant, nearest(variant.arch)) for variant in variants]
 
 
 def on_devices(variants: Sequence[Variant], devices: Sequence[Device]) -> Selection:
     """For each kernel and device: machine code before PTX, and of those the newest."""
-    ranked = sorted(variants, key=lambda variant: variant.preference)
-    best = [
-        {each.identity: each.preference for each in ranked if each.runs_on(device.arch)}
+    namesakes: dict[object, list[Variant]] = defaultdict(list)
+    for variant in variants:
+        namesakes[variant.identity].append(variant)
+    taken = [
+        {variant for group in namesakes.values() for variant in best_for(group, device.arch)}
         for device in devices
     ]
-    selection = Selection([], [], [])
-    for device, preferences in zip(devices, best, strict=True):
-        if not preferences:
+    for device, best in zip(devices, taken, strict=True):
+        if not best:
             raise TargetError(
                 f"{device.full_name} cannot run any of this code, which targets "
-                f"{targets_of(variants)}; compile it for {device.arch}, or change --arch"
+                f"{targets_of(variants)}; compile it for {device.arch}, or change {option('arch')}"
             )
+    served = [{variant.identity for variant in best} for best in taken]
+    selection = Selection([], [], [])
     for variant in variants:
-        for device, preferences in zip(devices, best, strict=True):
-            if variant.identity not in preferences:
-                selection.stranded.append(Choice(variant, device))
-            elif preferences[variant.identity] == variant.preference:
+        for device, best, identities in zip(devices, taken, served, strict=True):
+            if variant in best:
                 selection.choices.append(Choice(variant, device))
+            elif variant.identity not in identities:
+                selection.stranded.append(Choice(variant, device))
     return selection
 
 
@@ -108,5 +119,5 @@ def stranded_sentences(stranded: Sequence[Choice]) -> list[str]:
 
 
 def targets_of(variants: Iterable[Variant]) -> str:
-    targets = sorted({variant.target for variant in variants}, key=lambda arch: arch.preference)
+    targets = sorted({variant.arch for variant in variants}, key=lambda arch: arch.preference)
     return ", ".join(map(str, targets))

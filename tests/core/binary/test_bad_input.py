@@ -13,7 +13,7 @@ import zstandard
 
 from gputool_core.binary import BinaryError
 from gputool_core.errors import GputoolError
-from gputool_core.module.contents import read_contents
+from gputool_core.inputs.contents import read_contents
 from support.binaries import BINARIES, bsd_archive, fatbin_entry, fatbin_file, tile_program
 
 NAMES = ("relocatable.90.cubin", "c118.52.cubin", "h.co", "concat.fatbin", "lz4.fatbin")

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputool_core.arch import Arch
-from gputool_core.binary.coverage import best_image, fatbins_of
-from gputool_core.module.contents import is_binary, read_contents
+from gputool_core.inputs.contents import read_contents
+from gputool_core.inputs.image_choice import best_image, fatbins_of
 from support import SAMPLES
 from support.binaries import (
     BINARIES,
@@ -171,8 +171,3 @@ def test_the_linkers_input_counts_only_until_it_is_linked(tmp_path):
 def test_the_most_specific_image_is_taken(gpu, taken):
     best = best_image(images_of((BINARIES / "suffixes.fatbin").read_bytes()), Arch(gpu))
     assert (best and f"{best.kind} {best.arch}") == taken
-
-
-def test_text_is_not_binary():
-    assert all(is_binary(each.read_bytes()) for each in CUBINS + FATBINS)
-    assert not any(map(is_binary, [b"", b"ptxas info", (SAMPLES / "kernels.ptx").read_bytes()]))

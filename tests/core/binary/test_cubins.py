@@ -5,8 +5,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from gputool_core.arch import Arch
-from gputool_core.binary.cubin import Cubin
-from gputool_core.module.contents import read_contents
+from gputool_core.binary.cuda.cubin import Cubin
+from gputool_core.inputs.contents import read_contents
 from gputool_core.names import stable_symbol
 from support.binaries import BINARIES, CUBINS, FATBINS, cuobjdump_kernels
 from support.toolkit import run_tool

@@ -4,11 +4,11 @@ import re
 import pytest
 
 from gputool_core.binary.compression import Compression
-from gputool_core.binary.walk import no_progress
 from gputool_core.errors import RuleError
+from gputool_core.inputs.contents import read_contents
 from gputool_core.module import Part
-from gputool_core.module.contents import read_contents
 from gputool_core.module.fatbin_writer import fatbin_images, write_fatbin
+from gputool_core.progress import no_progress
 from support.binaries import (
     BINARIES,
     CUBINS,

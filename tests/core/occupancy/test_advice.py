@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from gputool_core.devices import ARCHITECTURES
 from gputool_core.occupancy.advice import tuning_advice
 from gputool_core.occupancy.model import Launch
+from gputool_core.occupancy.obstacles import KernelRules, obstacles
 from gputool_core.occupancy.search import best_block, largest_block
 from gputool_core.occupancy.sweep import Axis, sweep
-from gputool_core.occupancy.verdict import KernelRules, obstacles
 
 launches = st.builds(
     Launch,

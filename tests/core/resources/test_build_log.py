@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from gputool_core.arch import Arch
 from gputool_core.errors import InputError
-from gputool_core.resources.inputs.build_log import is_build_log, read_build_log
+from gputool_core.inputs.formats import Format, detect_format
+from gputool_core.resources.build_log import read_build_log
 from gputool_core.text import decode_text
 from support import DATA
 
@@ -28,7 +29,7 @@ PREFIXES = {
 
 
 def figures(text, assumed=None):
-    assert is_build_log(text)
+    assert detect_format(text.encode()) is Format.LOG
     return [
         (k.name, str(k.arch), k.registers, k.static_smem, k.barriers, k.stack, k.spill_stores)
         for k in (variant.code for variant in read_build_log(text, "log", assumed))
@@ -80,7 +81,7 @@ def test_spills_of_a_separately_compiled_callee_make_a_callers_unknown():
 
 def test_nvlink_alone_needs_to_be_told_the_architecture():
     text = "\n".join(re.findall("nvlink.*", LOGS["separate_compilation.log"]))
-    with pytest.raises(InputError, match="give one --arch"):
+    with pytest.raises(InputError, match="give one"):
         figures(text)
     assert figures(text, Arch(90))[0][1:4] == ("sm_90", 246, 1024)
 

@@ -8,8 +8,9 @@ from gputool.views.modules import wording
 from gputool.views.modules.kernels import FIGURE_HEADINGS
 from gputool.views.page import Heading, Section
 from gputool.views.table import Column, Table, csv_text
-from gputool_core.module.contents import Contents
-from gputool_core.module.diff import (
+from gputool_core.binary.tiles import format_tiles
+from gputool_core.inputs.contents import Contents
+from gputool_core.inspection.diff import (
     Change,
     Difference,
     ImageChange,
@@ -18,7 +19,6 @@ from gputool_core.module.diff import (
     change_of,
 )
 from gputool_core.module.parts import format_flags
-from gputool_core.module.tiles import format_tiles
 from gputool_core.names import short_name
 
 _PIPE_IT = "pipe the output to see all"

@@ -7,10 +7,10 @@ from gputool.views.modules import wording
 from gputool.views.modules.memory import SEGMENT_COLUMNS, segment_cells
 from gputool.views.page import Section
 from gputool.views.table import Column, Table, bar
-from gputool_core.binary.cubin import Cubin, CubinSection
+from gputool_core.binary.cuda.cubin import Cubin, CubinSection
 from gputool_core.binary.elf import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE
 from gputool_core.binary.image import Image
-from gputool_core.module.selection import Listed
+from gputool_core.inspection.listing import Listed
 from gputool_core.quantities import size_text
 
 _BAR_WIDTH = 16

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from gputool.views.modules import wording
 from gputool.views.page import Heading, Section
 from gputool.views.table import Column, Table
-from gputool_core.binary.cubin import Kernel
+from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.image import Image, Kind
-from gputool_core.module.selection import Listed
+from gputool_core.inspection.listing import Listed
 from gputool_core.names import short_name
 
 FIGURE_HEADINGS = ("Registers", "Shared", "Barriers", "Stack", "Code")

@@ -10,10 +10,10 @@ from gputool.views.page import Section
 from gputool.views.table import Column, Table
 from gputool_core.binary.elf import PF_W, PF_X, Extent
 from gputool_core.binary.image import Image, Kind
+from gputool_core.binary.tiles import format_tiles
+from gputool_core.inspection.listing import Listed
 from gputool_core.module.parts import format_flags
-from gputool_core.module.selection import Listed
 from gputool_core.module.targets import GENERIC, TARGETS, Target
-from gputool_core.module.tiles import format_tiles
 
 _MAP_WIDTHS = (16, 64)
 _BESIDE_THE_MAP = 44  # Columns that a map's row needs for its figures.

@@ -14,9 +14,9 @@ from gputool.views.table import Styled
 from gputool_core.binary.compression import Compression
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.parallel import batched
-from gputool_core.binary.walk import Format
-from gputool_core.module.gates import Verdict
-from gputool_core.module.inspection import Inspection, Request
+from gputool_core.inputs.formats import Format
+from gputool_core.inspection.checks import Verdict
+from gputool_core.inspection.run import Inspection, Request
 from gputool_core.module.toolchain import package_hash
 from gputool_core.quantities import size_text
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gputool.terminal.output import JSON_SCHEMA
 from gputool.views.table import csv_text
-from gputool_core.binary.cubin import Kernel
+from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.elf import Extent
 from gputool_core.binary.image import Image
-from gputool_core.binary.walk import Format
-from gputool_core.module.inspection import Inspection, Request
-from gputool_core.module.selection import Listed
+from gputool_core.inputs.formats import Format
+from gputool_core.inspection.listing import Listed
+from gputool_core.inspection.run import Inspection, Request
 from gputool_core.module.toolchain import package_hash
 
 _IMAGE_FIELDS = ("name", "kind", "arch", "tile", "location", "compression", "stored_size", "size")

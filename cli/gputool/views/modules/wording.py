@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from gputool_core.binary.image import Image, Kind
-from gputool_core.module.tiles import name_tiles
+from gputool_core.binary.tiles import name_tiles
 from gputool_core.quantities import counted
 
 Row = TypeVar("Row")

@@ -8,7 +8,7 @@ from gputool.views.svg import GRID, MUTED, PAPER, Svg
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.sweep import Axis, Step, Sweep
-from gputool_core.resources.report import KernelReport
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 AXIS_NAMES = {
     Axis.BLOCK: "Threads per block",
@@ -49,7 +49,7 @@ def _sweep_row(sweep: Sweep, step: Step) -> list[str | Styled]:
     ]
 
 
-def sweeps_svg(rows: Sequence[tuple[KernelReport, str, Sequence[Sweep]]]) -> str:
+def sweeps_svg(rows: Sequence[tuple[KernelOccupancy, str, Sequence[Sweep]]]) -> str:
     """One row of charts for each report, under its caption."""
     cell_width, cell_height = _LEFT + _PLOT_WIDTH + _RIGHT, _TOP + _PLOT_HEIGHT + _BOTTOM
     charts = len(rows[0][2])
@@ -69,7 +69,7 @@ def sweeps_svg(rows: Sequence[tuple[KernelReport, str, Sequence[Sweep]]]) -> str
 
 
 def _plot(
-    svg: Svg, report: KernelReport, sweep: Sweep, left: float, top: float, width: float
+    svg: Svg, report: KernelOccupancy, sweep: Sweep, left: float, top: float, width: float
 ) -> None:
     highest = max(sweep.steps[-1].last, 1)
 

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from gputool.views.occupancy import wording
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
-from gputool_core.occupancy.verdict import Verdict, shape_text
+from gputool_core.occupancy.obstacles import Verdict, shape_text
 from gputool_core.resources.kernel import RegisterSource
-from gputool_core.resources.report import KernelReport
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 Row = tuple[str, str | Styled]
 
 _BAR_WIDTH = 20
 
 
-def title(report: KernelReport) -> str:
+def title(report: KernelOccupancy) -> str:
     kernel, device = report.kernel, report.device
     built_for = f", built for {kernel.arch}" if kernel.arch != device.arch else ""
     return f"{wording.signature(report)} on {wording.device_name(device)}{built_for}"
 
 
-def details_table(report: KernelReport) -> Table:
+def details_table(report: KernelOccupancy) -> Table:
     rows = [*_outcome(report), *_inputs(report), *_whole_gpu(report)]
     return Table([Column(""), Column("", folds=True)], rows)
 
 
-def _outcome(report: KernelReport) -> Iterator[Row]:
+def _outcome(report: KernelOccupancy) -> Iterator[Row]:
     result, verdict = report.result, report.verdict
     text = wording.VERDICTS[verdict] + (f": {report.failure}" if report.failure else "")
     if verdict is Verdict.OK and report.is_upper_bound:
@@ -45,7 +45,7 @@ def _outcome(report: KernelReport) -> Iterator[Row]:
     yield "Each allows", ", ".join(f"{wording.limiter_names([n])} {limit}" for n, limit in limits)
 
 
-def _inputs(report: KernelReport) -> Iterator[Row]:
+def _inputs(report: KernelOccupancy) -> Iterator[Row]:
     kernel, launch = report.kernel, report.launch
     source = kernel.register_usage.source
     yield "Block", f"{launch.block_size:,} threads, {wording.BLOCK_SOURCES[report.block_size_from]}"
@@ -73,7 +73,7 @@ def _inputs(report: KernelReport) -> Iterator[Row]:
         yield "Cluster", f"{shape_text(kernel.bounds.reqnctapercluster)} blocks"
 
 
-def _whole_gpu(report: KernelReport) -> Iterator[Row]:
+def _whole_gpu(report: KernelOccupancy) -> Iterator[Row]:
     if report.max_cooperative_grid:
         blocks = f"{wording.doubt(report)}{report.max_cooperative_grid:,} blocks"
         yield "Whole GPU", f"{blocks} at once, the largest cooperative grid"

@@ -13,13 +13,13 @@ from gputool.views.table import Column, Styled, Table
 from gputool_core.devices import ARCHITECTURES
 from gputool_core.names import short_name
 from gputool_core.occupancy.advice import percent
+from gputool_core.occupancy_check.gates import Gate, Objection
+from gputool_core.occupancy_check.run import Answer
 from gputool_core.quantities import counted
-from gputool_core.resources.answer import Answer
-from gputool_core.resources.gates.outcome import Gate, Objection
 
 if TYPE_CHECKING:
-    from gputool_core.resources.gates.baseline import Record
-    from gputool_core.resources.gates.comparison import Change, Comparison
+    from gputool_core.occupancy_check.baseline import Record
+    from gputool_core.occupancy_check.comparison import Change, Comparison
 
 _STYLES = {"regressed": "bold red", "undecided": "yellow", "improved": "green"}
 

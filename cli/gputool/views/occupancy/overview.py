@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from gputool.views.occupancy import wording
 from gputool.views.page import Section
 from gputool.views.table import Column, Styled, Table, bar
-from gputool_core.occupancy.verdict import Verdict
-from gputool_core.resources.report import KernelReport
+from gputool_core.occupancy.obstacles import Verdict
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 _BAR_WIDTH = 30
 _BANDS = (
@@ -19,17 +19,17 @@ _BANDS = (
 )
 
 
-def worst(reports: Sequence[KernelReport], count: int) -> list[KernelReport]:
+def worst(reports: Sequence[KernelOccupancy], count: int) -> list[KernelOccupancy]:
     """Failed launches first, then spills, then the lowest occupancy."""
 
-    def badness(report: KernelReport) -> tuple[bool, bool, float, int]:
+    def badness(report: KernelOccupancy) -> tuple[bool, bool, float, int]:
         kernel, launches = report.kernel, report.verdict is not Verdict.FAILS
         return launches, not kernel.spill_stores, report.result.occupancy, -kernel.registers
 
     return sorted(reports, key=badness)[:count]
 
 
-def overview_sections(reports: Sequence[KernelReport]) -> Iterator[Section]:
+def overview_sections(reports: Sequence[KernelOccupancy]) -> Iterator[Section]:
     launching = [report for report in reports if report.verdict is not Verdict.FAILS]
     bands = Counter(next(b for b in _BANDS if each.result.occupancy >= b[0]) for each in launching)
     counts = [(label, bands[low, label], wording.occupancy_style(low)) for low, label in _BANDS]

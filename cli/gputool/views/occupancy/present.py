@@ -8,8 +8,8 @@ from gputool.views.occupancy import details, gates, overview, summary, wording
 from gputool.views.page import Bullet, Heading, Section, show_page
 from gputool_core.errors import GputoolError
 from gputool_core.occupancy.sweep import Axis, Sweep
-from gputool_core.resources.answer import Answer
-from gputool_core.resources.report import KernelReport
+from gputool_core.occupancy_check.run import Answer
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 _MOST_SVG_ROWS = 64
 _MOST_SCREEN_ROWS = 60
@@ -57,7 +57,7 @@ def answer_svg(answer: Answer, axis: Axis | None) -> str:
     return sweeps_svg([(each, _caption(each), [*map(each.sweep, axes)]) for each in answer.reports])
 
 
-def _caption(report: KernelReport) -> str:
+def _caption(report: KernelOccupancy) -> str:
     registers = f"{wording.registers(report)} registers, {wording.register_source(report.kernel)}"
     bound = "; an upper bound" if report.is_upper_bound else ""
     return f"{report.launch.block_size} threads; {registers}{bound}"
@@ -79,7 +79,7 @@ def _sections(answer: Answer, sweeps: Sequence[Sweep], on_screen: bool) -> Itera
         yield [summary.register_legend(reports)]
 
 
-def _kernel_sections(reports: Sequence[KernelReport], on_screen: bool) -> Iterator[Section]:
+def _kernel_sections(reports: Sequence[KernelOccupancy], on_screen: bool) -> Iterator[Section]:
     shown = reports
     if len(reports) == 1:
         yield [Heading(details.title(reports[0]))]

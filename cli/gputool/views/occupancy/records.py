@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from gputool.views.table import csv_text
 from gputool_core.occupancy.sweep import Sweep
-from gputool_core.resources.answer import Answer
-from gputool_core.resources.gates.outcome import Objection
-from gputool_core.resources.report import KernelReport
+from gputool_core.occupancy_check.gates import Objection
+from gputool_core.occupancy_check.run import Answer
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 if TYPE_CHECKING:
-    from gputool_core.resources.gates.comparison import Comparison
+    from gputool_core.occupancy_check.comparison import Comparison
 
 _CSV_FIELDS = (
     *("name", "demangled", "source", "location", "arch", "device", "block_size", "block_size_from"),
@@ -55,7 +55,7 @@ def _comparison_object(comparison: "Comparison") -> dict[str, object]:
     return {"changes": changes, "notes": comparison.notes}
 
 
-def _kernel_object(report: KernelReport) -> dict[str, object]:
+def _kernel_object(report: KernelOccupancy) -> dict[str, object]:
     kernel, result, waves = report.kernel, report.result, report.waves
     usage = kernel.register_usage
     return {
@@ -114,7 +114,7 @@ def answer_csv(answer: Answer, sweeps: Sequence[Sweep]) -> str:
     return csv_text(_CSV_FIELDS, ([record[field] for field in _CSV_FIELDS] for record in flat))
 
 
-def _flat_record(report: KernelReport) -> dict[str, object]:
+def _flat_record(report: KernelOccupancy) -> dict[str, object]:
     usage, (version, arguments) = report.kernel.register_usage, report.kernel.toolchain
     return _kernel_object(report) | {
         "registers_low": usage.low,

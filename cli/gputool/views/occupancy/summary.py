@@ -8,16 +8,16 @@ from gputool.views.occupancy import wording
 from gputool.views.page import Bullet
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
-from gputool_core.occupancy.verdict import Verdict
-from gputool_core.resources.report import BlockSource, KernelReport
+from gputool_core.occupancy.obstacles import Verdict
+from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 
-Cell = Callable[[KernelReport], str | Styled]
+Cell = Callable[[KernelOccupancy], str | Styled]
 
 # For ever narrower screens: the bar's width, and whether headings and ranges are cut short.
 _LAYOUTS = ((10, False), (5, False), (5, True), (0, True))
 
 
-def summary_table(reports: Sequence[KernelReport], among: Sequence[KernelReport]) -> Table:
+def summary_table(reports: Sequence[KernelOccupancy], among: Sequence[KernelOccupancy]) -> Table:
     """Columns that would read the same for all of `among` are left to the lines around it."""
     width = screen_width()
     for bar_width, terse in _LAYOUTS:
@@ -28,7 +28,10 @@ def summary_table(reports: Sequence[KernelReport], among: Sequence[KernelReport]
 
 
 def _table(
-    reports: Sequence[KernelReport], among: Sequence[KernelReport], bar_width: int, terse: bool
+    reports: Sequence[KernelOccupancy],
+    among: Sequence[KernelOccupancy],
+    bar_width: int,
+    terse: bool,
 ) -> Table:
     def varies(cell: Cell) -> bool:
         return len({cell(report) for report in among}) > 1
@@ -66,7 +69,7 @@ def _table(
     return Table(columns, [[cell(report) for cell in cells] for report in reports])
 
 
-def heading(reports: Sequence[KernelReport]) -> str:
+def heading(reports: Sequence[KernelOccupancy]) -> str:
     devices = {wording.device_name(report.device) for report in reports}
     place = devices.pop() if len(devices) == 1 else f"{len(devices)} devices"
     if _one_kernel(reports):
@@ -74,12 +77,12 @@ def heading(reports: Sequence[KernelReport]) -> str:
     return f"{len({report.kernel.name for report in reports}):,} kernels on {place}"
 
 
-def register_legend(reports: Sequence[KernelReport]) -> str:
+def register_legend(reports: Sequence[KernelOccupancy]) -> str:
     sources = dict.fromkeys(wording.register_source(report.kernel) for report in reports)
     return f"Registers: {'; '.join(sources)}."
 
 
-def legend(reports: Sequence[KernelReport]) -> Iterator[str]:
+def legend(reports: Sequence[KernelOccupancy]) -> Iterator[str]:
     yield register_legend(reports)
     origins = dict.fromkeys(report.block_size_from for report in reports)
     marks = ("" if each is BlockSource.GIVEN else f"{each} = " for each in origins)
@@ -101,7 +104,7 @@ def legend(reports: Sequence[KernelReport]) -> Iterator[str]:
         yield "Last: how full the last wave is. Co-op: the largest cooperative grid."
 
 
-def troubles(reports: Sequence[KernelReport]) -> Iterator[Bullet]:
+def troubles(reports: Sequence[KernelOccupancy]) -> Iterator[Bullet]:
     """For the launches that do not simply fit, the cause and the cure, each said once."""
     subjects: dict[str, list[str]] = {}
     for report, subject in zip(reports, wording.subjects(reports), strict=True):
@@ -122,49 +125,49 @@ def _common_folder(paths: set[str]) -> str:
     )
 
 
-def _one_kernel(reports: Sequence[KernelReport]) -> bool:
+def _one_kernel(reports: Sequence[KernelOccupancy]) -> bool:
     return len({report.kernel.name for report in reports}) == 1
 
 
-def _file(report: KernelReport) -> str:
+def _file(report: KernelOccupancy) -> str:
     return report.kernel.source or ""
 
 
-def _place(report: KernelReport) -> str:
+def _place(report: KernelOccupancy) -> str:
     return report.kernel.location or _file(report)
 
 
-def _device(report: KernelReport) -> str:
+def _device(report: KernelOccupancy) -> str:
     device, arch = report.device, report.kernel.arch
     if arch.number != device.arch.number:
         return f"{device.name} ({arch} code)"
     return device.name if device.gpu else str(arch)
 
 
-def _block(report: KernelReport) -> str:
+def _block(report: KernelOccupancy) -> str:
     origin = report.block_size_from
     size = report.launch.block_size
     return str(size) if origin is BlockSource.GIVEN else f"{origin} {size}"
 
 
-def _shared(report: KernelReport) -> str:
+def _shared(report: KernelOccupancy) -> str:
     return f"{report.launch.smem:,}" + ("+?" if report.dynamic_smem is None else "")
 
 
-def _spills(report: KernelReport) -> str | Styled:
+def _spills(report: KernelOccupancy) -> str | Styled:
     stores = report.kernel.spill_stores
     return "?" if stores is None else Styled(f"{stores:,}", "red" if stores else "")
 
 
-def _stack(report: KernelReport) -> str:
+def _stack(report: KernelOccupancy) -> str:
     return "?" if report.kernel.stack is None else f"{report.kernel.stack:,}"
 
 
-def _blocks(report: KernelReport) -> str:
+def _blocks(report: KernelOccupancy) -> str:
     return wording.doubt(report) + str(report.result.active_blocks)
 
 
-def _occupancy(report: KernelReport, bar_width: int, terse: bool) -> Styled:
+def _occupancy(report: KernelOccupancy, bar_width: int, terse: bool) -> Styled:
     if report.verdict is Verdict.FAILS:
         return Styled(wording.VERDICTS[report.verdict], wording.VERDICT_STYLES[report.verdict])
     fraction = report.result.occupancy
@@ -173,19 +176,19 @@ def _occupancy(report: KernelReport, bar_width: int, terse: bool) -> Styled:
     return Styled(text, wording.occupancy_style(fraction))
 
 
-def _limiter(report: KernelReport) -> str:
+def _limiter(report: KernelOccupancy) -> str:
     names = wording.limiter_names(report.result.limiters) or "kernel's bounds"
     flagged = report.verdict in (Verdict.NEEDS_OPT_IN, Verdict.UNCERTAIN)
     return f"{names} ({wording.VERDICTS[report.verdict]})" if flagged else names
 
 
-def _waves(report: KernelReport) -> str:
+def _waves(report: KernelOccupancy) -> str:
     return f"{report.waves.waves:,.2f}" if report.waves else "-"
 
 
-def _last_wave(report: KernelReport) -> str:
+def _last_wave(report: KernelOccupancy) -> str:
     return percent(report.waves.last_wave_fill) if report.waves else "-"
 
 
-def _cooperative(report: KernelReport) -> str:
+def _cooperative(report: KernelOccupancy) -> str:
     return wording.doubt(report) + f"{report.max_cooperative_grid or 0:,}"

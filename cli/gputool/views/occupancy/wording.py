@@ -8,9 +8,9 @@ from gputool_core.devices import Device
 from gputool_core.names import listed, short_name
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.model import Limiter
-from gputool_core.occupancy.verdict import Verdict
+from gputool_core.occupancy.obstacles import Verdict
 from gputool_core.resources.kernel import KernelResources, RegisterSource
-from gputool_core.resources.report import BlockSource, KernelReport
+from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 
 BLOCK_SOURCES = {
     BlockSource.GIVEN: "as given",
@@ -46,16 +46,16 @@ def device_name(device: Device) -> str:
     return f"{device.name} ({', '.join(filter(None, details))})"
 
 
-def is_estimated(report: KernelReport) -> bool:
+def is_estimated(report: KernelOccupancy) -> bool:
     return report.kernel.register_usage.source is RegisterSource.ESTIMATE
 
 
-def registers(report: KernelReport) -> str:
+def registers(report: KernelOccupancy) -> str:
     count, low, high, _ = report.kernel.register_usage
     return f"~{count} ({low}-{high})" if is_estimated(report) else str(count)
 
 
-def doubt(report: KernelReport) -> str:
+def doubt(report: KernelOccupancy) -> str:
     """What goes before a count of blocks or a percentage that is not exact."""
     if report.verdict is Verdict.FAILS:
         return ""
@@ -63,7 +63,7 @@ def doubt(report: KernelReport) -> str:
     return (at_most() if report.is_upper_bound else "") + ("~" if low != high else "")
 
 
-def occupancy(report: KernelReport) -> str:
+def occupancy(report: KernelOccupancy) -> str:
     low, high = report.occupancy_range
     spread = f" ({percent(low).removesuffix('%')}-{percent(high)})" if low != high else ""
     return doubt(report) + percent(report.result.occupancy) + spread
@@ -88,7 +88,7 @@ def more_rows(total: int, shown: int | None) -> list[str]:
     return [f"And {hidden:,} more; pipe the output to get them all."] if hidden > 0 else []
 
 
-def kernel_labels(reports: Sequence[KernelReport]) -> list[str]:
+def kernel_labels(reports: Sequence[KernelOccupancy]) -> list[str]:
     """Short names, with the signature only where overloads would look alike."""
     symbols = Counter(map(short_name, {report.kernel.name for report in reports}))
     shorts = (short_name(report.kernel.name) for report in reports)
@@ -98,18 +98,18 @@ def kernel_labels(reports: Sequence[KernelReport]) -> list[str]:
     ]
 
 
-def signature(report: KernelReport) -> str:
+def signature(report: KernelOccupancy) -> str:
     return "A kernel" if report.kernel.source is None else report.kernel.demangled
 
 
-def subjects(reports: Sequence[KernelReport]) -> list[str]:
+def subjects(reports: Sequence[KernelOccupancy]) -> list[str]:
     """What tells each report from the others: its kernel, its device or both."""
     parts = [kernel_labels(reports), [report.device.name for report in reports]]
     telling = [part for part in parts if len(set(part)) > 1] or parts[:1]
     return [" on ".join(words) for words in zip(*telling, strict=True)]
 
 
-def grouped_notes(reports: Sequence[KernelReport], warnings: bool) -> list[str]:
+def grouped_notes(reports: Sequence[KernelOccupancy], warnings: bool) -> list[str]:
     """Each note once, after the reports that it is about unless it is about them all."""
     about: dict[str, list[str]] = {}
     for report, subject in zip(reports, subjects(reports), strict=True):

@@ -4,11 +4,12 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
+from gputool_core.progress import Progress
 from gputool_core.ptx.lexer import PtxError
 from gputool_core.ptx.syntax import PtxModule
 from gputool_core.resources.errors import PtxasError
@@ -16,8 +17,6 @@ from gputool_core.resources.kernel import Note
 from gputool_core.resources.ptxas.options import Recorded, is_debug, is_relocatable, sort_recorded
 from gputool_core.resources.ptxas.output import Entry, PtxasOutput, Remark
 from gputool_core.resources.ptxas.program import POLL_SECONDS, Ptxas, run
-
-Progress = Callable[[int, int], None]
 
 DEFAULT_TIME_LIMIT = 600.0
 _MAX_ENTRY_LIST = 16384  # Characters; well inside every system's limit on one argument.
@@ -139,7 +138,7 @@ def _notes(module: PtxModule, name: str, recorded: Recorded, attempt: _Attempt) 
 def _function_registers(cubin: bytes) -> dict[str, int]:
     if not cubin:
         return {}
-    from gputool_core.binary.cubin import Cubin
+    from gputool_core.binary.cuda.cubin import Cubin
 
     return Cubin(cubin, "ptxas's output").function_registers()
 

@@ -1,0 +1,1 @@
+"""NVIDIA's formats for device code: cubins and fatbins."""

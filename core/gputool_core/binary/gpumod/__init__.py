@@ -1,0 +1,1 @@
+"""gputool's module format, which docs/module-format.md describes."""

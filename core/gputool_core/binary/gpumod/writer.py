@@ -1,0 +1,130 @@
+"""Writes a module front to back, so that it can go to a pipe, holding a few MiB at a time."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache, partial
+from hashlib import sha256
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+from gputool_core.binary.compression import Compression, compress, is_plausible
+from gputool_core.binary.elf import Extent
+from gputool_core.binary.gpumod import layout
+from gputool_core.binary.gpumod.index import Index, Piece, encode_index, module_id
+from gputool_core.binary.gpumod.layout import MODULE_MAGIC
+from gputool_core.binary.image import Image
+from gputool_core.binary.parallel import TASK_BYTES, batched, ordered_map
+from gputool_core.progress import Progress
+
+_REPEATS_BYTES = 16 << 20
+_SAMPLE_BYTES = 32
+
+Span = tuple[int, int]
+
+
+class Written(NamedTuple):
+    module_id: str
+    size: int
+
+
+class _Deduplicator:
+    """Numbers the distinct pieces in the order in which they first come."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        # Comparing bytes is ten times as fast as hashing them, so some pieces that have come
+        # twice are kept, each under its size and a sample of its bytes.
+        self._repeats: dict[tuple[int, bytes], tuple[int, bytes]] = {}
+        self._room = _REPEATS_BYTES
+
+    def add(self, piece: bytes) -> tuple[int, str | None]:
+        """The piece's number and, if it is new, its digest."""
+        sample = len(piece), piece[:: len(piece) // _SAMPLE_BYTES + 1]
+        repeat = self._repeats.get(sample)
+        if repeat and repeat[1] == piece:
+            return repeat[0], None
+        digest = sha256(piece).hexdigest()
+        if digest not in self._numbers:
+            return self._numbers.setdefault(digest, len(self._numbers)), digest
+        if not repeat and len(piece) <= self._room:
+            self._repeats[sample] = self._numbers[digest], piece
+            self._room -= len(piece)
+        return self._numbers[digest], None
+
+
+def write_module(
+    write: Callable[[bytes], object],
+    images: Sequence[Image],
+    target: str,
+    toolchain: str | None,
+    compression: Compression,
+    progress: Progress,
+) -> Written:
+    # One file on many tiles is read once.
+    distinct: dict[Hashable, tuple[Image, list[int]]] = {}
+    entries = [
+        (image, distinct.setdefault((image.content, image.known_extents), (image, []))[1])
+        for image in images
+    ]
+
+    header = layout.HEADER.pack(MODULE_MAGIC, layout.VERSION)
+    write(header)
+    unseen = _new_pieces([*distinct.values()], progress)
+    tasks = batched(unseen, lambda each: len(each[1]), TASK_BYTES // 2)
+    pieces = []
+    for piece, stored in chain.from_iterable(ordered_map(partial(_store, compression), tasks)):
+        write(stored)
+        pieces.append(piece)
+
+    index = encode_index(Index(target, toolchain, compression, pieces, entries))
+    stored = compress(index, Compression.ZSTD)
+    if len(stored) >= len(index) or not is_plausible(len(stored), len(index)):
+        stored = index
+    offset = len(header) + sum(each.stored_size for each in pieces)
+    place = layout.INDEX_PLACE.pack(offset, len(stored), len(index))
+    write(stored + layout.TRAILER.pack(place, layout.seal(header, stored, place), layout.END_MARK))
+    return Written(module_id(index), offset + len(stored) + layout.TRAILER.size)
+
+
+@lru_cache(maxsize=256)  # Most tiles are laid out alike.
+def _cut(size: int, extents: tuple[Extent, ...]) -> list[list[Span]]:
+    """Cut at the segments' ends, so that equal segments of different images give equal pieces."""
+    ends = {0, size, *(end for e in extents for end in (e.offset, e.offset + e.file_size))}
+    spans = (
+        (start, min(start + layout.LARGEST_PIECE, last))
+        for first, last in pairwise(sorted(ends))
+        for start in range(first, last, layout.LARGEST_PIECE)
+    )
+    return list(batched(spans, lambda span: span[1] - span[0], TASK_BYTES))
+
+
+def _new_pieces(
+    images: list[tuple[Image, list[int]]], progress: Progress
+) -> Iterator[tuple[str, bytes]]:
+    """Yield each piece not seen before, and fill in each image's list of piece numbers."""
+    deduplicator = _Deduplicator()
+    done, total = 0, sum(image.size for image, _ in images)
+    for image, numbers in images:
+        data = image.content()
+        for spans in _cut(image.size, image.known_extents or ()):
+            first, last = spans[0][0], spans[-1][1]
+            window = data[first:last]  # Neighbouring pieces are read together.
+            for start, end in spans:
+                piece = window[start - first : end - first]
+                number, digest = deduplicator.add(piece)
+                numbers.append(number)
+                if digest:
+                    yield digest, piece
+            progress(done + last, total)
+        done += image.size
+
+
+def _store(compression: Compression, batch: list[tuple[str, bytes]]) -> list[tuple[Piece, bytes]]:
+    results = []
+    for digest, data in batch:
+        packed = compress(data, compression)
+        if len(packed) < len(data):
+            piece = Piece(digest, len(data), compression, len(packed), sha256(packed).hexdigest())
+            results.append((piece, packed))
+        else:
+            results.append((Piece(digest, len(data), Compression.NONE, len(data), digest), data))
+    return results

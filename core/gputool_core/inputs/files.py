@@ -1,0 +1,68 @@
+"""Opens files, pipes and folders without reading them."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from gputool_core.binary.storage import Bytes, PathBytes, stream_bytes, unreadable
+from gputool_core.text import check_size
+
+
+class Input(NamedTuple):
+    """A file, a folder or a stream that the user named."""
+
+    name: str  # A path, unless `opener` is given.
+    opener: Callable[[], Bytes] | None = None
+
+    @property
+    def is_folder(self) -> bool:
+        return not self.opener and os.path.isdir(self.name)  # noqa: PTH112 (it never raises)
+
+    def open(self) -> Bytes:
+        """Return the bytes, which stay on disk until they are sliced. Raises InputError."""
+        if self.opener:
+            return self.opener()
+        try:
+            if stat.S_ISREG(Path(self.name).stat().st_mode) and not self.name.startswith("/dev/"):
+                return PathBytes(self.name)
+            with Path(self.name).open("rb") as pipe:
+                return stream_bytes(pipe, self.name)
+        except OSError as error:
+            raise unreadable(error, self.name) from error
+
+    def read(self) -> bytes:
+        """Return all of a text file. Raises InputError if it is over the limit on text."""
+        data = self.open()
+        check_size(len(data), self.name)
+        return data[:]
+
+
+def files_under(folder: str) -> Iterator[str]:
+    """Yield the path of each file below a folder, in order, following links that lead out of it.
+
+    Version control's own folder is passed over, and so is a link to something else in the folder:
+    a library's versioned links would each repeat its kernels.
+    """
+
+    def refuse(error: OSError) -> None:
+        raise unreadable(error, error.filename) from error
+
+    searched = [Path(folder).resolve()]
+
+    def is_new(path: Path) -> bool:
+        if not path.is_symlink():
+            return True
+        target = Path(os.path.realpath(path))
+        if any(target.is_relative_to(known) for known in searched):
+            return False
+        searched.append(target)
+        return True
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = (n for n in sorted(folders) if n != ".git" and is_new(Path(parent, n)))
+        for path in (Path(parent, name) for name in sorted(names)):
+            # A broken link is yielded too, as it may have led to device code.
+            if is_new(path) and (path.is_file() or not path.exists()):
+                yield str(path)

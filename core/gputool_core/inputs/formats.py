@@ -1,0 +1,72 @@
+"""Decides what a file is by its content. Nothing else in gputool does."""
+
+import re
+from enum import StrEnum
+
+from gputool_core.binary.archive import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
+from gputool_core.binary.cuda.fatbin import FATBIN_MAGIC
+from gputool_core.binary.elf import ELF_MAGIC, EM_CUDA
+from gputool_core.binary.gpumod.layout import END_MARK, MODULE_MAGIC
+from gputool_core.binary.storage import CHUNK_BYTES, Bytes
+from gputool_core.text import LARGEST_TEXT
+
+
+class Format(StrEnum):
+    MODULE = "module"
+    CUBIN = "cubin"
+    FATBIN = "fatbin"
+    ELF = "elf"
+    ARCHIVE = "archive"
+    WHEEL = "wheel"
+    PTX = "ptx"
+    LOG = "log"
+    UNKNOWN = "unknown"  # A file of a folder that could not be opened.
+
+
+_MAGICS = {
+    MODULE_MAGIC: Format.MODULE,
+    FATBIN_MAGIC: Format.FATBIN,
+    ELF_MAGIC: Format.ELF,
+    ARCHIVE_MAGIC: Format.ARCHIVE,
+    THIN_ARCHIVE_MAGIC: Format.ARCHIVE,
+    b"PK\x03\x04": Format.WHEEL,
+    b"PK\x05\x06": Format.WHEEL,
+}
+
+# The marks of PTX and of logs are ASCII. Without its zeros and its bytes above 127, text in any
+# encoding shows them, so no file need be decoded to be told from the rest of a large folder.
+_AS_ASCII = bytes(range(128)) + b" " * 128
+_OVERLAP = 1 << 12
+_MOST_DATA_SEARCHED = 16 << 20  # Of a file that is not text, such as a model's weights.
+_GAP = rb"(?>\s+|//[^\n]*|/\*.{0,1000}?\*/){1,200}+"
+_PTX = re.compile(
+    rb"\.(?:version(?:%s[0-9]+\.[0-9]+%s\.target\b|(?<=\n\.version)\s++[0-9])" % (_GAP, _GAP)
+    + rb"|visible\s++\.entry\s++[\w$]++\s*+\(\s*+(?:\.param|\)))",
+    re.DOTALL,
+)
+_DUMP = re.compile(rb"Fatbin \w+ code:\s++====")
+_LOG = re.compile(rb"(?:ptxas|nvlink)[^\n]{0,200}?(?:info|warning|error|fatal)[^\n]{0,20}?:")
+
+
+def detect_format(data: Bytes) -> Format | None:
+    """Return the format of a file, or None if it holds nothing that gputool reads."""
+    head = data[:20]
+    found = next((kind for magic, kind in _MAGICS.items() if head.startswith(magic)), None)
+    if found is Format.ELF and head[18:] == EM_CUDA.to_bytes(2, "little"):
+        return Format.CUBIN
+    if not found and data[-len(END_MARK) :] == END_MARK:  # A module whose header is damaged.
+        return Format.MODULE
+    return found or _text_format(data)
+
+
+def _text_format(data: Bytes) -> Format | None:
+    """PTX may follow a compiler's warnings or cuobjdump's banners, so all the text is searched."""
+    is_log = False
+    for start in range(0, min(len(data), LARGEST_TEXT), CHUNK_BYTES):
+        text = data[start : start + CHUNK_BYTES + _OVERLAP].translate(_AS_ASCII, b"\0")
+        if start >= _MOST_DATA_SEARCHED and b"\x01" in text:
+            break
+        if _PTX.search(b"\n" + text) or _DUMP.search(text):
+            return Format.PTX
+        is_log = is_log or ((b"ptxas" in text or b"nvlink" in text) and bool(_LOG.search(text)))
+    return Format.LOG if is_log else None

@@ -1,0 +1,57 @@
+"""Which of the variants of some code a GPU runs. Every command chooses through `best_for`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar
+
+from gputool_core.arch import Arch
+from gputool_core.binary.cuda.fatbin import LINKED_SECTION
+from gputool_core.binary.image import Image, Kind
+
+_CUDA_KINDS = (Kind.LTO_IR, Kind.PTX, Kind.CUBIN)  # The best last.
+
+
+class Code(Protocol):
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def arch(self) -> Arch | None: ...
+
+
+Variant = TypeVar("Variant", bound=Code)
+
+
+def runs_on(code: Code, gpu: Arch) -> bool:
+    if code.arch is None or code.kind not in _CUDA_KINDS:
+        return False
+    return code.arch.cubin_runs_on(gpu) if code.kind is Kind.CUBIN else code.arch.ptx_runs_on(gpu)
+
+
+def best_for(variants: Iterable[Variant], gpu: Arch) -> list[Variant]:
+    """Return the variants that tie for best: a cubin before PTX, and then the most specific."""
+    ranked: dict[tuple[int, tuple[int, int]], list[Variant]] = defaultdict(list)
+    for code in variants:
+        if code.arch and runs_on(code, gpu):
+            ranked[_CUDA_KINDS.index(code.kind), code.arch.renumbered.preference].append(code)
+    return ranked[max(ranked)] if ranked else []
+
+
+def best_image(fatbin: Sequence[Image], gpu: Arch) -> Image | None:
+    """Return the image of a fatbin that the GPU runs, or None if there is none."""
+    # The driver cannot compile LTO-IR, so it serves only where a linker is sure to see it.
+    if any(image.kind is not Kind.LTO_IR for image in fatbin):
+        fatbin = [image for image in fatbin if image.kind is not Kind.LTO_IR or image.for_linking]
+    return next(iter(best_for(fatbin, gpu)), None)
+
+
+def fatbins_of(images: Iterable[Image]) -> list[list[Image]]:
+    """Return each fatbin's images. Cubins and PTX that are in no fatbin make one list."""
+    cuda = [image for image in images if image.fatbin or image.kind in _CUDA_KINDS]
+    # Once a file is linked, the linker's input is only a leftover.
+    linked = {image.source for image in cuda if image.section == LINKED_SECTION}
+    fatbins: dict[str | None, list[Image]] = defaultdict(list)
+    for image in cuda:
+        if not (image.for_linking and image.source in linked):
+            fatbins[image.fatbin].append(image)
+    return list(fatbins.values())

@@ -1,0 +1,1 @@
+"""What `occupancy` does: computes each kernel's occupancy, and applies limits and baselines."""

@@ -1,0 +1,59 @@
+"""The kernels of one image: a cubin's figures, or PTX that is still to be assembled."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gputool_core.binary.image import Image, Kind
+from gputool_core.errors import InputError
+from gputool_core.inputs.contents import Contents
+from gputool_core.inputs.formats import Format
+from gputool_core.inputs.ptx_images import ptx_modules
+from gputool_core.ptx.syntax import LaunchBounds
+from gputool_core.resources.kernel import (
+    KernelResources,
+    RegisterSource,
+    RegisterUsage,
+    Toolchain,
+    lower_bounds_note,
+)
+from gputool_core.resources.variant import Variant, ptx_variants
+
+_UNLINKED = lower_bounds_note("This code is not yet device-linked")
+
+
+def image_variants(image: Image, contents: Contents) -> Iterator[Variant]:
+    """Yield a variant for each kernel of a cubin or a PTX image."""
+    assert image.arch
+    source, is_whole_file = contents.path, contents.format in (Format.PTX, Format.CUBIN)
+    location = image.member or (None if is_whole_file else image.name)
+    # Loose files of a wheel stand alone, as they would in a folder.
+    unit = image.fatbin or image.member
+    if image.kind is Kind.PTX:
+        for variant in ptx_variants(ptx_modules(image)):
+            yield replace(variant, source=source, location=location, unit=unit)
+        return
+    cubin, target = image.cubin(), image.arch.renumbered
+    for kernel in cubin.kernels():
+        if kernel.registers is None:
+            raise InputError(f"{image.name} records no register count for {kernel.name}", source)
+        figures = KernelResources(
+            name=kernel.name,
+            source=source,
+            arch=target,
+            register_usage=RegisterUsage.exactly(kernel.registers, RegisterSource.BINARY),
+            static_smem=kernel.static_smem,
+            barriers=kernel.barriers,
+            uses_dynamic_smem=kernel.uses_dynamic_smem,
+            stack=kernel.stack,
+            bounds=LaunchBounds(
+                maxntid=kernel.max_threads,
+                reqntid=kernel.required_threads,
+                reqnctapercluster=kernel.cluster_shape,
+                maxclusterrank=kernel.max_cluster_blocks,
+                explicitcluster=kernel.explicit_cluster,
+            ),
+            awaits_linking=cubin.relocatable,
+            toolchain=Toolchain(cubin.toolkit),
+            notes=(_UNLINKED,) if cubin.relocatable else (),
+        )
+        yield Variant(kernel.name, source, target, figures, location, unit)

@@ -1,1 +1,0 @@
-"""Limits and baselines that a CI job holds kernels to."""

@@ -1,1 +1,0 @@
-"""Finds the kernels in whatever a build leaves behind."""
