@@ -4,11 +4,11 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from gputool_core.pipeline.bench import operands_for, run_bench
-from gputool_core.pipeline.planning import Request, choose
-from gputool_core.pipeline.staging import pipelines
-from gputool_core.pipeline.timing import copier, stage_all
-from gputool_core.pipeline.workloads import DEFAULT_WORKLOADS
+from gputool_core.stage_bench.bench import operands_for, run_bench
+from gputool_core.stage_bench.planning import BenchRequest, choose
+from gputool_core.stage_bench.runner import pipelines
+from gputool_core.stage_bench.timing import copier, stage_all
+from gputool_core.stage_bench.workloads import DEFAULT_WORKLOADS
 from harness import GPUTOOL, Report, command, median_seconds
 
 GEMM, CONV = DEFAULT_WORKLOADS
@@ -20,7 +20,7 @@ POOL = ThreadPoolExecutor(1)
 
 class Job:
     def __init__(self, workload, threads=1, **flags):
-        [self.design] = choose(Request(workload=workload, **flags)).designs
+        [self.design] = choose(BenchRequest(workload=workload, **flags)).designs
         tensors = operands_for(self.design, seed=0)
         self.operand_bytes = sum(tensor.nbytes for tensor in tensors)
         self.pipelines = pipelines(self.design, tensors, threads)
@@ -47,7 +47,7 @@ def report_speed(report, label, job, required):
 
 def peak_over_operands(workload):
     """Everything that a verified run allocates, over the bytes of the operands and the product."""
-    choice = choose(Request(workload=workload))
+    choice = choose(BenchRequest(workload=workload))
     tracemalloc.start()
     [comparison] = run_bench([choice])
     peak = tracemalloc.get_traced_memory()[1]

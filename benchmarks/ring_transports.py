@@ -22,8 +22,8 @@ import numpy as np
 import zmq
 
 from gputool_core.jit import kernel
+from gputool_core.jit.intrinsics import copy, load
 from gputool_core.ring import RingBuffer, include_dir, lanes
-from gputool_core.ring.machine import copy, load
 from gputool_core.ring.waiting import wait
 
 _SPIN_NS, _SLICE_NS = 50_000, 50_000_000  # As the header has them.

@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 from gputool_core.ring import RingBuffer
-from gputool_core.ring.folder import path_of
-from gputool_core.ring.stress.plan import Plan
+from gputool_core.ring.shm_files import path_of
+from gputool_core.ring.stress.plan import StressPlan
 from gputool_core.ring.stress.supervisor import run_stress
 from harness import Report
 
@@ -69,9 +69,9 @@ def main():
     for seed, (mix, fault) in enumerate(runs, FIRST_SEED):
         if totals["kills"] >= KILLS and totals["messages"] >= MESSAGES:
             break
-        outcome = run_stress(Plan(duration=2, seed=seed, fault=fault, name=NAME, **mix))
+        outcome = run_stress(StressPlan(duration=2, seed=seed, fault=fault, name=NAME, **mix))
         totals.update(kills=outcome.faults_injected, messages=outcome.received)
-        failures += [f"{outcome.plan}: {failure}" for failure in outcome.failures()]
+        failures += [f"{outcome.plan}: {failure}" for failure in outcome.checks()]
         slowest_notice = max(slowest_notice, outcome.slowest_notice_ns or 0)
         if seed == FIRST_SEED + 2 * len(MIXES) - 1:  # Every kernel has been loaded by now.
             resident_before = resident_mib()

@@ -1,11 +1,10 @@
 """A convolution's geometry, and the im2col corners that follow from it."""
 
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import SupportsIndex
 
 from gputool_core.errors import RuleError
+from gputool_core.quantities import checked_integers
 
 __all__ = ["ConvolutionParams"]
 
@@ -77,8 +76,5 @@ class ConvolutionParams:
         return tuple(shape)
 
 
-def _integers(name: str, value: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
-    try:
-        return tuple(map(operator.index, value if isinstance(value, Iterable) else [value]))
-    except TypeError:
-        raise RuleError("convolution", f"{name} is {value!r}; use whole numbers") from None
+def _integers(name: str, value: PerAxis) -> tuple[int, ...]:
+    return checked_integers(name, value if isinstance(value, Iterable) else [value], "convolution")

@@ -1,6 +1,9 @@
-"""Sizes, shapes and counts, as people write and read them."""
+"""Sizes, shapes and counts: checked, rounded, and as people write and read them."""
 
+import operator
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from gputool_core.errors import RuleError
 
@@ -8,6 +11,38 @@ _INTEGER = r"0x[0-9a-f]{1,32}|[0-9]{1,32}"
 _SIZE = re.compile(rf"({_INTEGER})(\.[0-9]{{1,32}})?\s*(?:([kmgt])(?:i?b)?|b)?", re.IGNORECASE)
 _UNIT_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30, "t": 40}
 _EXTENT = re.compile(r"[1-9][0-9]{0,17}")
+
+
+def checked_integer(
+    name: str, value: Any, lowest: int | None = 1, below: int | None = None, rule: str = ""
+) -> int:
+    """Return any Python or NumPy integer as an int, if it is from `lowest` and under `below`.
+
+    Otherwise raise a RuleError that calls the value `name`, and whose rule is `rule` or that name.
+    """
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise RuleError(rule or name, f"{name} is {value!r:.40}; use a whole number") from None
+    if (lowest is not None and number < lowest) or (below is not None and number >= below):
+        allowed = f"{lowest} or more" if below is None else f"{lowest} to {below - 1}"
+        raise RuleError(rule or name, f"{name} is {number}; use {allowed}")
+    return number
+
+
+def checked_integers(name: str, values: Any, rule: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise RuleError(rule, f"{name} is {values!r:.60}; give whole numbers") from None
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
 
 
 def read_size(value: object) -> int:
@@ -33,6 +68,20 @@ def read_shape(value: object, most_dimensions: int) -> tuple[int, ...]:
             "joined by x, such as 16x16",
         )
     return tuple(map(int, parts))
+
+
+def shape_text(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))
+
+
+def commas(numbers: Iterable[int]) -> str:
+    return ",".join(map(str, numbers))
+
+
+def either(choices: Iterable[object]) -> str:
+    """`a, b or c`."""
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def size_text(size: int) -> str:

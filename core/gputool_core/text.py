@@ -1,6 +1,6 @@
 """Turns a text file's bytes into a string, however an editor or a shell saved it."""
 
-import codecs
+import math
 import re
 from typing import Any
 
@@ -10,14 +10,7 @@ LARGEST_TEXT = 1 << 30
 LARGEST_TOML = 1 << 25
 DEEPEST_TOML = 32
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SNIFFED_BYTES = 256
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _END_OF_TEXT = "\0\x1a"  # A C string's terminator, and the Ctrl-Z that DOS tools append.
 _NULS_AT_LINE_ENDS = re.compile(r"^\0++|(?<!\0)\0++$", re.MULTILINE)
 _QUOTED = r'"(?:[^"\\\n]|\\.)*+"?' r"|'[^'\n]*+'?"
@@ -82,7 +75,7 @@ def decode_toml(data: bytes, source: str) -> dict[str, Any]:
         raise InputError(f"this is not valid TOML: {error}", source) from error
     level: list[Any] = [table]
     for _ in range(DEEPEST_TOML):
-        nested = (e.values() if type(e) is dict else e for e in level if type(e) in (dict, list))
+        nested = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
         level = [value for values in nested for value in values]
         if any(type(value) is int and value.bit_length() > 64 for value in level):
             raise InputError("it has a number of more than 64 bits", source)
@@ -92,22 +85,9 @@ def decode_toml(data: bytes, source: str) -> dict[str, Any]:
 
 
 def _decode(data: bytes) -> str:
-    encoding = _wide_encoding(data)
-    if encoding:
-        return data.decode(encoding, errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    from charset_normalizer import from_bytes  # Late, as it costs a command's start-up 13 ms.
 
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows by a zero in every other byte of mostly ASCII text.
-    even, odd = data[0:_SNIFFED_BYTES:2], data[1:_SNIFFED_BYTES:2]
-    for low, high, encoding in ((even, odd, "utf-16-le"), (odd, even, "utf-16-be")):
-        if 0 not in low.rstrip(b"\0") and high.count(0) > len(high) * 3 // 4:
-            return encoding
-    return None
+    # It rates samples as prose, and code or a log rates as noise under every encoding. So no rating
+    # rules one out, and the sample is only the start: the rest need only decode.
+    matches = from_bytes(data, steps=1, chunk_size=16, threshold=math.inf, cp_isolation=_ENCODINGS)
+    return str(matches.best())  # Any bytes are Latin-1, so there always is one.

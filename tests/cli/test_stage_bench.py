@@ -12,7 +12,7 @@ import pytest
 
 from gputool import app
 from gputool_core.occupancy import compute_occupancy
-from gputool_core.pipeline import planning
+from gputool_core.stage_bench import planning
 from support.command import COMMAND, environment, gputool, gputool_on_terminal
 
 SMALL = "--gemm 200x130x150"
@@ -217,4 +217,4 @@ def test_conflicts_beyond_the_first_tile_are_named_and_break_a_tie():
     assert worst[answer["recommended"]] == min(worst) < max(worst)
     gated = gputool("stage-bench", *flags, "--swizzle", "32B", "--max-conflicts", 0)
     assert "of the right operand takes 32 / 4" in gated.out
-    assert (gated.status, "32 / 4" in gated.err) == (0, True)
+    assert (gated.status, "32 / 4" in gated.err) == (1, True)

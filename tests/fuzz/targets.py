@@ -30,7 +30,7 @@ from gputool_core.resources.from_ptx import Method
 from gputool_core.resources.launches import parse_launches
 from gputool_core.ring import RingBuffer
 from gputool_core.ring import layout as ring_layout
-from gputool_core.tensormap.diagnosis import Use, diagnose
+from gputool_core.tensormap.diagnosis import Usage, diagnose
 from gputool_core.tensormap.encoding import encode
 from gputool_core.tensormap.reading import read_descriptors
 
@@ -135,7 +135,7 @@ def baseline(data):
 
 
 def descriptor(data):
-    return [diagnose(found, Use()) for found in read_descriptors(data)]
+    return [diagnose(found, Usage()) for found in read_descriptors(data)]
 
 
 def ring(data):

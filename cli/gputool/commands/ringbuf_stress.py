@@ -6,8 +6,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from gputool.terminal.options import JsonFlag, count_option, parse_size, size_option, text_option
-from gputool.terminal.output import printable, report_error, show_json
+from gputool.terminal import options
+from gputool.terminal.options import (
+    count_option,
+    parse_size,
+    size_option,
+    text_option,
+)
+from gputool.terminal.output import printable
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
@@ -82,21 +88,24 @@ def ringbuf_stress(
     max_p99: Annotated[
         float | None, _amount("MICROSECONDS", "Exit 1 if the p99 latency is higher.")
     ] = None,
-    as_json: JsonFlag = False,
+    output_format: options.FormatOption = None,
+    as_json: options.JsonFlag = False,
 ) -> ExitStatus:
     """Show that the ring buffer loses nothing, and how fast it is.
 
     It checks the order and every byte of each message, and exits 1 if any is lost, duplicated,
     reordered or corrupt, or if a wake-up is missed. It needs Linux.
     """
-    from gputool_core.ring.machine import require_support
+    from gputool_core.ring.atomics import require_support
 
     require_support()
 
-    from gputool.views.ring import records, report
-    from gputool_core.ring.stress.plan import Plan
+    from gputool.views.report import show_report
+    from gputool.views.ringbuf_stress.report import stress_report
+    from gputool_core.ring.stress.plan import StressPlan
     from gputool_core.ring.stress.supervisor import run_stress
 
+    output_format = options.chosen_format(output_format, as_json)
     if messages is not None and duration is not None:
         raise GputoolError("give --messages or --duration, not both")
     if max_p99 is not None and role == "producer":
@@ -108,7 +117,7 @@ def ringbuf_stress(
         size = min(max(8 * sizes[1], _USUAL_SIZE), _LARGEST_DEFAULT_SIZE)
     if duration is None:
         duration = _LISTENING_SECONDS if role == "consumer" else _USUAL_SECONDS
-    plan = Plan(
+    plan = StressPlan(
         size=size,
         message_sizes=sizes,
         messages=messages,
@@ -130,16 +139,9 @@ def ringbuf_stress(
             sys.stderr.write(printable(f"The ring {name!r} is ready for your program.") + "\n")
 
     with progress_bar("Writing and checking") as progress:
-        outcome = run_stress(plan, lambda fraction: progress(int(fraction * 1000), 1000), invite)
-
-    failures = list(outcome.failures(min_rate, max_p99))
-    if as_json:
-        show_json(records.as_json(outcome, failures))
-    else:
-        report.show_outcome(outcome, passed=not failures)
-    for failure in failures:
-        report_error(failure)
-    return ExitStatus.ANSWER_IS_NO if failures else ExitStatus.FINE
+        result = run_stress(plan, lambda fraction: progress(int(fraction * 1000), 1000), invite)
+    checks = list(result.checks(min_rate, max_p99))
+    return show_report(stress_report(result, checks), output_format)
 
 
 def _size_range(text: str) -> tuple[int, int]:

@@ -5,16 +5,16 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from gputool.terminal import options
 from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
-from gputool.terminal.options import JsonFlag, count_option, parse_shape, text_option
-from gputool.terminal.output import report_error, save_text, show_json, warn
+from gputool.terminal.options import Text, count_option, parse_shape, text_option
+from gputool.terminal.output import save_text
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
 
 if TYPE_CHECKING:
-    from gputool_core.pipeline.bench import Comparison
-    from gputool_core.pipeline.workloads import Workload
+    from gputool_core.stage_bench.workloads import Workload
 
 EXAMPLES = (
     "gputool stage-bench",
@@ -25,14 +25,13 @@ EXAMPLES = (
 
 _MOST_THREADS = 256
 
-Flag = str | None  # As typed, or None when left out.
 Count = int | None
 
 
 def stage_bench(
-    gemm: Annotated[Flag, text_option("MxNxK", "Stage a GEMM.")] = None,
-    conv: Annotated[Flag, text_option("NxHxWxC", "Stage a convolution: 1D, 2D or 3D.")] = None,
-    filter_shape: Annotated[Flag, text_option("KxRxS", "Its K filters.", "--filter")] = None,
+    gemm: Annotated[Text, text_option("MxNxK", "Stage a GEMM.")] = None,
+    conv: Annotated[Text, text_option("NxHxWxC", "Stage a convolution: 1D, 2D or 3D.")] = None,
+    filter_shape: Annotated[Text, text_option("KxRxS", "Its K filters.", "--filter")] = None,
     conv_stride: StepOption = None,
     padding: PaddingOption = None,
     dilation: StepOption = None,
@@ -44,15 +43,15 @@ def stage_bench(
         str, text_option("TYPE", "f16 (the default), bf16, f32, tf32, e4m3, e5m2, s8 or u8.")
     ] = "f16",
     stage_shape: Annotated[
-        Flag, text_option("ROWSxCOLS", "The left operand's stage. Default: up to 128 x 128 bytes.")
+        Text, text_option("ROWSxCOLS", "The left operand's stage. Default: up to 128 x 128 bytes.")
     ] = None,
     stage_n: Annotated[
         Count, count_option("The columns of the right operand's stage. Default: up to ROWS.")
     ] = None,
-    tile: Annotated[Flag, text_option("ROWSxCOLS", "What a warp reads. Default: 16x16.")] = None,
+    tile: Annotated[Text, text_option("ROWSxCOLS", "What a warp reads. Default: 16x16.")] = None,
     stages: Annotated[Count, count_option("The pipeline's depth. Default: up to 3.")] = None,
     swizzle: Annotated[
-        Flag, text_option("NAME", "none, 32B, 64B, 128B, or all to compare. Default: the best.")
+        Text, text_option("NAME", "none, 32B, 64B, 128B, or all to compare. Default: the best.")
     ] = None,
     layout: Annotated[
         Literal["tma", "strided", "contiguous-row", "contiguous-col", "ordered"] | None,
@@ -67,7 +66,7 @@ def stage_bench(
     arch: Annotated[
         list[str] | None, text_option("A", "One GPU: sm_90 (the default), A100, ...")
     ] = None,
-    block: Annotated[Flag, text_option("N|XxYxZ", "Threads per block. Default: 128.")] = None,
+    block: Annotated[Text, text_option("N|XxYxZ", "Threads per block. Default: 128.")] = None,
     registers: Annotated[Count, count_option("Registers per thread. Default: not counted.")] = None,
     cpu_threads: Annotated[Count, count_option("Threads of the emulator. Default: 1.")] = None,
     seed: Annotated[Count, count_option("For the random operands. Default: 0.", lowest=0)] = None,
@@ -75,7 +74,8 @@ def stage_bench(
     max_conflicts: Annotated[
         Count, count_option("Exit 1 if the tile's read has more conflicts.", lowest=0)
     ] = None,
-    as_json: JsonFlag = False,
+    output_format: options.FormatOption = None,
+    as_json: options.JsonFlag = False,
 ) -> ExitStatus:
     """Try a shared-memory staging design on the CPU.
 
@@ -87,19 +87,21 @@ def stage_bench(
     for library in ("OPENBLAS", "MKL"):
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
-    from gputool.views.stage import bank_map, records, report
+    from gputool.views.report import show_report
+    from gputool.views.stage_bench import bank_map, report
     from gputool_core.devices import find_device
-    from gputool_core.pipeline.bench import run_bench
-    from gputool_core.pipeline.nearest import choose_or_explain
-    from gputool_core.pipeline.planning import Request
     from gputool_core.stage.dtypes import dtype_name
+    from gputool_core.stage_bench.bench import run_bench
+    from gputool_core.stage_bench.planning import BenchRequest
+    from gputool_core.stage_bench.suggest import choose_or_explain
 
+    output_format = options.chosen_format(output_format, as_json)
     if arch and (len(arch) > 1 or arch[0].lower() == "all"):
         raise GputoolError("stage-bench takes one --arch at a time")
     if cpu_threads and cpu_threads > _MOST_THREADS:
         raise GputoolError(f"--cpu-threads is {cpu_threads}; use 1 to {_MOST_THREADS}")
     requests = [
-        Request(
+        BenchRequest(
             workload=workload,
             dtype=dtype_name(dtype),
             stage_shape=_pair(stage_shape, "--stage-shape", "128x64"),
@@ -121,36 +123,15 @@ def stage_bench(
     if svg:  # The map needs no run, so a path that cannot be written wastes none.
         save_text(svg, bank_map.picture([choice.designs for choice in choices]))
     with progress_bar("Staging and verifying") as progress:
-        comparisons = run_bench(choices, cpu_threads or 1, seed or 0, progress)
-
-    failures = [report.failure(run) for each in comparisons for run in each.runs if run.mismatch]
-    failures += _over_the_gate(comparisons, max_conflicts)
-    if as_json:
-        show_json(records.as_json(comparisons, passed=not failures))
-    else:
-        report.show_runs(comparisons)
-    for design in (each.recommended.design for each in comparisons if max_conflicts is not None):
-        if design.banks.conflicts <= (max_conflicts or 0) < design.worst_tile.cost.conflicts:
-            warn(f"--max-conflicts judges one tile only. With {report.worse_tile(design)}.")
-    for failure in failures:
-        report_error(failure)
-    return ExitStatus.ANSWER_IS_NO if failures else ExitStatus.FINE
-
-
-def _over_the_gate(comparisons: "list[Comparison]", most: Count) -> list[str]:
-    designs = [comparison.recommended.design for comparison in comparisons]
-    return [
-        f"{design.workload}, swizzle {design.swizzle}: the read has {design.banks.conflicts} "
-        f"conflicts, and --max-conflicts allows {most}"
-        for design in designs
-        if most is not None and design.banks.conflicts > most
-    ]
+        results = run_bench(choices, cpu_threads or 1, seed or 0, progress)
+    checks = [check for result in results for check in result.checks(max_conflicts)]
+    return show_report(report.bench_report(results, checks), output_format)
 
 
 def _workloads(
-    gemm: Flag, conv: Flag, filter_shape: Flag, geometry: tuple[Flag, Flag, Flag], operation: Flag
+    gemm: Text, conv: Text, filter_shape: Text, geometry: tuple[Text, Text, Text], operation: Text
 ) -> "tuple[Workload, ...]":
-    from gputool_core.pipeline.workloads import DEFAULT_WORKLOADS, Convolution, Gemm
+    from gputool_core.stage_bench.workloads import DEFAULT_WORKLOADS, Convolution, Gemm
 
     if conv is None:
         if any(flag is not None for flag in (filter_shape, *geometry, operation)):
@@ -180,15 +161,15 @@ def _sizes(value: str, option: str, form: str, *lengths: int) -> tuple[int, ...]
     return sizes
 
 
-def _pair(value: Flag, option: str, example: str) -> tuple[int, int] | None:
+def _pair(value: Text, option: str, example: str) -> tuple[int, int] | None:
     if value is None:
         return None
     rows, columns = _sizes(value, option, f"ROWSxCOLS, such as {example}", 2)
     return rows, columns
 
 
-def _swizzle(spelling: Flag) -> Flag:
-    from gputool_core.pipeline.planning import SWIZZLES
+def _swizzle(spelling: Text) -> Text:
+    from gputool_core.stage_bench.planning import SWIZZLES
     from gputool_core.swizzle import mode_name
 
     if spelling is None:

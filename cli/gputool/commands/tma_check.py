@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gputool.terminal import options
 from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
 from gputool.terminal.inputs import named_or_piped
-from gputool.terminal.options import JsonFlag, parse_shape, size_option, text_option
-from gputool.terminal.output import save_text, show, show_json, warn
+from gputool.terminal.options import Text, parse_shape, size_option, text_option
+from gputool.terminal.output import save_text
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
 
 if TYPE_CHECKING:
     from gputool_core.convolution import ConvolutionParams
-    from gputool_core.tensormap.reading import Found
+    from gputool_core.tensormap.reading import ParsedDescriptor
 
 EXAMPLES = (
     "gputool tma-check --dtype f16 --dims 4096,4096 --box 64,128 --swizzle 128B",
@@ -27,70 +28,70 @@ EXAMPLES = (
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,20}|[0-9]{1,24})", re.IGNORECASE)
 
 
-Flag = str | None  # As typed, or None when left out.
-
-
 def tma_check(
     file: Annotated[
-        Flag,
+        Text,
         typer.Argument(help="JSON, CUTLASS's error dump, or hex; - is stdin."),
     ] = None,
-    dtype: Annotated[Flag, text_option("TYPE", "u8, f16, bf16, f32, tf32, ...")] = None,
-    dims: Annotated[Flag, text_option("LIST", "The tensor's sizes, in elements.")] = None,
+    dtype: Annotated[Text, text_option("TYPE", "u8, f16, bf16, f32, tf32, ...")] = None,
+    dims: Annotated[Text, text_option("LIST", "The tensor's sizes, in elements.")] = None,
     strides: Annotated[
-        Flag, text_option("LIST", "Bytes, from dimension 1 on. Default: dense.")
+        Text, text_option("LIST", "Bytes, from dimension 1 on. Default: dense.")
     ] = None,
-    box: Annotated[Flag, text_option("LIST", "The tile's sizes, in elements.")] = None,
-    swizzle: Annotated[Flag, text_option("NAME", "none, 32B, 64B, 128B, 128B_atom32, ...")] = None,
-    element_strides: Annotated[Flag, text_option("LIST", "The step on each dimension.")] = None,
-    interleave: Annotated[Flag, text_option("N", "0, 16 or 32 bytes.")] = None,
-    fill: Annotated[Flag, text_option("zero|nan", "What a load gives outside the tensor.")] = None,
-    address: Annotated[Flag, text_option("N", "The tensor's global address. Default: 0.")] = None,
-    lower: Annotated[Flag, text_option("LIST", "im2col: the lower corner, W first.")] = None,
-    upper: Annotated[Flag, text_option("LIST", "im2col: the upper corner, W first.")] = None,
-    channels: Annotated[Flag, text_option("N", "im2col: the elements in a row.")] = None,
-    pixels: Annotated[Flag, text_option("N", "im2col: the rows in a tile.")] = None,
+    box: Annotated[Text, text_option("LIST", "The tile's sizes, in elements.")] = None,
+    swizzle: Annotated[Text, text_option("NAME", "none, 32B, 64B, 128B, 128B_atom32, ...")] = None,
+    element_strides: Annotated[Text, text_option("LIST", "The step on each dimension.")] = None,
+    interleave: Annotated[Text, text_option("N", "0, 16 or 32 bytes.")] = None,
+    fill: Annotated[Text, text_option("zero|nan", "What a load gives outside the tensor.")] = None,
+    address: Annotated[Text, text_option("N", "The tensor's global address. Default: 0.")] = None,
+    lower: Annotated[Text, text_option("LIST", "im2col: the lower corner, W first.")] = None,
+    upper: Annotated[Text, text_option("LIST", "im2col: the upper corner, W first.")] = None,
+    channels: Annotated[Text, text_option("N", "im2col: the elements in a row.")] = None,
+    pixels: Annotated[Text, text_option("N", "im2col: the rows in a tile.")] = None,
     mode: Annotated[
-        Flag, text_option("NAME", "im2col_wide or im2col_wide128; else inferred.")
+        Text, text_option("NAME", "im2col_wide or im2col_wide128; else inferred.")
     ] = None,
-    arch: Annotated[Flag, text_option("NAME", "Check against this GPU: sm_90, H100, ...")] = None,
+    arch: Annotated[Text, text_option("NAME", "Check against this GPU: sm_90, H100, ...")] = None,
     coords: Annotated[
-        Flag, text_option("LIST", "Where the copy starts. Default: first tile.")
+        Text, text_option("LIST", "Where the copy starts. Default: first tile.")
     ] = None,
-    offsets: Annotated[Flag, text_option("LIST", "im2col: the filter tap, W first.")] = None,
-    rows: Annotated[Flag, text_option("LIST", "gather4, scatter4: the four rows.")] = None,
+    offsets: Annotated[Text, text_option("LIST", "im2col: the filter tap, W first.")] = None,
+    rows: Annotated[Text, text_option("LIST", "gather4, scatter4: the four rows.")] = None,
     smem_address: Annotated[
         int | None, size_option("The tile's shared address. Default: 0.")
     ] = None,
     store: Annotated[bool, typer.Option("--store", help="The copy is a store.")] = False,
     reduce: Annotated[
-        Flag, text_option("OP", "The copy is a reduction: add, min, max, ...")
+        Text, text_option("OP", "The copy is a reduction: add, min, max, ...")
     ] = None,
     expect_tx: Annotated[int | None, size_option("The bytes that the kernel expects.")] = None,
     other_tx: Annotated[int | None, size_option("What other copies bring to that barrier.")] = None,
     filter_shape: Annotated[
-        Flag, text_option("RxS", "Check the corners for this filter, or derive them.", "--filter")
+        Text, text_option("RxS", "Check the corners for this filter, or derive them.", "--filter")
     ] = None,
     conv_stride: StepOption = None,
     padding: PaddingOption = None,
     dilation: StepOption = None,
     where: Annotated[
-        Flag, text_option("LIST", "Locate the element at these tensor coordinates.")
+        Text, text_option("LIST", "Locate the element at these tensor coordinates.")
     ] = None,
     svg: Annotated[Path | None, text_option("FILE", "Draw the tile in shared memory.")] = None,
-    as_json: JsonFlag = False,
+    output_format: options.FormatOption = None,
+    as_json: options.JsonFlag = False,
 ) -> ExitStatus:
     """Check a TMA descriptor, and a copy through it.
 
     Each LIST has commas and runs innermost dimension first, as the driver takes it.
     """
-    from gputool.views.tma import report, tile_map
+    from gputool.views.report import show_report
+    from gputool.views.tma_check import report, tile_map
     from gputool_core.devices import find_device
-    from gputool_core.tensormap.diagnosis import Use, diagnose
+    from gputool_core.tensormap.diagnosis import Usage, diagnose
 
+    output_format = options.chosen_format(output_format, as_json)
     if other_tx is not None and expect_tx is None:
         raise GputoolError("--other-tx needs --expect-tx, the total that the kernel expects")
-    use = Use(
+    use = Usage(
         device=None if arch is None else find_device(arch),
         smem_address=smem_address or 0,
         coords=_numbers(coords, "--coords"),
@@ -122,24 +123,26 @@ def tma_check(
     fields = {name: value for name, value in flags.items() if value is not None}
     if fields and file is not None:
         raise GputoolError(f"give the descriptor as {file} or as flags, not both")
-    diagnosis = diagnose(_from_flags(fields, use.convolution) if fields else _from_file(file), use)
-
+    found = [_from_flags(fields, use.convolution)] if fields else _from_file(file)
+    chosen = next((parsed for parsed in found if parsed.breaks_a_rule), found[0])
+    diagnosis = diagnose(chosen, use)
+    warnings = []
+    if len(found) > 1:
+        warnings.append(
+            f"the input holds {len(found)} different descriptors; this is number "
+            f"{found.index(chosen) + 1}. Paste another on its own to check it"
+        )
     if svg and diagnosis.copy and diagnosis.has_layout:
         save_text(svg, tile_map.picture(diagnosis.copy, diagnosis.location))
     elif svg:
-        warn(f"{svg} was not written: only a legal copy with a known layout can be drawn")
-    if as_json:
-        show_json(report.as_json(diagnosis))
-    else:
-        show(*report.as_text(diagnosis))
-    return ExitStatus.FINE if diagnosis.valid else ExitStatus.ANSWER_IS_NO
+        warnings.append(f"{svg} was not written: only a legal copy of known layout can be drawn")
+    return show_report(report.diagnosis_report(diagnosis, warnings), output_format)
 
 
-def _from_flags(fields: dict[str, Any], convolution: "ConvolutionParams | None") -> "Found":
-    from gputool_core.tensormap.descriptor import Descriptor
-    from gputool_core.tensormap.reading import Found
-    from gputool_core.tensormap.rules import check_descriptor
-    from gputool_core.tensormap.tensor_map import convolution_fields
+def _from_flags(
+    fields: dict[str, Any], convolution: "ConvolutionParams | None"
+) -> "ParsedDescriptor":
+    from gputool_core.tensormap.reading import descriptor_from_options
 
     is_im2col = fields.keys() & {"lower", "upper", "channels", "pixels"} and "box" not in fields
     needed = ["dtype", "dims", *(["channels", "pixels"] if is_im2col else ["box"])]
@@ -149,36 +152,18 @@ def _from_flags(fields: dict[str, Any], convolution: "ConvolutionParams | None")
         raise GputoolError(f"the descriptor needs {' and '.join(missing)}, as in\n  {EXAMPLES[0]}")
     if is_im2col:
         fields.setdefault("mode", "im2col")
-        if convolution and not fields.keys() & {"lower", "upper"}:
-            convolution.output_shape(fields["dims"][-2:0:-1])  # Raises if the filter does not fit.
-            fields = convolution_fields(convolution) | fields
-    descriptor = Descriptor.from_dict(fields)
-    for finding in check_descriptor(descriptor):
-        if finding.rule == "enum":  # A mistyped flag is wrong usage, not a verdict on the map.
-            raise GputoolError(str(finding))
-    return Found(descriptor)
+    return descriptor_from_options(fields, convolution if is_im2col else None)
 
 
-def _from_file(file: str | None) -> "Found":
-    from gputool_core.tensormap.findings import errors_in
+def _from_file(file: Text) -> "list[ParsedDescriptor]":
     from gputool_core.tensormap.reading import read_descriptors
-    from gputool_core.tensormap.rules import check_descriptor
 
     [source] = named_or_piped(None if file is None else [file], EXAMPLES[0])
-    dumps = read_descriptors(source.read(), source.name)
-    chosen = next(
-        (dump for dump in dumps if errors_in(check_descriptor(dump.descriptor))), dumps[0]
-    )
-    if len(dumps) > 1:
-        warn(
-            f"{source.name} holds {len(dumps)} different descriptors; this is number "
-            f"{dumps.index(chosen) + 1}. Paste another on its own to check it"
-        )
-    return chosen
+    return read_descriptors(source.read(), source.name)
 
 
 def _convolution(
-    shape: Flag, stride: Flag, padding: Flag, dilation: Flag
+    shape: Text, stride: Text, padding: Text, dilation: Text
 ) -> "ConvolutionParams | None":
     if shape is None:
         if (stride, padding, dilation) != (None, None, None):
@@ -187,7 +172,7 @@ def _convolution(
     return parse_convolution(parse_shape(shape, "--filter", 3), stride, padding, dilation)
 
 
-def _reduction(operation: Flag) -> Flag:
+def _reduction(operation: Text) -> Text:
     from gputool_core.tensormap.copy_rules import REDUCTIONS
 
     if operation is not None and operation.lower() not in REDUCTIONS:
@@ -195,7 +180,7 @@ def _reduction(operation: Flag) -> Flag:
     return operation and operation.lower()
 
 
-def _numbers(value: Flag, option: str) -> tuple[int, ...] | None:
+def _numbers(value: Text, option: str) -> tuple[int, ...] | None:
     if value is None:
         return None
     parts = [part.strip() for part in value.strip().strip("()[]{}").removesuffix(",").split(",")]
@@ -209,9 +194,7 @@ def _numbers(value: Flag, option: str) -> tuple[int, ...] | None:
     raise GputoolError(f"{option} {value!r} is not a whole number, or a list of them like 64,128")
 
 
-def _number(value: Flag, option: str) -> int | None:
-    if value is None:
-        return None
-    if not _INTEGER.fullmatch(value.strip()):
+def _number(value: Text, option: str) -> int | None:
+    if value is not None and not _INTEGER.fullmatch(value.strip()):
         raise GputoolError(f"{option} {value!r} is not a whole number")
-    return int(value, 16 if "x" in value.lower() else 10)
+    return None if value is None else int(value, 16 if "x" in value.lower() else 10)

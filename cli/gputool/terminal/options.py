@@ -17,6 +17,7 @@ class Format(StrEnum):
     CSV = "csv"
 
 
+Text = str | None  # An option as typed, or None when left out.
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 FormatOption = Annotated[
     Format | None, typer.Option("--format", case_sensitive=False, help="Default: table.")

@@ -9,6 +9,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -73,6 +74,13 @@ def screen_width() -> int | None:
     return make_console(sys.stdout).width if sys.stdout.isatty() else None
 
 
+def is_one_stream() -> bool:
+    """Whether stdout and stderr are read together: on a terminal, or after `2>&1`."""
+    with suppress(OSError):
+        return sys.stdout.isatty() or os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    return False
+
+
 def can_draw(characters: str) -> bool:
     """Whether stdout's encoding has these characters; fall back to ASCII when not."""
     try:
@@ -90,10 +98,10 @@ def at_most() -> str:
 def show(*renderables: RenderableType) -> None:
     """Print rich renderables. Pass users' text through `printable` first."""
     if not sys.stdout.isatty() and all(
-        isinstance(each, str | HasPlainText) for each in renderables
+        isinstance(item, str | HasPlainText) for item in renderables
     ):
         # Far faster than rich, both to import and on a table of thousands of rows.
-        text = "".join(f"{getattr(each, 'plain_text', each)}\n" for each in renderables)
+        text = "".join(f"{getattr(item, 'plain_text', item)}\n" for item in renderables)
     else:
         console = make_console(sys.stdout)
         with console.capture() as captured:

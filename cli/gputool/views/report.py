@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from gputool.terminal import output
 from gputool.terminal.options import Format
 from gputool.terminal.output import report_error, show_json, show_text, warn, with_flags
 from gputool.terminal.status import ExitStatus
@@ -38,6 +39,17 @@ def check_line(result: CheckResult) -> str:
     return with_flags(f"{subject}: {result}" if subject else str(result))
 
 
+def csv_rows(records: Sequence[Mapping[str, object]], headings: Sequence[str] = ()) -> CsvRows:
+    """A row for each JSON object. Without headings, every field that is one value is a column."""
+    nested = {name for record in records for name, value in record.items() if _is_nested(value)}
+    headings = headings or [name for name in records[0] if name not in nested]
+    return headings, [[record[name] for name in headings] for record in records]
+
+
+def _is_nested(value: object) -> bool:
+    return isinstance(value, list | tuple | dict)
+
+
 @dataclass(frozen=True, slots=True)
 class Report:
     """A command's result. Only the format that was asked for is ever built.
@@ -60,7 +72,6 @@ class Report:
 
 def show_report(report: Report, output_format: Format) -> ExitStatus:
     """Print the report. Return 1 if a check failed, else 2 if one is undecided, else 0."""
-    on_screen = output_format is Format.TABLE and sys.stdout.isatty()
     if output_format is Format.JSON:
         _show_json(report.json())
     elif output_format is Format.CSV:
@@ -70,7 +81,7 @@ def show_report(report: Report, output_format: Format) -> ExitStatus:
         warnings = [Bullet(f"Warning: {with_flags(text)}") for text in report.warnings]
         show_page([*report.page(Medium.MARKDOWN), warnings], markdown=True)
     else:
-        show_page(report.page(Medium.SCREEN if on_screen else Medium.PIPE))
+        show_page(report.page(Medium.SCREEN if sys.stdout.isatty() else Medium.PIPE))
     for text in report.warnings:
         warn(text)
 
@@ -79,7 +90,8 @@ def show_report(report: Report, output_format: Format) -> ExitStatus:
     if status is Status.UNDECIDED:
         more = f" ({len(at_fault) - 1:,} more)" if len(at_fault) > 1 else ""
         report_error(f"the gate cannot decide. {report.describe(at_fault[0])}{more}")
-    elif status is Status.FAILED and not on_screen:  # A log may hold nothing but stderr.
+    elif status is Status.FAILED and not (output_format is Format.TABLE and output.is_one_stream()):
+        # The page shows them, but a log may hold nothing but stderr.
         for result in at_fault[:_MOST_ERROR_LINES]:
             report_error(report.describe(result))
         if len(at_fault) > _MOST_ERROR_LINES:

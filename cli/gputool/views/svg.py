@@ -5,10 +5,17 @@ from xml.etree import ElementTree
 
 from gputool.terminal.output import printable
 
+ROW_HEIGHT = 20
 INK = "#1f2328"
 MUTED = "#59636e"
 GRID = "#d8dee4"
 PAPER = "#ffffff"
+# Light enough for dark text, and still distinct among a terminal's 256 colours.
+_COLOURS = ("#87afff", "#ffaf5f", "#87d787", "#ff8787", "#d7afff", "#ffff87", "#87ffff", "#ffafd7")
+
+
+def cell_colour(number: int) -> str:
+    return _COLOURS[number % len(_COLOURS)]
 
 
 class Svg:
@@ -36,6 +43,16 @@ class Svg:
     ) -> None:
         element = self.add("text", x=x, y=y, text_anchor=anchor, fill=fill, **attributes)
         element.text = printable(content)
+
+    def cell(
+        self, x: float, y: float, width: float, fill: str, label: str = "", framed: bool = False
+    ) -> None:
+        """One cell of a map of shared memory, ROW_HEIGHT high."""
+        size = {"x": x + 1, "y": y + 1, "width": width - 2, "height": ROW_HEIGHT - 2}
+        stroke, stroke_width = (INK, 2) if framed else (GRID, 0.5)
+        self.add("rect", fill=fill, stroke=stroke, stroke_width=stroke_width, **size)
+        if label:
+            self.text(x + width / 2, y + 14, label, "middle", MUTED if fill == PAPER else INK)
 
     def __str__(self) -> str:
         ElementTree.indent(self._root)

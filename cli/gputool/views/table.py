@@ -168,7 +168,7 @@ class Table(HasPlainText):
         lines = [
             [markdown_text(column.heading) for column in self.columns],
             ["---:" if column.numeric else "---" for column in self.columns],
-            *([markdown_text(str(cell)) for cell in row] for row in self.rows),
+            *([markdown_text(str(cell).rstrip()) for cell in row] for row in self.rows),
         ]
         return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 

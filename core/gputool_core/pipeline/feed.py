@@ -15,15 +15,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import RuleError
-from gputool_core.stage.config import one_of, shape_text, whole
+from gputool_core.quantities import checked_integer, round_up, shape_text
+from gputool_core.stage.config import one_of
 from gputool_core.stage.placement import Placement
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, Descriptor
-from gputool_core.tensormap.findings import TensorMapError, round_up
+from gputool_core.tensormap.findings import TensorMapError
 from gputool_core.tensormap.rules import MAX_BOX, MAX_PIXELS
 from gputool_core.tensormap.tensor_map import TensorMap, convolution_fields
 from gputool_core.tensormap.usage_rules import check_filter_reach
-from gputool_core.tma import plan as at
+from gputool_core.tma.plan import operand_table
 
 Table = NDArray[np.int64]  # Its last axis holds one copy's operands.
 
@@ -99,36 +100,32 @@ class Feed:
         strips = placement.line_length // descriptor.inner_extent
         strip, box = np.divmod(np.arange(self.copies_per_stage), self.copies_per_stage // strips)
         first = np.asarray(starts, np.int64)[:, None]
-        table = np.zeros((len(first), len(strip), at.OPERAND_WORDS), np.int64)
         if placement.oriented((0, 1))[0] == axis:
-            table[..., at.SMEM_ADDRESS] = box * descriptor.shared_bytes
-            self._set_lines(table, first + box * descriptor.rows)
-        else:
-            table[..., at.SMEM_ADDRESS] = strip * placement.lines * descriptor.pitch
-            self._set_places(table, first + strip * descriptor.inner_extent)
-        return table
+            return self._line_part(box * descriptor.shared_bytes, first + box * descriptor.rows)
+        strip_bytes = placement.lines * descriptor.pitch
+        return self._place_part(strip * strip_bytes, first + strip * descriptor.inner_extent)
 
-    def _set_lines(self, table: Table, lines: Table) -> None:
-        params = self.window.params if self.window else None
-        walked = zip(params.stride[::-1], params.lower_corner[::-1], strict=True) if params else ()
-        for axis, (stride, lower) in enumerate(walked):
-            lines, position = np.divmod(lines, self.positions[-1 - axis])
-            table[..., at.COORDS + 1 + axis] = position * stride + lower
-        table[..., at.COORDS + self.descriptor.rank - 1] = lines
+    def _line_part(self, addresses: Table, lines: Table) -> Table:
+        spatial: list[ArrayLike] = [0] * (self.descriptor.rank - 2)
+        if self.window:
+            strides, lower = self.window.params.stride[::-1], self.descriptor.lower
+            for axis, size in enumerate(self.positions[:0:-1]):
+                lines, position = np.divmod(lines, size)
+                spatial[axis] = position * strides[axis] + lower[axis]
+        return operand_table(addresses, [0, *spatial, lines])
 
-    def _set_places(self, table: Table, places: Table) -> None:
+    def _place_part(self, addresses: Table, places: Table) -> Table:
         if not self.taps:
-            table[..., at.COORDS] = places
-            return
+            return operand_table(addresses, [places])
         tap, channel = np.divmod(places, self.padded_channels)
-        table[..., at.COORDS] = np.where(tap < math.prod(self.taps), channel, _NO_SUCH_CHANNEL)
-        for axis, size in enumerate(self.taps[::-1]):
-            tap, index = np.divmod(tap, size)
-            if self.window:
-                index = size - 1 - index if self.window.flips_taps else index
-                table[..., at.OFFSETS + axis] = index * self.window.params.dilation[-1 - axis]
-            else:
-                table[..., at.COORDS + 1 + axis] = index
+        channel = np.where(tap < math.prod(self.taps), channel, _NO_SUCH_CHANNEL)
+        if self.window and self.window.flips_taps:
+            tap = math.prod(self.taps) - 1 - tap
+        indices = np.unravel_index(tap % math.prod(self.taps), self.taps)[::-1]
+        if not self.window:
+            return operand_table(addresses, [channel, *indices])
+        offsets = map(np.multiply, indices, self.window.params.dilation[::-1])
+        return operand_table(addresses, [channel], list(offsets))
 
 
 def tma_feed(
@@ -153,7 +150,11 @@ def tma_feed(
     if window and (too_far := list(check_filter_reach(tensor_map, window.params))):
         raise TensorMapError(too_far)
     least = round_up(tensor_map.dims[0], placement.strip)
-    padded = least if padded_channels is None else whole("padded_channels", padded_channels, least)
+    padded = (
+        least
+        if padded_channels is None
+        else checked_integer("padded_channels", padded_channels, least)
+    )
     if padded % placement.strip:
         raise RuleError(
             "padded_channels",
@@ -178,5 +179,5 @@ def _copy_fields(
 ) -> dict[str, Any]:
     if not window:
         return {**tensor, "box": (width, *(1,) * (len(tensor["dims"]) - 2), height)}
-    window.params.output_shape(tensor["dims"][-2:0:-1])  # Raises if the filter does not fit.
-    return {**tensor, **convolution_fields(window.params), "channels": width, "pixels": height}
+    walk = convolution_fields(window.params, tensor["dims"])
+    return {**tensor, **walk, "channels": width, "pixels": height}

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import RuleError
 from gputool_core.pipeline.feed import Window, tma_feed
-from gputool_core.stage.config import StageMemoryConfig, one_of, whole
+from gputool_core.quantities import checked_integer
+from gputool_core.stage.config import StageMemoryConfig, one_of
 from gputool_core.stage.memory import StridedStageMemory, allocation_of, checked_config
 from gputool_core.stage.placement import Placement
 from gputool_core.swizzle import LINE_BYTES
@@ -107,7 +108,7 @@ class _Reader:
                 StridedStageMemory(one_buffer, tensor.dtype, layout, LINE_BYTES),
                 self.expect_tx,
             )
-            for index in range(whole("num_stages", config.num_stages, below=1025))
+            for index in range(checked_integer("num_stages", config.num_stages, below=1025))
         ]
 
     @property
@@ -150,7 +151,9 @@ class _Reader:
     def advance_view(self, k_offset: int) -> None:
         """Move along K: across a left operand, or down a right one."""
         offsets = list(self._offsets)
-        offsets[self._k_axis] += whole("k_offset", k_offset, lowest=-offsets[self._k_axis])
+        offsets[self._k_axis] += checked_integer(
+            "k_offset", k_offset, lowest=-offsets[self._k_axis]
+        )
         self._offsets = self._checked(*offsets)
 
     def stage(self, stage_index: int) -> StridedStageMemory:
@@ -164,12 +167,12 @@ class _Reader:
         slot.state = _State.RELEASED
 
     def _slot(self, index: int) -> _Slot:
-        return self._slots[whole("stage_index", index, lowest=0, below=len(self._slots))]
+        return self._slots[checked_integer("stage_index", index, lowest=0, below=len(self._slots))]
 
     def _checked(self, row: int, column: int) -> tuple[int, int]:
         offsets = (
-            whole("x_offset", row, lowest=0, below=COORDINATE_LIMIT),
-            whole("y_offset", column, lowest=0, below=COORDINATE_LIMIT),
+            checked_integer("x_offset", row, lowest=0, below=COORDINATE_LIMIT),
+            checked_integer("y_offset", column, lowest=0, below=COORDINATE_LIMIT),
         )
         place, box = self._feed.placement.oriented(offsets)[1], self._feed.placement.strip
         if self._feed.taps and place % box:

@@ -3,32 +3,30 @@
 import logging
 import secrets
 import threading
-import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self
 
 from gputool_core.errors import RuleError
-from gputool_core.ring import ends, fastcalls, loans
+from gputool_core.ring import endpoints, fastcalls, zero_copy
+from gputool_core.ring.atomics import require_support
 from gputool_core.ring.batch import DataBatch, decode, encode
-from gputool_core.ring.ends import Message, nanoseconds
+from gputool_core.ring.endpoints import Message, nanoseconds
 from gputool_core.ring.errors import PeerClosed, RingClosed, RingError
 from gputool_core.ring.fastcalls import as_builtin
-from gputool_core.ring.handle import Handle, Lease
+from gputool_core.ring.handle import Handle, HandleRef
 from gputool_core.ring.layout import Geometry, Role
-from gputool_core.ring.loans import Peek, Reservation
-from gputool_core.ring.machine import require_support
 from gputool_core.ring.peers import Peers
-from gputool_core.ring.segment import Segment
+from gputool_core.ring.segment import SharedSegment
 from gputool_core.ring.stats import RingBufferStats, read_stats
-from gputool_core.ring.worker import BatchFunction, Worker
+from gputool_core.ring.worker import COMPLETION_RINGS, BatchFunction, Worker
+from gputool_core.ring.zero_copy import Peek, Reservation
 
 _LOGGER = logging.getLogger("gputool_core.ring")
 _LOGGER.addHandler(logging.NullHandler())
 
 _SMALLEST_COMPLETION_RING = 1 << 16  # Room for an error's text, however small the requests are.
-_private_completions: weakref.WeakValueDictionary[str, "RingBuffer"] = weakref.WeakValueDictionary()
 
 
 class RingBuffer:
@@ -49,7 +47,7 @@ class RingBuffer:
     ) -> None:
         geometry = Geometry.at_least(size, producers)
         _get_ready(kernel_id)
-        self._open(Segment.create(kernel_id, geometry, shared), logger, pin)
+        self._open(SharedSegment.create(kernel_id, geometry, shared), logger, pin)
         try:
             self._segment.give_name()  # Last, so that whatever happens, something will remove it.
         except BaseException:
@@ -61,7 +59,7 @@ class RingBuffer:
     def attach(cls, kernel_id: str, logger: logging.Logger | None = None, pin: bool = True) -> Self:
         """Open a ring that any process of this user's has created with `shared=True`."""
         _get_ready(kernel_id)
-        return cls.__new__(cls)._open(Segment.attach(kernel_id), logger, pin)
+        return cls.__new__(cls)._open(SharedSegment.attach(kernel_id), logger, pin)
 
     def duplicate(self) -> Self:
         """Open another handle of this ring, which can claim a lane of its own."""
@@ -69,17 +67,17 @@ class RingBuffer:
             segment = self._segment.duplicate()
         return type(self).__new__(type(self))._open(segment, self._logger, False)
 
-    def _open(self, segment: Segment, logger: logging.Logger | None, pin: bool) -> Self:
+    def _open(self, segment: SharedSegment, logger: logging.Logger | None, pin: bool) -> Self:
         self._segment, self._logger = segment, logger or _LOGGER
         self._handle = handle = Handle(segment, pin)
-        self._lease = lease = Lease(handle)
+        self._handle_ref = handle_ref = HandleRef(handle)
         self._push: Callable[[Message], bool] = as_builtin(fastcalls.push, handle.write_state)
         self._pop: Callable[[], bytes | None] = as_builtin(fastcalls.pop, handle.read_state)
         # Twice as fast on small messages. A subclass's own method is left in place.
         if type(self).write is _WRITE:
-            self.write = as_builtin(fastcalls.write, (handle.write_state, lease.write))  # type: ignore[method-assign]
+            self.write = as_builtin(fastcalls.write, (handle.write_state, handle_ref.write))  # type: ignore[method-assign]
         if type(self).read is _READ:
-            self.read = as_builtin(fastcalls.read, (handle.read_state, lease.read))  # type: ignore[method-assign]
+            self.read = as_builtin(fastcalls.read, (handle.read_state, handle_ref.read))  # type: ignore[method-assign]
         if pin and not self.is_pinned:
             self._logger.warning("the ring %r is not pinned: %s", segment.name, self.pin_reason)
         return self
@@ -99,11 +97,11 @@ class RingBuffer:
 
     def write(self, data: Message, timeout: float | None = None) -> None:
         """Wait for room, and write. Raises `TimeoutError` or `PeerDead`, having written nothing."""
-        self._lease.write(data, timeout)
+        self._handle_ref.write(data, timeout)
 
     def read(self, timeout: float | None = None) -> bytes:
         """Wait for a message. Raises `TimeoutError`, or `PeerDead` once the ring is drained."""
-        return self._lease.read(timeout)
+        return self._handle_ref.read(timeout)
 
     def write_many(self, messages: Iterable[Message], timeout: float | None = None) -> None:
         """Write them all, in order. An error's `written` says how many went before it."""
@@ -115,29 +113,28 @@ class RingBuffer:
 
     def reserve(self, length: int, timeout: float | None = None) -> Reservation:
         """Wait for room, and lend it: fill `.data`, then `.commit()`, or use a `with` block."""
-        return Reservation(self._handle.producer(), self._lease, length, timeout)
+        return Reservation(self._handle.producer(), self._handle_ref, length, timeout)
 
     def peek(self, timeout: float | None = None) -> Peek:
         """Wait for a message, and lend it: read `.data`, then `.release()`, or use `with`."""
-        return Peek(self._handle.consumer(), self._lease, timeout)
+        return Peek(self._handle.consumer(), self._handle_ref, timeout)
 
     async def write_async(self, data: Message, timeout: float | None = None) -> bool:
         """Like `write`, and returns True. A cancelled call has written nothing."""
         producer = self._handle.producer()
         message, length = producer.prepare(data)
-        alarm = self._handle.alarm(producer)
-        return await alarm.persist(lambda: producer.attempt(message), length, timeout)
+        waiter = self._handle.async_waiter(producer)
+        return await waiter.retry(lambda: producer.attempt(message), length, timeout)
 
     async def read_async(self, timeout: float | None = None) -> bytes:
         """Like `read`. A cancelled call has read nothing."""
-        consumer = self._handle.consumer()
-        return await self._handle.alarm(consumer).persist(consumer.attempt, 0, timeout)
+        return await self._handle_ref.read_async(timeout)
 
     async def submit_batch_async(self, batch: DataBatch) -> None:
         """Send a batch to the ring's worker. Its result comes from `results_async`."""
         now = datetime.now(UTC)
         stamped = replace(batch, submitted_at=now, started_at=None, completed_at=None, error=None)
-        await self.write_async(encode(stamped, self._completions().kernel_id))
+        await self.write_async(encode(stamped, self._completions().handle.segment.name))
 
     async def results_async(self) -> AsyncIterator[DataBatch]:
         """Yield the results of this handle's batches, in order, until it or the worker closes."""
@@ -150,16 +147,16 @@ class RingBuffer:
 
     def serve(self, function: BatchFunction) -> None:
         """Be the worker: answer each batch with `function(batch)`, until the submitters close."""
-        Worker(self, function, self._open_replies, self._logger, in_background=False).serve()
+        Worker(self._handle_ref, function, self._logger, in_background=False).serve()
 
     def start_worker(self, function: BatchFunction) -> threading.Thread:
         """Serve on a thread until this handle closes, or the owner and the submitters have gone."""
-        worker = Worker(self, function, self._open_replies, self._logger, in_background=True)
+        worker = Worker(self._handle_ref, function, self._logger, in_background=True)
         thread = threading.Thread(target=worker.serve, name="worker", daemon=True)
         thread.start()
         return thread
 
-    def _completions(self) -> "RingBuffer":
+    def _completions(self) -> HandleRef:
         handle, is_shared = self._handle, self._segment.path is not None
         with handle.changing():
             self._segment.memory()
@@ -169,18 +166,8 @@ class RingBuffer:
                 ring = RingBuffer(name, size, self._logger, is_shared, pin=self.is_pinned)
                 # The worker may die before it first answers, so watch it where it reads.
                 ring._handle.consumer().peers = Peers(self._segment, Role.CONSUMER, [0])
-                if not is_shared:
-                    _private_completions[name] = ring
-                handle.completions = ring
+                handle.completions = COMPLETION_RINGS[name] = ring._handle_ref
             return handle.completions
-
-    def _open_replies(self, name: str) -> "RingBuffer":
-        if self._segment.path:
-            return RingBuffer.attach(name, self._logger, pin=False)
-        ring = _private_completions.get(name)
-        if ring is None or ring.closed:
-            raise RingError("its submitter has closed, or is another process and needs shared=True")
-        return ring.duplicate()
 
     def stats(self) -> RingBufferStats:
         return read_stats(self._segment)
@@ -266,5 +253,5 @@ def _get_ready(kernel_id: object) -> None:
     if not isinstance(kernel_id, str) or not kernel_id:
         raise RuleError("ring-name", f"the kernel id is {kernel_id!r}; give it some text")
     require_support()
-    ends.compile_kernels()
-    loans.compile_kernels()
+    endpoints.compile_kernels()
+    zero_copy.compile_kernels()

@@ -6,8 +6,8 @@ integers and call only CPython's stable API, never an object's fields.
 
 A built-in keeps the GIL, so each call is atomic among Python threads: that is why threads may
 share a handle. None of them waits, and none explains. It returns `NotImplemented` for anything
-out of the ordinary, and ends.py works out the cause. `write` and `read` save their caller even a
-Python frame: when they cannot finish at once, they pass their arguments on to a Python function.
+out of the ordinary, and endpoints.py works out the cause. `write` and `read` save even a Python
+frame: when they cannot finish at once, they pass their arguments on to a Python function.
 
 `self` is the bytearray that holds an end's state, or for those two a tuple of it and that function.
 While IS_CLOSED is 0, the end has its role and its ring is mapped.
@@ -20,19 +20,19 @@ from functools import cache
 from typing import Any
 
 from gputool_core.jit import compile_for_integers, kernel, subroutine
+from gputool_core.jit.intrinsics import c_function, copy, load, scratch
 from gputool_core.ring import lanes
 from gputool_core.ring.lanes import CORRUPT, FIRST_CURSOR, NOT_NOW
-from gputool_core.ring.machine import c_function, copy, load, scratch
 
 _METH_O, _METH_NOARGS, _METH_FASTCALL, _METH_KEYWORDS = 0x8, 0x4, 0x80, 0x2
 
 # Where the state holds the addresses of singletons, which cached code cannot have compiled in.
-_NONE, _TRUE, _FALSE, _TROUBLE, _TIMEOUT = range(64, 104, 8)
+_NONE, _TRUE, _FALSE, _NOT_IMPLEMENTED, _TIMEOUT = range(64, 104, 8)
 _SINGLETONS = {
     _NONE: None,
     _TRUE: True,
     _FALSE: False,
-    _TROUBLE: NotImplemented,
+    _NOT_IMPLEMENTED: NotImplemented,
     _TIMEOUT: sys.intern("timeout"),
 }
 
@@ -64,7 +64,7 @@ def _answer(end: int, singleton: int) -> int:
 
 @subroutine
 def _is_barred(end: int) -> bool:
-    return (load(end + lanes.IS_CLOSED) | load(end + lanes.IS_LENT)) != 0
+    return (load(end + lanes.IS_CLOSED) | load(end + lanes.IS_BORROWED)) != 0
 
 
 @subroutine
@@ -72,7 +72,7 @@ def _stage_object(end: int, message: int, publish: bool) -> int:
     buffer = _py_buffer()
     if _get_buffer(message, buffer, _PYBUF_SIMPLE):
         _clear_error()
-        return _TROUBLE
+        return _NOT_IMPLEMENTED
     cursor, length = end + FIRST_CURSOR, load(buffer + _BUFFER_LENGTH)
     # Only now, because getting a buffer may run Python code, which may close the ring.
     address = CORRUPT if _is_barred(end) else lanes.find_room(cursor, length)
@@ -82,7 +82,7 @@ def _stage_object(end: int, message: int, publish: bool) -> int:
         if publish:
             lanes.publish(cursor)
     _release_buffer(buffer)
-    return _TRUE if address > 0 else _FALSE if address == NOT_NOW else _TROUBLE
+    return _TRUE if address > 0 else _FALSE if address == NOT_NOW else _NOT_IMPLEMENTED
 
 
 @kernel
@@ -121,7 +121,7 @@ def pop(self: int, _: int) -> int:
     cursor = CORRUPT if _is_barred(end) else lanes.next_lane(end)
     if cursor > 0:
         return _take(end, cursor)
-    return _answer(end, _NONE if cursor == NOT_NOW else _TROUBLE)
+    return _answer(end, _NONE if cursor == NOT_NOW else _NOT_IMPLEMENTED)
 
 
 @subroutine

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet, finalize
 
 from gputool_core.ring import fastcalls, pinning
-from gputool_core.ring.ends import Consumer, End, Message, Producer
-from gputool_core.ring.segment import Segment
+from gputool_core.ring.endpoints import Consumer, Endpoint, Message, Producer
+from gputool_core.ring.segment import SharedSegment
 
 if TYPE_CHECKING:
-    from gputool_core.ring.alarm import Alarm
-    from gputool_core.ring.buffer import RingBuffer
+    from gputool_core.ring.async_wait import AsyncWaiter
 
 _handles: WeakSet["Handle"] = WeakSet()
 _DEFAULT_SPIN_NS = 50_000
 
 
 class Handle:
-    def __init__(self, segment: Segment, pin: bool) -> None:
+    def __init__(self, segment: SharedSegment, pin: bool) -> None:
         self.segment, self.spin_ns = segment, _DEFAULT_SPIN_NS
         self.is_closed = False
         self.write_state = fastcalls.new_state(1)
@@ -34,11 +33,11 @@ class Handle:
 
     def _start_afresh(self) -> None:
         self._pid, self._guard, self._is_changing = os.getpid(), threading.RLock(), False
-        self.completions: RingBuffer | None = None
+        self.completions: HandleRef | None = None
         self.serving = threading.Lock()  # Held by the handle's one worker.
         self._producer: Producer | None = None
         self._consumer: Consumer | None = None
-        self._alarms: dict[End, Alarm] = {}
+        self._async_waiters: dict[Endpoint, AsyncWaiter] = {}
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -67,21 +66,23 @@ class Handle:
         return self._consumer
 
     @property
-    def ends(self) -> list[End]:
+    def ends(self) -> list[Endpoint]:
         return [end for end in (self._producer, self._consumer) if end]
 
-    def alarm(self, end: End) -> "Alarm":
-        if end not in self._alarms:
-            from gputool_core.ring.alarm import Alarm  # Late, since asyncio is slow to import.
+    def async_waiter(self, end: Endpoint) -> "AsyncWaiter":
+        if end not in self._async_waiters:
+            from gputool_core.ring.async_wait import (
+                AsyncWaiter,  # Late, since asyncio is slow to import.
+            )
 
             with self.changing():
                 end.check_usable()
-                if end not in self._alarms:
-                    self._alarms[end] = Alarm(end)
-        return self._alarms[end]
+                if end not in self._async_waiters:
+                    self._async_waiters[end] = AsyncWaiter(end)
+        return self._async_waiters[end]
 
     def close(self) -> None:
-        self.disinherit()  # A child may collect a handle before `_after_fork` has reached it.
+        self.reset_after_fork()  # A child may collect a handle before `_after_fork` has reached it.
         with self._guard:
             self.is_closed, self.unpinned_because = True, "the handle is closed"
             if self._is_changing:  # What this call interrupted will finish the job.
@@ -96,12 +97,12 @@ class Handle:
         for end in self.ends:
             end.close()
         self.segment.close()
-        for alarm in self._alarms.values():
-            alarm.stop()
+        for waiter in self._async_waiters.values():
+            waiter.stop()
         if self.completions:
-            self.completions.close()
+            self.completions.handle.close()
 
-    def disinherit(self) -> None:
+    def reset_after_fork(self) -> None:
         """A forked child's copy becomes a fresh handle: the roles and the file are the parent's."""
         if self._pid == os.getpid():
             return
@@ -112,26 +113,30 @@ class Handle:
         self._start_afresh()
 
 
-class Lease:
+class HandleRef:
     """Keeps a handle open. A RingBuffer has one, and so do its built-in `write` and `read`, which
     fall back on these methods: `write = ring.write` keeps the ring open, and makes no cycle.
     """
 
     def __init__(self, handle: Handle) -> None:
-        self._handle = handle
+        self.handle = handle
         finalize(self, handle.close)
 
     def write(self, data: Message, timeout: float | None = None) -> None:
-        self._handle.producer().write(data, timeout)
+        self.handle.producer().write(data, timeout)
 
     def read(self, timeout: float | None = None) -> bytes:
-        consumer = self._handle.consumer()
-        return consumer.persist(consumer.attempt, 0, timeout)
+        consumer = self.handle.consumer()
+        return consumer.retry(consumer.attempt, 0, timeout)
+
+    async def read_async(self, timeout: float | None = None) -> bytes:
+        consumer = self.handle.consumer()
+        return await self.handle.async_waiter(consumer).retry(consumer.attempt, 0, timeout)
 
 
 def _after_fork() -> None:
     for handle in list(_handles):
-        handle.disinherit()
+        handle.reset_after_fork()
 
 
 if sys.platform == "linux":

@@ -8,25 +8,12 @@ An end's private state is a block of words: a few of its own, then a cursor for 
 """
 
 from gputool_core.jit import kernel, subroutine
-from gputool_core.ring import layout
+from gputool_core.jit.intrinsics import load, store, wrapping_add, wrapping_sub
+from gputool_core.ring import atomics, layout
 from gputool_core.ring.layout import PADDING, RECORD_HEADER
-from gputool_core.ring.machine import (
-    SYS_FUTEX,
-    advance,
-    distance,
-    full_fence,
-    load,
-    load_acquire,
-    load_relaxed,
-    now_ns,
-    store,
-    store_relaxed,
-    store_release,
-    system_call,
-)
 
 # Byte offsets in an end's state.
-IS_CLOSED, IS_LENT, IS_PRODUCER, CURSORS_END, TURN = range(0, 40, 8)
+IS_CLOSED, IS_BORROWED, IS_PRODUCER, CURSORS_END, TURN = range(0, 40, 8)
 FIRST_CURSOR = 128
 CURSOR_BYTES = 128
 
@@ -69,9 +56,9 @@ def find_room(cursor: int, length: int) -> int:
     if length > (size >> 1) - RECORD_HEADER:
         return TOO_LARGE
     needed = room_needed(cursor, length)
-    if distance(position, load(cursor + PEER_SEEN)) + needed > size:
-        head = load_acquire(load(cursor + THEIRS) + layout.POSITION)
-        used = distance(position, head)
+    if wrapping_sub(position, load(cursor + PEER_SEEN)) + needed > size:
+        head = atomics.load_acquire(load(cursor + THEIRS) + layout.POSITION)
+        used = wrapping_sub(position, head)
         if used < 0 or used > size or used & 7:
             return CORRUPT
         store(cursor + PEER_SEEN, head)
@@ -89,37 +76,37 @@ def stage(cursor: int, address: int, length: int) -> None:
     here = load(cursor + DATA) + offset
     if address - RECORD_HEADER != here:
         store(here, _header(position, PADDING))
-        position = advance(position, size - offset)
+        position = wrapping_add(position, size - offset)
     store(address - RECORD_HEADER, _header(position, length))
-    _move_on(cursor, advance(position, record_bytes(length)), length)
+    _move_on(cursor, wrapping_add(position, record_bytes(length)), length)
 
 
 @subroutine
 def _find_message(cursor: int) -> int:
     size, position = load(cursor + SIZE), load(cursor + POSITION)
-    unread = distance(load(cursor + PEER_SEEN), position)
+    unread = wrapping_sub(load(cursor + PEER_SEEN), position)
     if unread == 0:
-        tail = load_acquire(load(cursor + THEIRS) + layout.POSITION)
-        unread = distance(tail, position)
+        tail = atomics.load_acquire(load(cursor + THEIRS) + layout.POSITION)
+        unread = wrapping_sub(tail, position)
         if unread == 0:
             return NOT_NOW
         if unread < 0 or unread > size or unread & 7:
             return CORRUPT
         store(cursor + PEER_SEEN, tail)
     data, offset = load(cursor + DATA), position & (size - 1)
-    header = load_relaxed(data + offset)  # Atomic, so what is checked is what is used.
+    header = atomics.load_relaxed(data + offset)  # Atomic, so what is checked is what is used.
     if header == _header(position, PADDING):
-        position = advance(position, size - offset)
+        position = wrapping_add(position, size - offset)
         unread -= size - offset
         offset = 0
-        header = load_relaxed(data)
+        header = atomics.load_relaxed(data)
     length = header & 0xFFFF_FFFF
     record = record_bytes(length)
     if header != _header(position, length) or record > min(unread, size - offset):
         return CORRUPT
     store(cursor + FOUND_AT, data + offset + RECORD_HEADER)
     store(cursor + FOUND_LENGTH, length)
-    store(cursor + FOUND_END, advance(position, record))
+    store(cursor + FOUND_END, wrapping_add(position, record))
     return cursor
 
 
@@ -149,8 +136,8 @@ def consume(end: int, cursor: int) -> None:
 @subroutine
 def _move_on(cursor: int, position: int, length: int) -> None:
     store(cursor + POSITION, position)
-    store(cursor + MESSAGES, advance(load(cursor + MESSAGES), 1))
-    store(cursor + PAYLOAD_BYTES, advance(load(cursor + PAYLOAD_BYTES), length))
+    store(cursor + MESSAGES, wrapping_add(load(cursor + MESSAGES), 1))
+    store(cursor + PAYLOAD_BYTES, wrapping_add(load(cursor + PAYLOAD_BYTES), length))
 
 
 @subroutine
@@ -159,31 +146,31 @@ def publish(cursor: int) -> None:
     if position == before:
         return
     store(cursor + PUBLISHED, position)
-    store_relaxed(mine + layout.MESSAGES, load(cursor + MESSAGES))
-    store_relaxed(mine + layout.PAYLOAD_BYTES, load(cursor + PAYLOAD_BYTES))
-    store_release(mine + layout.POSITION, position)
+    atomics.store_relaxed(mine + layout.MESSAGES, load(cursor + MESSAGES))
+    atomics.store_relaxed(mine + layout.PAYLOAD_BYTES, load(cursor + PAYLOAD_BYTES))
+    atomics.store_release(mine + layout.POSITION, position)
     # The sleeper stores WANTED and then loads POSITION. Without a fence on each side both loads
     # may pass the stores, even on x86, and the wake-up is lost.
-    full_fence()
-    wanted = load_relaxed(load(cursor + THEIRS) + layout.WANTED)
-    if 0 < distance(wanted, before) <= distance(position, before):
+    atomics.full_fence()
+    wanted = atomics.load_relaxed(load(cursor + THEIRS) + layout.WANTED)
+    if 0 < wrapping_sub(wanted, before) <= wrapping_sub(position, before):
         _wake(mine)
-    store_release(mine + layout.SETTLED, position)
+    atomics.store_release(mine + layout.SETTLED, position)
 
 
 @subroutine
 def _wake(side: int) -> None:
-    system_call(SYS_FUTEX, side + layout.POSITION, _FUTEX_WAKE, _EVERYONE)
-    store_relaxed(side + layout.WOKE_AT_NS, now_ns())
+    atomics.system_call(atomics.SYS_FUTEX, side + layout.POSITION, _FUTEX_WAKE, _EVERYONE)
+    atomics.store_relaxed(side + layout.WOKE_AT_NS, atomics.now_ns())
 
 
 @kernel
 def announce(side: int, presence: int) -> None:
     """Arrive or leave. The wake-up also makes good any that a killed predecessor owed."""
-    store_release(side + layout.PRESENCE, presence)
+    atomics.store_release(side + layout.PRESENCE, presence)
     _wake(side)
 
 
 @kernel
 def read_word(address: int) -> int:
-    return load_acquire(address)
+    return atomics.load_acquire(address)

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Self
 
 from gputool_core.errors import RuleError
+from gputool_core.quantities import round_up
 from gputool_core.ring.errors import MessageTooLarge, RingCorrupt, RingError
 
 MAGIC = b"gpuring\0"
@@ -105,7 +106,7 @@ class Geometry:
 
     @property
     def control_bytes(self) -> int:
-        return -(-(FIRST_LANE + self.lanes * LANE_BYTES) // _CONTROL_UNIT) * _CONTROL_UNIT
+        return round_up(FIRST_LANE + self.lanes * LANE_BYTES, _CONTROL_UNIT)
 
     @property
     def total_bytes(self) -> int:

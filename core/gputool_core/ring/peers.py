@@ -6,10 +6,10 @@ from enum import IntEnum
 from gputool_core.ring import layout
 from gputool_core.ring.errors import PeerClosed, PeerDead
 from gputool_core.ring.layout import Role
-from gputool_core.ring.segment import Segment
+from gputool_core.ring.segment import SharedSegment
 
 
-class Status(IntEnum):
+class PeerStatus(IntEnum):
     """In the order in which a new producer prefers lanes: a replacement resumes the dead one's."""
 
     DEAD = 0
@@ -18,25 +18,25 @@ class Status(IntEnum):
     ALIVE = 3
 
 
-def status_of(segment: Segment, role: Role, lane: int) -> tuple[Status, int]:
+def status_of(segment: SharedSegment, role: Role, lane: int) -> tuple[PeerStatus, int]:
     """Return the status, and the presence word, which tells one occupant from the next."""
     place = role.side(lane) + layout.PRESENCE
     presence = segment.word(place)
     state = presence & layout.STATE_MASK
     # An end locks before it announces itself, and announces that it is leaving before it unlocks.
     if segment.is_locked(role.lock(lane)) or segment.word(place) != presence:
-        return Status.ALIVE, presence
-    known = {layout.VACANT: Status.VACANT, layout.CLOSED: Status.CLOSED}
-    return known.get(state, Status.DEAD), presence
+        return PeerStatus.ALIVE, presence
+    known = {layout.VACANT: PeerStatus.VACANT, layout.CLOSED: PeerStatus.CLOSED}
+    return known.get(state, PeerStatus.DEAD), presence
 
 
 class Peers:
-    def __init__(self, segment: Segment, role: Role, lanes: Sequence[int]) -> None:
+    def __init__(self, segment: SharedSegment, role: Role, lanes: Sequence[int]) -> None:
         self._segment, self._role, self._lanes = segment, role, lanes
-        self._told: dict[int, int] = {}
-        self._news: dict[int, int] = {}
+        self._reported: dict[int, int] = {}
+        self._latest_death: dict[int, int] = {}
 
-    def loss(self, is_patient: bool) -> PeerDead | None:
+    def loss(self, awaits_replacement: bool) -> PeerDead | None:
         """The reason to stop waiting, if there is one.
 
         Each death is a reason once. After that the wait goes on while any peer lives, and so
@@ -47,19 +47,21 @@ class Peers:
         statuses = {status for status, _ in seen.values()}
         ring = f"the ring {segment.name!r}"
         for lane, (status, presence) in seen.items():
-            is_news = self._told.get(lane) != presence
-            if status is Status.DEAD and (is_news or not (is_patient or Status.ALIVE in statuses)):
-                self._news = {lane: presence}
+            is_new = self._reported.get(lane) != presence
+            if status is PeerStatus.DEAD and (
+                is_new or not (awaits_replacement or PeerStatus.ALIVE in statuses)
+            ):
+                self._latest_death = {lane: presence}
                 which = f" on lane {lane}" if len(seen) > 1 else ""
                 return PeerDead(f"the {peer}{which} of {ring} has died; another may take its place")
-        if statuses == {Status.CLOSED}:
+        if statuses == {PeerStatus.CLOSED}:
             return PeerClosed(f"{'every' if len(seen) > 1 else 'the'} {peer} of {ring} has closed")
-        if statuses & {Status.ALIVE, Status.DEAD} or segment.is_locked(layout.OWNER_LOCK):
+        if statuses & {PeerStatus.ALIVE, PeerStatus.DEAD} or segment.is_locked(layout.OWNER_LOCK):
             return None
         if segment.word(layout.OWNER_CLOSED):
             return PeerClosed(f"the owner of {ring} has closed it, and it has no {peer}")
         return PeerDead(f"the owner of {ring} has died, and it has no {peer}")
 
-    def mark_told(self) -> None:
+    def mark_reported(self) -> None:
         """Note that the last loss has been raised."""
-        self._told.update(self._news)
+        self._reported.update(self._latest_death)

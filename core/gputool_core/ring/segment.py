@@ -10,17 +10,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gputool_core.ring import folder, layout
+from gputool_core.ring import layout, shm_files
+from gputool_core.ring.atomics import SYS_MEMFD_CREATE
 from gputool_core.ring.errors import RingClosed, RingCorrupt, RingError, RingNotFound
 from gputool_core.ring.lanes import read_word
 from gputool_core.ring.layout import Geometry
 from gputool_core.ring.locks import FileLock, held_bytes, reopen
-from gputool_core.ring.machine import SYS_MEMFD_CREATE
 
 _MFD_CLOEXEC = 1
 
 
-class Segment:
+class SharedSegment:
     def __init__(self, name: str, path: Path | None, descriptor: int, geometry: Geometry) -> None:
         self.name, self.path, self.geometry = name, path, geometry
         self._descriptor = descriptor
@@ -31,12 +31,12 @@ class Segment:
         self._lock: FileLock | None = None
 
     @classmethod
-    def create(cls, name: str, geometry: Geometry, shared: bool) -> "Segment":
-        path = folder.path_of(name) if shared else None
+    def create(cls, name: str, geometry: Geometry, shared: bool) -> "SharedSegment":
+        path = shm_files.path_of(name) if shared else None
         with _undone_on_failure(f"create the ring {name!r}") as undo:
-            make_room(geometry.total_bytes, shared)
+            check_room(geometry.total_bytes, shared)
             if shared:
-                descriptor = os.open(folder.FOLDER, os.O_TMPFILE | os.O_RDWR, 0o600)
+                descriptor = os.open(shm_files.FOLDER, os.O_TMPFILE | os.O_RDWR, 0o600)
             else:
                 descriptor = _anonymous_file()
             undo.callback(os.close, descriptor)
@@ -54,26 +54,26 @@ class Segment:
         """Let others find a new shared ring."""
         if self.path:
             with _undone_on_failure(f"create {self.path}"):
-                folder.give_name(self._descriptor, self.path)
+                shm_files.give_name(self._descriptor, self.path)
 
     @classmethod
-    def attach(cls, name: str) -> "Segment":
-        path = folder.path_of(name)
+    def attach(cls, name: str) -> "SharedSegment":
+        path = shm_files.path_of(name)
         with _undone_on_failure(f"attach to {path}") as undo:
-            descriptor = folder.open_existing(path)
+            descriptor = shm_files.open_existing(path)
             undo.callback(os.close, descriptor)
             preamble = os.pread(descriptor, layout.PREAMBLE.size, 0)
             geometry = Geometry.parse(preamble, os.fstat(descriptor).st_size, str(path))
             return cls(name, path, descriptor, geometry)._joined(undo)
 
-    def duplicate(self) -> "Segment":
+    def duplicate(self) -> "SharedSegment":
         self.memory()
         with _undone_on_failure(f"duplicate the ring {self.name!r}") as undo:
             descriptor = reopen(self._descriptor)
             undo.callback(os.close, descriptor)
-            return Segment(self.name, self.path, descriptor, self.geometry)._joined(undo)
+            return SharedSegment(self.name, self.path, descriptor, self.geometry)._joined(undo)
 
-    def _joined(self, undo: ExitStack) -> "Segment":
+    def _joined(self, undo: ExitStack) -> "SharedSegment":
         self._hold(FileLock.take(self._descriptor, layout.HANDLE_LOCK, shared=True), undo)
         return self
 
@@ -123,12 +123,12 @@ class Segment:
         if self.is_owner:
             memory[layout.OWNER_CLOSED] = 1
             if self.path:
-                folder.remove_name(self._descriptor, self.path)
+                shm_files.remove_name(self._descriptor, self.path)
         if self._lock:
             self._lock.release()
         os.close(self._descriptor)
         if self.path and not self.is_owner:
-            folder.reclaim(self.path)
+            shm_files.reclaim(self.path)
 
 
 @contextmanager
@@ -141,14 +141,14 @@ def _undone_on_failure(action: str) -> Iterator[ExitStack]:
         raise RingError(f"cannot {action}: {error.strerror}") from error
 
 
-def make_room(needed: int, shared: bool) -> None:
+def check_room(needed: int, shared: bool) -> None:
     """Reclaim dead rings, and refuse what cannot fit: the kernel would sooner kill than refuse."""
     limits = {}
     with suppress(OSError):
         if shared:
-            folder.reclaim_all()
-            if (usage := shutil.disk_usage(folder.FOLDER)).total:
-                limits[f"free in {folder.FOLDER}"] = usage.free
+            shm_files.reclaim_all()
+            if (usage := shutil.disk_usage(shm_files.FOLDER)).total:
+                limits[f"free in {shm_files.FOLDER}"] = usage.free
     with suppress(OSError):
         if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
             limits["available"] = int(found[1]) * 1024

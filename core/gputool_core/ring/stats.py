@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gputool_core.ring import layout
 from gputool_core.ring.layout import Role
-from gputool_core.ring.segment import Segment
+from gputool_core.ring.segment import SharedSegment
 
 _WORD = 1 << 64
 
@@ -42,7 +42,7 @@ class RingBufferStats:
         return self.total_bytes_read / self.seconds
 
 
-def read_stats(segment: Segment, only_lanes: Sequence[int] = ()) -> RingBufferStats:
+def read_stats(segment: SharedSegment, only_lanes: Sequence[int] = ()) -> RingBufferStats:
     lanes = only_lanes or range(segment.geometry.lanes)
 
     def total(field: int, *roles: Role) -> int:
@@ -62,7 +62,7 @@ def read_stats(segment: Segment, only_lanes: Sequence[int] = ()) -> RingBufferSt
     )
 
 
-def _used_bytes(segment: Segment, lane: int) -> int:
+def _used_bytes(segment: SharedSegment, lane: int) -> int:
     head_at, size = Role.CONSUMER.side(lane) + layout.POSITION, segment.geometry.size
     head = segment.word(head_at)
     used = (segment.word(Role.PRODUCER.side(lane) + layout.POSITION) - head) % _WORD

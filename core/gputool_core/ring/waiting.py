@@ -3,26 +3,9 @@
 from errno import EAGAIN, EINTR, ETIMEDOUT
 
 from gputool_core.jit import kernel, subroutine
-from gputool_core.ring import lanes, layout
+from gputool_core.jit.intrinsics import load, scratch, store, wrapping_add, wrapping_sub
+from gputool_core.ring import atomics, lanes, layout
 from gputool_core.ring.lanes import CURSOR_BYTES, CURSORS_END, FIRST_CURSOR, TARGET, THEIRS
-from gputool_core.ring.machine import (
-    CLOCK_MONOTONIC,
-    NS_PER_SECOND,
-    SYS_FUTEX,
-    advance,
-    distance,
-    full_fence,
-    load,
-    load_acquire,
-    load_relaxed,
-    now_ns,
-    relax,
-    scratch,
-    store,
-    store_relaxed,
-    system_call,
-    timespec,
-)
 
 # A GPU cannot wake a futex, so its peer naps for an eighth of the time it has already waited.
 _SHORTEST_NAP_NS = 20_000
@@ -47,51 +30,55 @@ def wait(end: int, length: int, waited_ns: int, spin_ns: int, limit_ns: int) -> 
         ahead = layout.RECORD_HEADER
         if load(end + lanes.IS_PRODUCER):
             ahead = lanes.room_needed(cursor, length) - load(cursor + lanes.SIZE)
-        store(cursor + TARGET, advance(load(cursor + lanes.POSITION), ahead))
+        store(cursor + TARGET, wrapping_add(load(cursor + lanes.POSITION), ahead))
 
-    start = now = now_ns()
+    start = now = atomics.now_ns()
     while now - start < min(spin_ns - waited_ns, limit_ns):
-        relax()
+        atomics.relax()
         if _any_arrived(first, last):
             return True
-        now = now_ns()
+        now = atomics.now_ns()
     while now - start < limit_ns:
         nap = min(max((waited_ns + now - start) >> 3, _SHORTEST_NAP_NS), _LONGEST_NAP_NS)
         if _sleep(first, last, start + limit_ns, now + nap) != -ETIMEDOUT:
             break
         if _any_arrived(first, last):
             return True
-        now = now_ns()
+        now = atomics.now_ns()
     return _any_arrived(first, last)
 
 
 @subroutine
 def _has_arrived(cursor: int, position: int) -> bool:
     """An impossible position ends the wait too, so that the next attempt reports it."""
-    return not 0 < distance(load(cursor + TARGET), position) <= load(cursor + lanes.SIZE)
+    return not 0 < wrapping_sub(load(cursor + TARGET), position) <= load(cursor + lanes.SIZE)
 
 
 @subroutine
 def _any_arrived(first: int, last: int) -> bool:
     arrived = False
     for cursor in range(first, last, CURSOR_BYTES):
-        arrived |= _has_arrived(cursor, load_acquire(load(cursor + THEIRS) + layout.POSITION))
+        arrived |= _has_arrived(
+            cursor, atomics.load_acquire(load(cursor + THEIRS) + layout.POSITION)
+        )
     return arrived
 
 
 @subroutine
 def _sleep(first: int, last: int, deadline: int, nap_deadline: int) -> int:
     for cursor in range(first, last, CURSOR_BYTES):
-        store_relaxed(load(cursor + lanes.MINE) + layout.WANTED, load(cursor + TARGET))
-    full_fence()  # Pairs with the one in `publish`.
+        atomics.store_relaxed(load(cursor + lanes.MINE) + layout.WANTED, load(cursor + TARGET))
+    atomics.full_fence()  # Pairs with the one in `publish`.
 
     futexes, count, must_poll = _futex_list(), 0, False
     for cursor in range(first, last, CURSOR_BYTES):
         theirs = load(cursor + THEIRS)
-        position = load_acquire(theirs + layout.POSITION)
+        position = atomics.load_acquire(theirs + layout.POSITION)
         if _has_arrived(cursor, position):
             return 0
-        must_poll |= load_relaxed(theirs + layout.PRESENCE) & layout.STATE_MASK == layout.POLLED
+        must_poll |= (
+            atomics.load_relaxed(theirs + layout.PRESENCE) & layout.STATE_MASK == layout.POLLED
+        )
         entry = futexes + count * _WAITV_BYTES
         store(entry, position & 0xFFFF_FFFF)
         store(entry + 8, theirs + layout.POSITION)
@@ -109,13 +96,17 @@ def _sleep(first: int, last: int, deadline: int, nap_deadline: int) -> int:
 
 @subroutine
 def _futex_wait(futexes: int, count: int, deadline: int) -> int:
-    until = timespec()
-    store(until, deadline // NS_PER_SECOND)
-    store(until + 8, deadline % NS_PER_SECOND)
+    until = atomics.timespec()
+    store(until, deadline // atomics.NS_PER_SECOND)
+    store(until + 8, deadline % atomics.NS_PER_SECOND)
     if count > 1:
-        return system_call(_SYS_FUTEX_WAITV, futexes, count, 0, until, CLOCK_MONOTONIC)
+        return atomics.system_call(
+            _SYS_FUTEX_WAITV, futexes, count, 0, until, atomics.CLOCK_MONOTONIC
+        )
     value, address = load(futexes), load(futexes + 8)
-    return system_call(SYS_FUTEX, address, _FUTEX_WAIT_BITSET, value, until, 0, _ANY_BITS)
+    return atomics.system_call(
+        atomics.SYS_FUTEX, address, _FUTEX_WAIT_BITSET, value, until, 0, _ANY_BITS
+    )
 
 
 @subroutine
@@ -127,7 +118,9 @@ def _count_missed_wakeups(first: int, last: int, deadline: int) -> None:
     """
     for cursor in range(first, last, CURSOR_BYTES):
         theirs = load(cursor + THEIRS)
-        settled = distance(load_acquire(theirs + layout.SETTLED), load(cursor + TARGET)) >= 0
-        if settled and load_relaxed(theirs + layout.WOKE_AT_NS) < deadline:
+        settled = (
+            wrapping_sub(atomics.load_acquire(theirs + layout.SETTLED), load(cursor + TARGET)) >= 0
+        )
+        if settled and atomics.load_relaxed(theirs + layout.WOKE_AT_NS) < deadline:
             counter = load(cursor + lanes.MINE) + layout.MISSED_WAKEUPS
-            store_relaxed(counter, advance(load_relaxed(counter), 1))
+            atomics.store_relaxed(counter, wrapping_add(atomics.load_relaxed(counter), 1))

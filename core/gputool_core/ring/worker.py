@@ -6,53 +6,41 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from gputool_core.errors import GputoolError, RuleError
+from gputool_core.ring import errors
 from gputool_core.ring.batch import LONGEST_TEXT, DataBatch, decode, encode
-from gputool_core.ring.ends import Message
-from gputool_core.ring.errors import (
-    MessageTooLarge,
-    PeerClosed,
-    PeerDead,
-    RingBusy,
-    RingClosed,
-    RingCorrupt,
-    RingTimeout,
-)
+from gputool_core.ring.endpoints import Message
+from gputool_core.ring.handle import Handle, HandleRef
 from gputool_core.ring.layout import OWNER_LOCK, Role
-from gputool_core.ring.peers import Status, status_of
-
-if TYPE_CHECKING:
-    from gputool_core.ring.buffer import RingBuffer
+from gputool_core.ring.peers import PeerStatus, status_of
+from gputool_core.ring.segment import SharedSegment
+from gputool_core.ring.zero_copy import Peek
 
 BatchFunction = Callable[[DataBatch], "Message | None"]
 
 _RETRY_SECONDS = 0.1
 
+# This process's own, by name: a ring that is not shared has no file to be found by.
+COMPLETION_RINGS: WeakValueDictionary[str, HandleRef] = WeakValueDictionary()
+
 
 class Worker:
     def __init__(
-        self,
-        requests: "RingBuffer",
-        function: BatchFunction,
-        open_replies: Callable[[str], "RingBuffer"],
-        logger: logging.Logger,
-        in_background: bool,
+        self, ring: HandleRef, function: BatchFunction, logger: logging.Logger, in_background: bool
     ) -> None:
         """In the background nobody would see it stop, so it outlasts errors and submitters."""
-        requests._handle.consumer()
-        self._serving = requests._handle.serving
+        self._requests, self._segment = ring, ring.handle.segment
+        self._consumer, self._serving = ring.handle.consumer(), ring.handle.serving
         if not self._serving.acquire(blocking=False):
-            raise RingBusy(f"the ring {requests.kernel_id!r} has a worker already")
-        self._in_background = in_background
-        self._requests, self._function = requests, function
-        self._open_replies, self._logger = open_replies, logger
-        self._replies: dict[str, RingBuffer] = {}
+            raise errors.RingBusy(f"the ring {self._segment.name!r} has a worker already")
+        self._function, self._logger, self._in_background = function, logger, in_background
+        self._replies: dict[str, HandleRef] = {}
 
     def serve(self) -> None:
         try:
-            with suppress(PeerClosed, RingClosed):
+            with suppress(errors.PeerClosed, errors.RingClosed):
                 while True:
                     self._answer_next()
         finally:
@@ -60,14 +48,14 @@ class Worker:
             self._serving.release()
 
     def _answer_next(self) -> None:
-        segment = self._requests._segment
+        segment = self._segment
         try:
             # Released only once answered: a killed worker's batch goes to its successor.
-            with self._requests.peek() as frame:
+            with Peek(self._consumer, self._requests, None) as frame:
                 self._answer(frame)
-        except PeerDead as loss:
+        except errors.PeerDead as loss:
             lanes = range(segment.geometry.lanes)
-            if any(status_of(segment, Role.PRODUCER, n)[0] is Status.ALIVE for n in lanes):
+            if any(status_of(segment, Role.PRODUCER, n)[0] is PeerStatus.ALIVE for n in lanes):
                 self._logger.warning("%s", loss)
             elif self._in_background and segment.is_locked(OWNER_LOCK):  # Others may yet attach.
                 self._forget_submitters()
@@ -76,12 +64,12 @@ class Worker:
 
     def _forget_submitters(self) -> None:
         while self._replies:
-            self._replies.popitem()[1].close()
+            self._replies.popitem()[1].handle.close()
 
     def _answer(self, frame: memoryview) -> None:
         try:
             request, reply_to = decode(frame)
-        except RingCorrupt as error:
+        except errors.RingCorrupt as error:
             self._logger.error("%s; the worker skipped it", error)
             return
         result = replace(request, data=b"", started_at=datetime.now(UTC), error=None)
@@ -94,37 +82,48 @@ class Worker:
             result = replace(result, error=_describe(error))
         try:
             self._reply(self._ring_for(reply_to), replace(result, completed_at=datetime.now(UTC)))
-        except RingClosed:
+        except errors.RingClosed:
             raise
         except GputoolError as error:
             self._logger.warning("the result of batch %s was not delivered: %s", request.id, error)
 
-    def _ring_for(self, name: str) -> "RingBuffer":
+    def _ring_for(self, name: str) -> HandleRef:
         if name not in self._replies:
-            if len(self._replies) >= self._requests.producers:  # Some submitter has been replaced.
-                self._replies.pop(next(iter(self._replies))).close()
-            self._replies[name] = self._open_replies(name)
+            if len(self._replies) >= self._segment.geometry.lanes:  # A submitter was replaced.
+                self._replies.pop(next(iter(self._replies))).handle.close()
+            self._replies[name] = HandleRef(Handle(self._open(name), pin=False))
         return self._replies[name]
 
-    def _reply(self, ring: "RingBuffer", result: DataBatch) -> None:
+    def _open(self, name: str) -> SharedSegment:
+        if self._segment.path:
+            return SharedSegment.attach(name)
+        ring = COMPLETION_RINGS.get(name)
+        if ring is None or ring.handle.is_closed:
+            raise errors.RingError(
+                "its submitter has closed, or is another process and needs shared=True"
+            )
+        with ring.handle.changing():
+            return ring.handle.segment.duplicate()
+
+    def _reply(self, ring: HandleRef, result: DataBatch) -> None:
         """Its submitter awaits an answer, so leave out what cannot be sent, and say so."""
         try:
             return self._send(ring, encode(result))
-        except (MessageTooLarge, RuleError) as error:
+        except (errors.MessageTooLarge, RuleError) as error:
             result = replace(result, data=b"", error=result.error or _describe(error))
         try:
             self._send(ring, encode(result))
-        except (MessageTooLarge, RuleError):
+        except (errors.MessageTooLarge, RuleError):
             reason = f"{result.error} (the metadata could not be returned)"
             self._send(ring, encode(replace(result, metadata=None, error=reason)))
 
-    def _send(self, ring: "RingBuffer", frame: bytes) -> None:
-        while not self._requests.closed:
+    def _send(self, ring: HandleRef, frame: bytes) -> None:
+        while not self._requests.handle.is_closed:
             try:
                 return ring.write(frame, _RETRY_SECONDS)
-            except RingTimeout:
+            except errors.RingTimeout:
                 continue
-        raise RingClosed("the worker's handle is closed")
+        raise errors.RingClosed("the worker's handle is closed")
 
 
 def _describe(error: BaseException) -> str:

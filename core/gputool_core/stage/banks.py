@@ -11,7 +11,7 @@ from typing import Any
 
 from gputool_core.devices import WARP_SIZE
 from gputool_core.errors import RuleError
-from gputool_core.stage.config import whole
+from gputool_core.quantities import checked_integer
 from gputool_core.swizzle import BANK_BYTES, BANKS, LINE_BYTES
 
 MATRIX_ROWS = 8  # Of one of ldmatrix's matrices.
@@ -31,7 +31,7 @@ class BankConflicts:
 
 def bank_conflicts(addresses: Iterable[int | None], width: int) -> BankConflicts:
     """The cost of one load of `width` bytes a lane. An inactive lane's address is None."""
-    if whole("width", width) not in _WIDTHS:
+    if checked_integer("width", width) not in _WIDTHS:
         raise RuleError("width", f"width is {width}; use 1, 2, 4, 8 or 16 bytes")
     lanes = _checked(addresses, int(width))
     lanes += [None] * (WARP_SIZE - len(lanes))
@@ -82,7 +82,11 @@ def _checked(addresses: Any, width: int) -> list[int | None]:
     for lane, address in enumerate(addresses):
         if lane == WARP_SIZE:
             raise RuleError("warp-size", f"got over {WARP_SIZE} addresses; give one warp's")
-        at = None if address is None else whole(f"lane {lane}'s address", address, lowest=0)
+        at = (
+            None
+            if address is None
+            else checked_integer(f"lane {lane}'s address", address, lowest=0)
+        )
         if at and at % width:
             raise RuleError(
                 "misaligned",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gputool_core.errors import RuleError
+from gputool_core.quantities import checked_integer, shape_text
 from gputool_core.swizzle import Swizzle
 
 Pair = tuple[int, int]
@@ -38,13 +39,15 @@ class StageMemoryConfig:
         num_planes: int = 1,
     ) -> None:
         values = {
-            "stage_shape": whole_pair("stage_shape", stage_shape, lowest=1),
-            "tile_shape": whole_pair("tile_shape", tile_shape, lowest=1),
+            "stage_shape": checked_pair("stage_shape", stage_shape, lowest=1),
+            "tile_shape": checked_pair("tile_shape", tile_shape, lowest=1),
             "swizzle": swizzle if isinstance(swizzle, Swizzle) else Swizzle.named(swizzle),
             "matrix_layout": one_of("matrix_layout", matrix_layout, ("row", "col")),
-            "num_stages": whole("num_stages", num_stages),
-            "vector_size": None if vector_size is None else whole("vector_size", vector_size),
-            "num_planes": whole("num_planes", num_planes),
+            "num_stages": checked_integer("num_stages", num_stages),
+            "vector_size": None
+            if vector_size is None
+            else checked_integer("vector_size", vector_size),
+            "num_planes": checked_integer("num_planes", num_planes),
         }
         for name, value in values.items():
             object.__setattr__(self, name, value)
@@ -65,27 +68,16 @@ class StageMemoryConfig:
         return self.matrix_layout == "row"
 
 
-def whole(name: str, value: Any, lowest: int = 1, below: int | None = None) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise RuleError(name, f"{name} is {value!r:.40}; use a whole number") from None
-    if number < lowest or (below is not None and number >= below):
-        allowed = f"{lowest} or more" if below is None else f"{lowest} to {below - 1}"
-        raise RuleError(name, f"{name} is {number}; use {allowed}")
-    return number
-
-
-def whole_pair(name: str, pair: Any, lowest: int) -> Pair:
+def checked_pair(name: str, pair: Any, lowest: int) -> Pair:
     try:
         row, column = pair
     except (TypeError, ValueError):
         raise RuleError(name, f"{name} is {pair!r:.40}; give two numbers, rows first") from None
-    return whole(name, row, lowest), whole(name, column, lowest)
+    return checked_integer(name, row, lowest), checked_integer(name, column, lowest)
 
 
 def index_within(name: str, index: Any, shape: Pair) -> Pair:
-    row, column = whole_pair(name, index, lowest=0)
+    row, column = checked_pair(name, index, lowest=0)
     if row >= shape[0] or column >= shape[1]:
         last = (shape[0] - 1, shape[1] - 1)
         raise RuleError(name, f"there is no {name} {(row, column)}; the last is {last}")
@@ -96,7 +88,3 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise RuleError(name, f"{name} is {value!r:.40}; use one of {', '.join(choices)}")
     return value
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gputool_core.errors import RuleError
+from gputool_core.quantities import checked_integer
 from gputool_core.stage.allocation import Allocation
-from gputool_core.stage.config import Pair, StageMemoryConfig, index_within, whole
+from gputool_core.stage.config import Pair, StageMemoryConfig, index_within
 from gputool_core.stage.dtypes import element_type
 from gputool_core.stage.placement import Placement
-from gputool_core.stage.tile import Region, StridedTile
+from gputool_core.stage.tile import StridedTile, TileRegion
 from gputool_core.swizzle import Swizzle
 
 _MOST_BYTES = 1 << 28  # A thousand times any GPU's; it only keeps a slip from filling the host.
@@ -27,7 +28,7 @@ class StridedStageMemory:
     def __init__(
         self, config: StageMemoryConfig, dtype: DTypeLike, layout: str, alignment: int | None = None
     ) -> None:
-        requested = 1 if alignment is None else whole("alignment", alignment)
+        requested = 1 if alignment is None else checked_integer("alignment", alignment)
         if requested.bit_count() > 1:
             raise RuleError("alignment", f"alignment is {requested}; use a power of two")
         self._dtype = element_type(dtype)
@@ -76,7 +77,7 @@ class StridedStageMemory:
     def with_buffer_index(self, index: int) -> Self:
         """A view of another buffer of the same memory."""
         view = self._view()
-        index = whole("the buffer index", index, lowest=0, below=self.config.num_stages)
+        index = checked_integer("the buffer index", index, lowest=0, below=self.config.num_stages)
         view._buffer = slice(index * self.buffer_bytes, (index + 1) * self.buffer_bytes)
         return view
 
@@ -120,12 +121,12 @@ class StridedStageMemory:
 
     def _tile(self, origin: Pair, shape: Pair) -> StridedTile:
         self._allocation.check_alive()
-        region = Region(self._placement, origin, shape)
+        region = TileRegion(self._placement, origin, shape)
         return StridedTile(self._allocation, self._buffer, region, self._dtype)
 
     def _slice(self, vector_size: int | None, writes: bool) -> NDArray[Any]:
         own, elements = self._placement.vector_size, self.buffer_bytes // self._dtype.itemsize
-        size = own if vector_size is None else whole("vector_size", vector_size)
+        size = own if vector_size is None else checked_integer("vector_size", vector_size)
         if elements % size:
             raise RuleError(
                 "vector-size",

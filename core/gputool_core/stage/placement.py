@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputool_core.errors import RuleError
+from gputool_core.quantities import round_up
 from gputool_core.stage.config import Pair, StageMemoryConfig, one_of
 
 Offsets = NDArray[np.int64]
@@ -68,8 +69,8 @@ class Placement:
 
     def buffer_bytes(self, requested_alignment: int) -> int:
         """Rounded up in bytes, so that every buffer is aligned as the first is."""
-        alignment = self.alignment(requested_alignment)
-        return -(-self.line_length // self.strip * self.strip_bytes // alignment) * alignment
+        strips = self.line_length // self.strip
+        return round_up(strips * self.strip_bytes, self.alignment(requested_alignment))
 
     @cached_property
     def offsets(self) -> tuple[Offsets, Offsets]:

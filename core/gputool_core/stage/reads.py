@@ -7,9 +7,10 @@ import numpy as np
 
 from gputool_core.devices import WARP_SIZE
 from gputool_core.errors import RuleError
+from gputool_core.quantities import shape_text
 from gputool_core.stage import banks
 from gputool_core.stage.banks import MATRIX_ROW_BYTES, MATRIX_ROWS, BankConflicts
-from gputool_core.stage.config import Pair, one_of, shape_text
+from gputool_core.stage.config import Pair, one_of
 from gputool_core.stage.placement import Offsets, Placement
 from gputool_core.swizzle import BANKS
 
@@ -17,7 +18,7 @@ READS = ("ldmatrix", "rows", "columns")
 
 
 @dataclass(frozen=True, slots=True)
-class Served:
+class LaneAccess:
     """One lane's bytes, in the wavefront that delivers them."""
 
     wavefront: int
@@ -45,7 +46,7 @@ class TileRead:
     def cost(self) -> BankConflicts:
         return banks.cost_of(map(self._addresses_of, self._groups), self._width)
 
-    def worst_group(self) -> list[Served]:
+    def worst_group(self) -> list[LaneAccess]:
         """The lanes of the worst group, leaving out those that share another's word."""
         group = max(self._groups, key=self._passes)
         lanes: dict[range, int] = {}
@@ -56,7 +57,7 @@ class TileRead:
         for words, number in lanes.items():
             bank = words.start % BANKS
             element = divmod(number, self._addresses.shape[1])
-            served.append(Served(queued[bank], range(bank, bank + len(words)), element))
+            served.append(LaneAccess(queued[bank], range(bank, bank + len(words)), element))
             queued[bank] += 1
         return served
 

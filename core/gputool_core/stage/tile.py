@@ -7,15 +7,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from gputool_core.errors import RuleError
 from gputool_core.jit import kernel
+from gputool_core.quantities import shape_text
 from gputool_core.stage.allocation import Allocation
 from gputool_core.stage.banks import BankConflicts
-from gputool_core.stage.config import Pair, shape_text
+from gputool_core.stage.config import Pair
 from gputool_core.stage.placement import Offsets, Placement
 from gputool_core.stage.reads import TileRead
 from gputool_core.swizzle import LINE_BYTES, Swizzle
 
 
-class Region:
+class TileRegion:
     """The rows and columns of a stage that start at `origin`. It holds no memory."""
 
     def __init__(self, placement: Placement, origin: Pair, shape: Pair) -> None:
@@ -80,7 +81,7 @@ class StridedTile:
     """A view of one buffer, from `get_tile` or `as_stage_tile`. Offsets count from that buffer."""
 
     def __init__(
-        self, allocation: Allocation, buffer: slice, region: Region, dtype: np.dtype[Any]
+        self, allocation: Allocation, buffer: slice, region: TileRegion, dtype: np.dtype[Any]
     ) -> None:
         self._allocation = allocation
         self._buffer = buffer

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gputool_core.errors import RuleError
-from gputool_core.quantities import counted
+from gputool_core.quantities import commas, counted, round_up
 from gputool_core.swizzle import BANK_BYTES, BANKS, LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, Descriptor
-from gputool_core.tensormap.findings import commas, round_up
 
 GATHERED_ROWS = 4
 
@@ -24,7 +23,7 @@ class Chunk:
 
 
 @dataclass(frozen=True, slots=True)
-class Location:
+class ElementPlace:
     """Where one element of the tensor lies in the tile and in both memories."""
 
     element: tuple[int, ...]
@@ -131,7 +130,7 @@ class Copy:
         """The 128-byte lines of shared memory that the tile touches."""
         return range(self.smem_address, self.smem_address + self.shared_bytes, LINE_BYTES)
 
-    def locate(self, element: Sequence[int]) -> Location | None:
+    def locate(self, element: Sequence[int]) -> ElementPlace | None:
         """Where the element with these tensor coordinates lands, if this copy moves it."""
         descriptor = self.descriptor
         _check_length("the element", element, descriptor.rank, f"rank {descriptor.rank}")
@@ -146,7 +145,7 @@ class Copy:
             strides = (self.element_bytes, *descriptor.strides)
             offset = sum(index * stride for index, stride in zip(element, strides, strict=True))
         bank = address // BANK_BYTES % BANKS
-        return Location(tuple(element), row, column, address, unswizzled, bank, offset)
+        return ElementPlace(tuple(element), row, column, address, unswizzled, bank, offset)
 
     def _row_at(self, position: tuple[int, ...]) -> int | None:
         if self.rows or self.descriptor.is_im2col:

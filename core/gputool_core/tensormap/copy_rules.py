@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from gputool_core.quantities import commas, either, round_up
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import Copy
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, SPATIAL_AXES, Descriptor
-from gputool_core.tensormap.findings import Finding, commas, either, error, round_up
+from gputool_core.tensormap.findings import Finding, error
 from gputool_core.tensormap.rules import CORNER_BITS
 
 COORDINATE_LIMIT = 2**31

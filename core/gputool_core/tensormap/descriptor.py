@@ -7,9 +7,10 @@ from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any, NoReturn, Self
 
+from gputool_core.quantities import ceil_div, either
 from gputool_core.swizzle import LINE_BYTES, MODES, Swizzle, mode_name
 from gputool_core.tensormap.dtypes import DATA_TYPES, DataType, type_name
-from gputool_core.tensormap.findings import TensorMapError, either, error
+from gputool_core.tensormap.findings import TensorMapError, error
 
 SCHEMA = 1
 CHUNK_BYTES = 16  # TMA aligns, clips and swizzles in these.
@@ -111,7 +112,7 @@ class Descriptor:
     @property
     def row_elements(self) -> int:
         step = self.element_strides[0] if self.interleave else 1
-        return -(-self.inner_extent // step)
+        return ceil_div(self.inner_extent, step)
 
     @property
     def row_bytes(self) -> int:
@@ -122,7 +123,7 @@ class Descriptor:
     def row_counts(self) -> tuple[int, ...]:
         """How many positions a tiled copy takes on each dimension from 1 on."""
         axes = zip(self.box[1:], self.element_strides[1:], strict=True)
-        return tuple(-(-extent // step) for extent, step in axes)
+        return tuple(ceil_div(extent, step) for extent, step in axes)
 
     @property
     def rows(self) -> int:
@@ -153,7 +154,7 @@ class Descriptor:
 
     @property
     def tensor_row_bytes(self) -> int:
-        return -(-self.dims[0] * self.element_bits // 8)
+        return ceil_div(self.dims[0] * self.element_bits, 8)
 
     @property
     def tensor_bytes(self) -> int:
@@ -222,7 +223,7 @@ def _dense_strides(values: Mapping[str, Any]) -> tuple[int, ...]:
     bits = DATA_TYPES[values["dtype"]].bits if values["dtype"] in DATA_TYPES else 0
     if values["interleave"] in INTERLEAVES[1:]:
         bits = 8 * values["interleave"]
-    row_bytes = -(-math.prod(dims[:1]) * bits // 8)
+    row_bytes = ceil_div(math.prod(dims[:1]) * bits, 8)
     return tuple(row_bytes * math.prod(dims[1:axis]) for axis in range(1, len(dims)))
 
 

@@ -5,13 +5,20 @@ from dataclasses import dataclass
 
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.devices import ARCHITECTURES, Device
+from gputool_core.quantities import commas
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap import encoding, usage_rules
-from gputool_core.tensormap.copy import Copy, Location, first_coords, spilled_columns, unmodelled
+from gputool_core.tensormap.copy import (
+    Copy,
+    ElementPlace,
+    first_coords,
+    spilled_columns,
+    unmodelled,
+)
 from gputool_core.tensormap.copy_rules import check_copy, check_direction
 from gputool_core.tensormap.descriptor import Descriptor
-from gputool_core.tensormap.findings import Finding, commas, error, errors_in, warning
-from gputool_core.tensormap.reading import Found
+from gputool_core.tensormap.findings import Finding, error, errors_in, warning
+from gputool_core.tensormap.reading import ParsedDescriptor
 from gputool_core.tensormap.rules import check_descriptor, check_placement, is_measurable
 from gputool_core.tensormap.unconfirmed import unconfirmed
 
@@ -20,7 +27,7 @@ _INVALID_VALUE = 1  # CUDA_ERROR_INVALID_VALUE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Use:
+class Usage:
     """How a kernel uses the descriptor. What is left out is that of a load of the first tile."""
 
     device: Device | None = None
@@ -42,7 +49,7 @@ class Diagnosis:
     findings: tuple[Finding, ...]
     copy: Copy | None = None  # None when the driver would refuse the descriptor.
     has_layout: bool = False  # Whether it is known where the copy puts each element.
-    location: Location | None = None
+    location: ElementPlace | None = None
     unconfirmed: tuple[str, ...] = ()
 
     @property
@@ -55,7 +62,7 @@ class Diagnosis:
         return encoding.encode(self.descriptor) if known else None
 
 
-def diagnose(found: Found, use: Use) -> Diagnosis:
+def diagnose(found: ParsedDescriptor, use: Usage) -> Diagnosis:
     descriptor = found.descriptor
     findings = check_descriptor(descriptor)
     accepted = not errors_in(findings)
@@ -84,20 +91,20 @@ def diagnose(found: Found, use: Use) -> Diagnosis:
 
 
 def _errors_first(findings: list[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
+    return tuple(sorted(findings, key=lambda finding: not finding.failed))
 
 
-def _overrun(copy: Copy, use: Use) -> range:
+def _overrun(copy: Copy, use: Usage) -> range:
     if not copy.store or unmodelled(copy.descriptor):
         return range(0)
     # With no particular tile named, some tile will reach the last column.
     return copy.overrun_columns() if use.coords else spilled_columns(copy.descriptor)
 
 
-def _check_use(copy: Copy, use: Use) -> Iterator[Finding]:
+def _check_use(copy: Copy, use: Usage) -> Iterator[Finding]:
     is_particular = use.store or use.coords or use.expect_tx is not None
     for finding in check_direction(copy.descriptor, use.store):
-        yield finding if is_particular else warning(finding.rule, finding.message, finding.fix)
+        yield finding if is_particular else warning(finding.rule, finding.message, str(finding.fix))
     yield from _check_fit(copy, use.device)
     yield from usage_rules.check_swizzle_phase(copy)
     if use.expect_tx is not None:
@@ -106,7 +113,7 @@ def _check_use(copy: Copy, use: Use) -> Iterator[Finding]:
         yield from usage_rules.check_convolution(copy, use.convolution)
 
 
-def _check_architecture(descriptor: Descriptor, use: Use, device: Device) -> Iterator[Finding]:
+def _check_architecture(descriptor: Descriptor, use: Usage, device: Device) -> Iterator[Finding]:
     if device.arch.number < _HOPPER:
         yield error("architecture", f"{device.name} has no TMA", "use sm_90 or later, or cp.async")
     elif device.arch.number < _BLACKWELL:
@@ -144,7 +151,7 @@ def _check_fit(copy: Copy, device: Device | None) -> Iterator[Finding]:
         )
 
 
-def _unexplained_refusal(found: Found) -> Finding:
+def _unexplained_refusal(found: ParsedDescriptor) -> Finding:
     status = found.driver_status
     if status != _INVALID_VALUE:
         fix = "look up that CUresult: an earlier kernel may have failed, or no context is current"

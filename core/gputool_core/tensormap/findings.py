@@ -1,21 +1,11 @@
 """What a check reports: the rule, what is wrong, and what to change."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
 
+from gputool_core.checks import CheckResult, Status
 from gputool_core.errors import GputoolError
 
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    rule: str
-    severity: Literal["error", "warning"]
-    message: str
-    fix: str
-
-    def __str__(self) -> str:
-        return f"{self.message}; {self.fix}"
+Finding = CheckResult  # With `rule`, `severity`, `message` and `fix`.
 
 
 class TensorMapError(GputoolError, ValueError):
@@ -30,26 +20,12 @@ class TensorMapError(GputoolError, ValueError):
 
 
 def error(rule: str, message: str, fix: str) -> Finding:
-    return Finding(rule, "error", message, fix)
+    return Finding(rule, Status.FAILED, message, fix=fix)
 
 
 def warning(rule: str, message: str, fix: str) -> Finding:
-    return Finding(rule, "warning", message, fix)
+    return Finding(rule, Status.PASSED, message, fix=fix, is_warning=True)
 
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity == "error"]
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
-
-
-def commas(numbers: Iterable[int]) -> str:
-    """A list as the command line takes it."""
-    return ",".join(map(str, numbers))
-
-
-def either(choices: Iterable[object]) -> str:
-    *others, last = map(str, choices)
-    return f"{', '.join(others)} or {last}" if others else last
+    return [finding for finding in findings if finding.failed]

@@ -4,13 +4,17 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import InputError
 from gputool_core.swizzle import MODES
 from gputool_core.tensormap import encoding
 from gputool_core.tensormap.descriptor import FILLS, INTERLEAVES, Descriptor
 from gputool_core.tensormap.dtypes import DATA_TYPES
 from gputool_core.tensormap.findings import TensorMapError
+from gputool_core.tensormap.rules import check_descriptor
+from gputool_core.tensormap.tensor_map import convolution_fields
 from gputool_core.text import decode_text, with_plain_spaces
 
 _NUMBER = r"0[xX][0-9a-fA-F]{1,16}\b|-?[0-9]{1,20}\b"
@@ -27,17 +31,34 @@ _FORMATS = "give descriptor JSON, CUTLASS's `TMA Desc Addr` dump, or the 128 byt
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class ParsedDescriptor:
     descriptor: Descriptor
     address: int | None = None  # Of the 128 bytes themselves, which a dump gives.
     driver_status: int | None = None  # The CUresult, which a dump gives.
 
+    @property
+    def breaks_a_rule(self) -> bool:
+        return any(finding.failed for finding in check_descriptor(self.descriptor))
 
-def read_descriptors(data: bytes, source: str | None = None) -> list[Found]:
+
+def descriptor_from_options(
+    fields: Mapping[str, Any], convolution: ConvolutionParams | None
+) -> ParsedDescriptor:
+    """Fields as a user typed them. With no corners among them, the convolution gives those."""
+    if convolution and not fields.keys() & {"lower", "upper"}:
+        fields = {**convolution_fields(convolution, fields["dims"]), **fields}
+    descriptor = Descriptor.from_dict(fields)
+    # A mistyped name is wrong usage, not a verdict on the map.
+    if mistyped := [found for found in check_descriptor(descriptor) if found.rule == "enum"]:
+        raise TensorMapError(mistyped[:1])
+    return ParsedDescriptor(descriptor)
+
+
+def read_descriptors(data: bytes, source: str | None = None) -> list[ParsedDescriptor]:
     """The different descriptors in the input; at least one. Only a log can hold several."""
     try:
         if _is_raw(data):
-            return [Found(Descriptor.from_dict(encoding.decode(data)))]
+            return [ParsedDescriptor(Descriptor.from_dict(encoding.decode(data)))]
         text = decode_text(data, source).strip()
         text = re.sub(r"\A```\w*\s|```\Z", "", text).strip()  # Pasted from a bug report.
         if not text:
@@ -46,9 +67,9 @@ def read_descriptors(data: bytes, source: str | None = None) -> list[Found]:
             return _read_dumps(text, source)
         text = re.sub(r"(?m)^[ \t]*(//|#).*", "", text)  # Lines of comment.
         if (raw := _hex_bytes(text)) is not None:
-            return [Found(Descriptor.from_dict(encoding.decode(raw)))]
+            return [ParsedDescriptor(Descriptor.from_dict(encoding.decode(raw)))]
         if text.lstrip().startswith(("{", "[")):
-            return [Found(_read_json(text, source))]
+            return [ParsedDescriptor(_read_json(text, source))]
         raise InputError(f"found no descriptor; {_FORMATS}", source)
     except TensorMapError as error:
         raise InputError(str(error), source) from error
@@ -94,7 +115,7 @@ def _hex_bytes(text: str) -> bytes | None:
     return bytes(raw) or None
 
 
-def _read_dumps(text: str, source: str | None) -> list[Found]:
+def _read_dumps(text: str, source: str | None) -> list[ParsedDescriptor]:
     dumps: list[dict[str, list[int]]] = [{}]
     # A dump quoted in a Python exception has its newlines escaped.
     for name, value in _DUMP_FIELD.findall(text.replace("\\n", "\n")):
@@ -109,7 +130,7 @@ def _read_dumps(text: str, source: str | None) -> list[Found]:
             "whole block, from a single process",
             source,
         )
-    by_descriptor: dict[Descriptor, Found] = {}
+    by_descriptor: dict[Descriptor, ParsedDescriptor] = {}
     for found in map(_from_dump, whole):
         by_descriptor.setdefault(found.descriptor, found)
     return list(by_descriptor.values())
@@ -121,7 +142,7 @@ def _lacking(dump: Mapping[str, list[int]]) -> list[str]:
     return lacking + [name for name in _DUMP_LISTS if name not in dump or len(dump[name]) < slots]
 
 
-def _from_dump(dump: Mapping[str, list[int]]) -> Found:
+def _from_dump(dump: Mapping[str, list[int]]) -> ParsedDescriptor:
     def enum(name: str, choices: Iterable[object]) -> object:
         return dict(enumerate(choices)).get(dump[name][0], f"code {dump[name][0]}")
 
@@ -141,7 +162,7 @@ def _from_dump(dump: Mapping[str, list[int]]) -> Found:
         "oob_fill": enum("oobFill", FILLS),
         "l2": dump["l2Promotion"][0],
     }
-    return Found(
+    return ParsedDescriptor(
         Descriptor.from_dict(descriptor),
         address=next(iter(dump.get("TMA Desc Addr", ())), None),
         driver_status=next(iter(dump.get("initialize the TMA descriptor", ())), None),

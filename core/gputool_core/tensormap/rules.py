@@ -7,7 +7,7 @@ and a rule that it does not enforce is a warning.
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from gputool_core.quantities import counted
+from gputool_core.quantities import ceil_div, counted, either, round_up
 from gputool_core.swizzle import MODES
 from gputool_core.tensormap.descriptor import (
     CHUNK_BYTES,
@@ -19,7 +19,7 @@ from gputool_core.tensormap.descriptor import (
     Descriptor,
 )
 from gputool_core.tensormap.dtypes import DATA_TYPES, stand_in
-from gputool_core.tensormap.findings import Finding, either, error, round_up, warning
+from gputool_core.tensormap.findings import Finding, error, warning
 
 MAX_RANK = 5
 MAX_BOX = 256
@@ -53,7 +53,7 @@ def check_descriptor(descriptor: Descriptor) -> list[Finding]:
 def is_measurable(descriptor: Descriptor) -> bool:
     """Whether the tile has a size and a layout, even if some rule is broken."""
     checks = (_enums, _rank, _dims, _extents, _element_strides, _corners)
-    return not any(found.severity == "error" for check in checks for found in check(descriptor))
+    return not any(found.failed for check in checks for found in check(descriptor))
 
 
 def check_placement(descriptor_address: int) -> Iterator[Finding]:
@@ -179,7 +179,7 @@ def _stride_in_bytes(descriptor: Descriptor, axis: int) -> str | None:
 
 
 def _overlap(descriptor: Descriptor) -> Iterator[Finding]:
-    covered = -(-descriptor.dims[0] * descriptor.data_type.bits // 8) if descriptor.rank else 0
+    covered = ceil_div(descriptor.dims[0] * descriptor.data_type.bits, 8) if descriptor.rank else 0
     for axis, stride in enumerate(descriptor.strides):
         size = descriptor.dims[axis + 1]
         if size <= 1:  # Such a stride is never used, and libraries leave it zero.
@@ -204,7 +204,7 @@ def _extents(descriptor: Descriptor) -> Iterator[Finding]:
             extents["pixels"] = (descriptor.pixels, MAX_PIXELS)
     for name, (extent, limit) in extents.items():
         if not 1 <= extent <= limit:
-            copies = -(-extent // limit)
+            copies = ceil_div(extent, limit)
             yield error(
                 "pixel-count" if name == "pixels" else "box-extent",
                 f"{name} is {extent}; the range is 1 to {limit}",
@@ -259,11 +259,12 @@ def _inner_box(descriptor: Descriptor) -> Iterator[Finding]:
             f"use {either(nearest)} elements",
         )
     if span and extent > per_span:
+        copies = ceil_div(extent, per_span)
         wider = next((size for size in (64, 128) if extent * bits <= 8 * size), None)
         yield error(
             "swizzle-span",
             f"{described}; the {descriptor.swizzle} swizzle spans only {span}",
-            f"split the box into {-(-extent // per_span)} copies with {name} = {per_span} elements"
+            f"split the box into {copies} copies with {name} = {per_span} elements"
             + (f", or use the {wider}B swizzle" if wider else ""),
         )
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from gputool_core.convolution import ConvolutionParams
+from gputool_core.quantities import round_up
 from gputool_core.swizzle import Swizzle
 from gputool_core.tensormap import encoding
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, Descriptor
 from gputool_core.tensormap.dtypes import DATA_TYPES, type_name
-from gputool_core.tensormap.findings import Finding, TensorMapError, error, errors_in, round_up
+from gputool_core.tensormap.findings import Finding, TensorMapError, error, errors_in
 from gputool_core.tensormap.rules import check_descriptor
 
 if TYPE_CHECKING:
@@ -83,17 +84,17 @@ class TensorMap(Descriptor):
     ) -> Self:
         """The im2col map that walks a convolution's channels-last input: NWC, NHWC or NDHWC."""
         tensor = array_fields(images, dtype)
-        params.output_shape(images.shape[1:-1])  # Raises if the filter does not fit.
         return cls.from_dict(
             tensor
-            | convolution_fields(params)
+            | convolution_fields(params, tensor["dims"])
             | {"channels": channels, "pixels": pixels}
             | {"swizzle": swizzle, "oob_fill": oob_fill, "address": address}
         )
 
 
-def convolution_fields(params: ConvolutionParams) -> dict[str, Any]:
+def convolution_fields(params: ConvolutionParams, dims: Sequence[int]) -> dict[str, Any]:
     """The fields that a forward or weight-gradient convolution decides."""
+    params.output_shape(dims[-2:0:-1])  # Raises if the filter does not fit.
     return {
         "mode": "im2col",
         "lower": params.lower_corner[::-1],

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import RuleError
-from gputool_core.quantities import counted
+from gputool_core.quantities import commas, counted, round_up
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import Copy
 from gputool_core.tensormap.copy_rules import offset_limit
 from gputool_core.tensormap.descriptor import SPATIAL_AXES, Descriptor
-from gputool_core.tensormap.findings import Finding, commas, error, round_up, warning
+from gputool_core.tensormap.findings import Finding, error, warning
 
 _MAX_TX = 2**20 - 1
 _REPORTED_PIECE = 32  # A copy credits its barrier in multiples of this (warplens, B200).

@@ -3,12 +3,13 @@
 The subroutines act on four integers, in a list or an int64 array, and kernels may call them too.
 """
 
-import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from gputool_core.errors import RuleError
 from gputool_core.jit import subroutine
+from gputool_core.quantities import checked_integer
 from gputool_core.tma.faults import DeviceFault, Hazard
 
 State = Any  # Indexed by the four names below.
@@ -43,6 +44,10 @@ def has_completed(state: State, parity: int) -> bool:
     return bool(state[PHASE] & 1 != parity)
 
 
+_arrivals = partial(checked_integer, "the number of arrivals", rule="barrier")
+_bytes = partial(checked_integer, "the number of bytes", lowest=0, rule="barrier")
+
+
 class Transfer(NamedTuple):
     """An asynchronous copy that was issued on a barrier."""
 
@@ -60,7 +65,7 @@ class MBarrier:
     __slots__ = ("_failed_polls", "_in_flight", "_last_target", "_state")
 
     def __init__(self, count: int) -> None:
-        count = _whole("the count", count)
+        count = checked_integer("the count", count, lowest=None, rule="barrier")
         if not 1 <= count <= MAX_COUNT:
             raise DeviceFault(
                 "launch_failure", f"a barrier's count is {count}; use 1 to {MAX_COUNT}"
@@ -92,31 +97,30 @@ class MBarrier:
         return self._state[TX]
 
     def arrive(self, n: int = 1) -> None:
-        self._update(arrivals=_at_least(1, "arrivals", n))
+        self._update(arrivals=_arrivals(n))
 
     def arrive_drop(self, n: int = 1) -> None:
         """Arrive, and take no part in later phases."""
-        n = _at_least(1, "arrivals", n)
+        n = _arrivals(n)
         self._update(arrivals=n, drops=n)
 
     def expect_tx(self, n: int) -> None:
-        self._update(tx_change=_at_least(0, "bytes", n))
+        self._update(tx_change=_bytes(n))
 
     def complete_tx(self, n: int) -> None:
         """Credit the bytes of a finished copy, which `load` returns."""
-        self._update(tx_change=-_at_least(0, "bytes", n))
+        self._update(tx_change=-_bytes(n))
 
     def arrive_expect_tx(self, n: int) -> None:
         """Expect `n` bytes and arrive once, with no chance for the phase to end in between."""
-        self._update(arrivals=1, tx_change=_at_least(0, "bytes", n))
+        self._update(arrivals=1, tx_change=_bytes(n))
 
     def test_wait(self, parity: int) -> bool:
         """Whether the phase of this parity is over. Parity 1 passes on a new barrier."""
-        if _whole("the parity", parity) not in (0, 1):
-            raise RuleError("barrier", f"the parity is {parity}; use 0 or 1 (phase & 1)")
-        if self._in_flight and not has_completed(self._state, int(parity)) and not self.pending:
+        parity = checked_integer("the parity (phase & 1)", parity, 0, below=2, rule="barrier")
+        if self._in_flight and not has_completed(self._state, parity) and not self.pending:
             self._land()
-        if has_completed(self._state, int(parity)):
+        if has_completed(self._state, parity):
             return True
         self._failed_polls += 1
         if self._last_target and self._failed_polls >= _ENDLESS_POLLS:
@@ -193,17 +197,3 @@ def issue(barrier: MBarrier, transfer: Transfer) -> None:
     barrier._in_flight.append(transfer)
     barrier._last_target = transfer.target
     barrier._failed_polls = 0
-
-
-def _whole(name: str, value: int) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise RuleError("barrier", f"{name} is {value!r}; use a whole number") from None
-
-
-def _at_least(lowest: int, noun: str, value: int) -> int:
-    value = _whole(f"the number of {noun}", value)
-    if value < lowest:
-        raise RuleError("barrier", f"the number of {noun} is {value}; use at least {lowest}")
-    return value

@@ -16,11 +16,11 @@ from gputool_core.errors import RuleError
 from gputool_core.tensormap.copy_rules import REDUCTIONS
 from gputool_core.tensormap.tensor_map import TensorMap
 from gputool_core.tma import plan as at
+from gputool_core.tma.diagnostics import described_copy, explain_refusal, unusable_array
 from gputool_core.tma.faults import DeviceFault
 from gputool_core.tma.load_kernels import REFUSED, Bytes, first_illegal, load_checked, load_each
-from gputool_core.tma.plan import Plan, plan_for
+from gputool_core.tma.plan import CopyPlan, plan_for
 from gputool_core.tma.reductions import KINDS, OPERATIONS, REPLACE, UNSIGNED
-from gputool_core.tma.refusals import described_copy, refusal, unusable_array
 from gputool_core.tma.store_kernels import store_checked
 
 Operands = Sequence[int] | NDArray[np.integer[Any]]
@@ -50,7 +50,7 @@ def load(
     credited = load_checked(plan.words, operands, source, target) if operands else REFUSED
     if credited == REFUSED:
         copy = described_copy(tensor_map, smem_address, coords, offsets, rows)
-        raise refusal(copy, source.size, target.size)
+        raise explain_refusal(copy, source.size, target.size)
     return credited
 
 
@@ -87,7 +87,7 @@ def check_loads(
         start = words[at.COORDS :][: tensor_map.rank]
         tap = words[at.OFFSETS :][: len(tensor_map.lower)] or None
         copy = described_copy(tensor_map, words[at.SMEM_ADDRESS], start, tap, None)
-        raise refusal(copy, tensor_bytes, shared_bytes, f"copy {index}: ")
+        raise explain_refusal(copy, tensor_bytes, shared_bytes, f"copy {index}: ")
 
 
 def load_multicast(
@@ -148,7 +148,7 @@ def store(
     if not operands or not store_checked(plan.words, operands, target, source, operation, kind):
         copy = described_copy(tensor_map, smem_address, coords, None, rows)
         copy = replace(copy, store=True, reduce=reduce)
-        raise refusal(copy, target.size, source.size)
+        raise explain_refusal(copy, target.size, source.size)
 
 
 def _tensor_bytes(tensor: NDArray[Any], written: bool) -> Bytes:
@@ -172,7 +172,7 @@ def _shared_bytes(shared: Bytes, written: bool) -> Bytes:
 
 
 def _packed(
-    plan: Plan, address: int, coords: Operands, offsets: Operands | None, rows: Operands | None
+    plan: CopyPlan, address: int, coords: Operands, offsets: Operands | None, rows: Operands | None
 ) -> bytes | None:
     """The operands as a kernel reads them, or None if they are not what the map takes."""
     try:
@@ -198,24 +198,18 @@ def _operand_table(
         raise RuleError(
             "operands", f"coords has shape {starts.shape}; give a row of {rank} for each copy"
         )
-    table = np.zeros((copies, at.OPERAND_WORDS), np.int64)
-    table[:, at.COORDS : at.COORDS + rank] = starts.reshape(copies, rank)
-    _fill_columns(table[:, at.SMEM_ADDRESS], "smem_address", smem_address)
-    if offsets is not None:
-        if not tensor_map.is_im2col:
-            raise RuleError("operands", "only an im2col load takes offsets; leave them out")
-        _fill_columns(table[:, at.OFFSETS : at.OFFSETS + rank - 2], "offsets", offsets)
-    return table
+    if offsets is not None and not tensor_map.is_im2col:
+        raise RuleError("operands", "only an im2col load takes offsets; leave them out")
+    taps = [] if offsets is None else list(_per_copy("offsets", offsets, (copies, rank - 2)).T)
+    addresses = _per_copy("smem_address", smem_address, (copies,))
+    return at.operand_table(addresses, list(starts.reshape(copies, rank).T), taps)
 
 
-def _fill_columns(columns: NDArray[np.int64], name: str, values: ArrayLike) -> None:
+def _per_copy(name: str, values: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.integer[Any]]:
     array = _integer_array(name, values)
-    if array.shape not in (columns.shape, columns.shape[1:]):
-        raise RuleError(
-            "operands",
-            f"{name} has shape {array.shape}; give {columns.shape}, to match coords",
-        )
-    columns[...] = array
+    if array.shape not in (shape, shape[1:]):
+        raise RuleError("operands", f"{name} has shape {array.shape}; give {shape}, as for coords")
+    return np.broadcast_to(array, shape)
 
 
 def _integer_array(name: str, values: ArrayLike) -> NDArray[np.integer[Any]]:

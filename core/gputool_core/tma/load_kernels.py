@@ -3,37 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gputool_core.jit import kernel, subroutine
+from gputool_core.jit import intrinsics, kernel, subroutine
+from gputool_core.jit.intrinsics import Words, address_of, load, prefetch, store, words_at
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tma import plan as at
-from gputool_core.tma.memory import (
-    Words,
-    address_of,
-    bytes_at,
-    convert_chunk,
-    move32,
-    move64,
-    move128,
-    move_chunk,
-    prefetch,
-    read16,
-    read32,
-    read64,
-    words_at,
-    write16,
-    write32,
-    write64,
-)
-from gputool_core.tma.walk import (
-    OUTSIDE,
-    ZERO,
-    first_cursor,
-    is_legal,
-    next_run,
-    row_count,
-    swizzle_mask,
-)
+from gputool_core.tma import walk
+from gputool_core.tma.vectors import convert_chunk, move32, move64, move128, move_chunk
+from gputool_core.tma.walk import OUTSIDE, ZERO, swizzle_mask
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
@@ -50,7 +27,7 @@ _FLIPS = 0x0808_0808_0808_0808  # The bit of each mask that swaps a chunk's halv
 def load_checked(plan: Integers, operands: Integers | bytes, tensor: Bytes, shared: Bytes) -> int:
     """Do one copy and return the bytes it credits, or do nothing and return REFUSED."""
     plan_words, operand_words = words_at(address_of(plan)), words_at(address_of(operands))
-    if not is_legal(plan_words, operand_words, tensor.size, shared.size):
+    if not walk.is_legal(plan_words, operand_words, tensor.size, shared.size):
         return REFUSED
     return load_tile(plan_words, operand_words, address_of(tensor), address_of(shared), ZERO)
 
@@ -60,7 +37,7 @@ def first_illegal(plan: Integers, table: Integers, tensor_bytes: int, shared_byt
     """The index of the first row of operands that may not be loaded, or the number of rows."""
     for index in range(len(table)):
         operands = words_at(address_of(table) + 8 * at.OPERAND_WORDS * index)
-        if not is_legal(words_at(address_of(plan)), operands, tensor_bytes, shared_bytes):
+        if not walk.is_legal(words_at(address_of(plan)), operands, tensor_bytes, shared_bytes):
             return index
     return len(table)
 
@@ -97,9 +74,9 @@ def load_tile(plan: Words, operands: Words, tensor: int, shared: int, ahead: int
     column = operands[at.COORDS] * plan[at.ELEMENT_BYTES]
     # The bytes of each row that lie in the tensor. Only `end` can fall within a chunk.
     begin, end = max(-column, 0), min(plan[at.TENSOR_ROW_BYTES] - column, row_bytes)
-    rows, row, cursor = row_count(plan, operands), ZERO, first_cursor(plan, operands)
+    rows, row, cursor = walk.row_count(plan, operands), ZERO, walk.first_cursor(plan, operands)
     while row < rows:
-        length, offset, cursor = next_run(plan, operands, cursor, row)
+        length, offset, cursor = walk.next_run(plan, operands, cursor, row)
         address = operands[at.SMEM_ADDRESS] + row * plan[at.PITCH]
         source = tensor + offset + column
         if (offset != OUTSIDE) & (end - begin == row_bytes):
@@ -157,8 +134,8 @@ def _copy_edge(
             if inside > 0:
                 move_or_fill(target, source + row * step + byte, inside, fill)
             else:  # The usual case, spared a call.
-                write64(target, fill)
-                write64(target + _HALF, fill)
+                store(target, fill)
+                store(target + _HALF, fill)
 
 
 @subroutine
@@ -167,20 +144,20 @@ def move_or_fill(target: int, source: int, inside: int, fill: int) -> None:
     if inside >= CHUNK_BYTES:
         move_chunk(target, source)
         return
-    write64(target, fill)
-    write64(target + _HALF, fill)
+    store(target, fill)
+    store(target + _HALF, fill)
     # Two moves that overlap cover any count, and read nothing past the tensor's last byte.
     if inside >= 8:
-        write64(target, read64(source))
-        write64(target + inside - 8, read64(source + inside - 8))
+        store(target, load(source))
+        store(target + inside - 8, load(source + inside - 8))
     elif inside >= 4:
-        write32(target, read32(source))
-        write32(target + inside - 4, read32(source + inside - 4))
+        intrinsics.store32(target, intrinsics.load32(source))
+        intrinsics.store32(target + inside - 4, intrinsics.load32(source + inside - 4))
     elif inside >= 2:
-        write16(target, read16(source))
-        write16(target + inside - 2, read16(source + inside - 2))
+        intrinsics.store16(target, intrinsics.load16(source))
+        intrinsics.store16(target + inside - 2, intrinsics.load16(source + inside - 2))
     elif inside == 1:
-        bytes_at(target)[0] = bytes_at(source)[0]
+        intrinsics.store8(target, intrinsics.load8(source))
 
 
 @subroutine
@@ -192,8 +169,8 @@ def _convert_tile(plan: Words, shared: int, address: int, rows: int) -> None:
         for byte in range(0, plan[at.ROW_BYTES], CHUNK_BYTES):
             chunk = shared + (address + byte ^ mask & ~_HALF)
             if mask & _HALF:
-                low = read64(chunk)
-                write64(chunk, read64(chunk + _HALF))
-                write64(chunk + _HALF, low)
+                low = load(chunk)
+                store(chunk, load(chunk + _HALF))
+                store(chunk + _HALF, low)
             convert_chunk(chunk, rounds, flushes)
         address += plan[at.PITCH]

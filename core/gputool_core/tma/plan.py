@@ -2,10 +2,11 @@
 
 import struct
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gputool_core.errors import RuleError
 from gputool_core.swizzle import LINE_BYTES
@@ -50,7 +51,7 @@ _ENDLESS = 2**62  # More than any array's size, with room left to add a coordina
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class CopyPlan:
     words: NDArray[np.int64]
     rank: int
     expect_tx: int
@@ -61,10 +62,10 @@ class Plan:
 
 
 # By identity: hashing a map's fields would cost as much as copying a tile.
-_plans: dict[int, Plan] = {}
+_plans: dict[int, CopyPlan] = {}
 
 
-def plan_for(tensor_map: TensorMap) -> Plan:
+def plan_for(tensor_map: TensorMap) -> CopyPlan:
     plan = _plans.get(id(tensor_map))
     if plan is None:
         plan = _plans[id(tensor_map)] = _build(tensor_map)
@@ -72,7 +73,7 @@ def plan_for(tensor_map: TensorMap) -> Plan:
     return plan
 
 
-def _build(tensor_map: TensorMap) -> Plan:
+def _build(tensor_map: TensorMap) -> CopyPlan:
     if not isinstance(tensor_map, TensorMap):
         raise RuleError("operands", f"got {type(tensor_map).__name__}; give a TensorMap")
     if transfer := unmodelled(tensor_map):
@@ -82,7 +83,7 @@ def _build(tensor_map: TensorMap) -> Plan:
             "which bytes the hardware moves",
         )
     rank = tensor_map.rank
-    return Plan(
+    return CopyPlan(
         flatten(tensor_map),
         rank,
         tensor_map.expect_tx,
@@ -90,6 +91,18 @@ def _build(tensor_map: TensorMap) -> Plan:
         with_offsets=_operand_format(rank, len(tensor_map.lower)),
         with_rows=_operand_format(1, GATHERED_ROWS + 1),
     )
+
+
+def operand_table(
+    smem_address: ArrayLike, coords: Sequence[ArrayLike], offsets: Sequence[ArrayLike] = ()
+) -> NDArray[np.int64]:
+    """Many copies' operands, along a new last axis. The arrays broadcast against each other."""
+    words = {SMEM_ADDRESS: smem_address, **dict(enumerate(coords, COORDS))}
+    words.update(enumerate(offsets, OFFSETS))
+    table = np.zeros((*np.broadcast(*words.values()).shape, OPERAND_WORDS), np.int64)
+    for word, values in words.items():
+        table[..., word] = values
+    return table
 
 
 def _operand_format(coords: int, extras: int) -> struct.Struct:

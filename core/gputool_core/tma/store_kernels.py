@@ -1,30 +1,13 @@
 """Shared to global memory: stores, scatters and reductions."""
 
-from gputool_core.jit import kernel, subroutine
+from gputool_core.jit import intrinsics, kernel, subroutine
+from gputool_core.jit.intrinsics import Words, address_of, load, store, words_at
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tma import plan as at
+from gputool_core.tma import walk
 from gputool_core.tma.load_kernels import Bytes, Integers
-from gputool_core.tma.memory import (
-    Words,
-    address_of,
-    read16,
-    read32,
-    read64,
-    words_at,
-    write16,
-    write32,
-    write64,
-)
 from gputool_core.tma.reductions import REPLACE, combine
-from gputool_core.tma.walk import (
-    OUTSIDE,
-    ZERO,
-    first_cursor,
-    is_legal,
-    next_run,
-    row_count,
-    swizzle_mask,
-)
+from gputool_core.tma.walk import OUTSIDE, ZERO, swizzle_mask
 
 
 @kernel
@@ -38,7 +21,7 @@ def store_checked(
 ) -> bool:
     """Do one store and return True, or do nothing and return False."""
     plan_words, operand_words = words_at(address_of(plan)), words_at(address_of(operands))
-    legal = is_legal(plan_words, operand_words, tensor.size, shared.size)
+    legal = walk.is_legal(plan_words, operand_words, tensor.size, shared.size)
     for word in range(at.COORDS, at.GATHERS):
         legal &= operand_words[word] >= 0
     if not (legal and plan_words[at.CAN_STORE]):
@@ -48,12 +31,12 @@ def store_checked(
     limit = plan_words[at.TENSOR_ROW_BYTES] + CHUNK_BYTES - 1 & -CHUNK_BYTES
     width = min(limit - column, plan_words[at.ROW_BYTES])
     step = plan_words[at.STRIDES] * plan_words[at.STEPS]
-    rows = row_count(plan_words, operand_words) if width > 0 else 0
+    rows = walk.row_count(plan_words, operand_words) if width > 0 else 0
     # That overrun may pass the array's end, so walk once to see before writing anything.
     for writing in (False, True):
-        row, cursor = ZERO, first_cursor(plan_words, operand_words)
+        row, cursor = ZERO, walk.first_cursor(plan_words, operand_words)
         while row < rows:
-            length, offset, cursor = next_run(plan_words, operand_words, cursor, row)
+            length, offset, cursor = walk.next_run(plan_words, operand_words, cursor, row)
             if offset != OUTSIDE:
                 if offset + (length - 1) * step + column + width > tensor.size:
                     return False
@@ -74,20 +57,26 @@ def _store_row(
     mask, size = swizzle_mask(plan[at.MASKS], address), plan[at.ELEMENT_BYTES]
     if operation == REPLACE:
         for byte in range(0, width, 8):  # The largest piece that every swizzle keeps whole.
-            write64(target + byte, read64(shared + (address + byte ^ mask)))
+            store(target + byte, load(shared + (address + byte ^ mask)))
         return
     for byte in range(0, width, size):
         old, new = _read(target + byte, size), _read(shared + (address + byte ^ mask), size)
         result = combine(operation, kind, 8 * size, old, new)
         if size == 2:
-            write16(target + byte, result)
+            intrinsics.store16(target + byte, result)
         elif size == 4:
-            write32(target + byte, result)
+            intrinsics.store32(target + byte, result)
         else:
-            write64(target + byte, result)
+            store(target + byte, result)
 
 
 @subroutine
 def _read(address: int, size: int) -> int:
-    bits: int = read16(address) if size == 2 else read32(address) if size == 4 else read64(address)
+    bits: int = (
+        intrinsics.load16(address)
+        if size == 2
+        else intrinsics.load32(address)
+        if size == 4
+        else load(address)
+    )
     return bits

@@ -9,12 +9,12 @@ from typing import cast
 import numpy as np
 
 from gputool_core.jit import subroutine
+from gputool_core.jit.intrinsics import Words
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import GATHERED_ROWS
 from gputool_core.tensormap.copy_rules import COORDINATE_LIMIT
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tma import plan as at
-from gputool_core.tma.memory import Words
 
 Cursor = tuple[int, int, int, int]
 

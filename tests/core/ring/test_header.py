@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 import pytest
 from llvmlite import ir
 
-from gputool_core.ring import PeerDead, RingBuffer, include_dir, machine
+from gputool_core.ring import PeerDead, RingBuffer, atomics, include_dir
 from support import DATA, SAMPLES
 from support.ring import LONG, Child, RawRing, planted, unique_name
 from support.toolkit import CUDA, run_tool
@@ -138,14 +138,14 @@ def test_the_echo_sample_builds_and_its_kernel_is_handed_the_rings(tmp_path):
 
 
 def test_the_python_ends_atomics_and_spin_hint_compile_for_aarch64(monkeypatch):
-    monkeypatch.setattr(machine.platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(atomics.platform, "machine", lambda: "aarch64")
     word, module = ir.IntType(64), ir.Module()
     function = ir.Function(module, ir.FunctionType(word, [word]), "probe")
     builder, (address,) = ir.IRBuilder(function.append_basic_block()), function.args
-    machine.store_release.emit(builder, address, address)
-    machine.full_fence.emit(builder)
-    machine.relax.emit(builder)
-    builder.ret(machine.load_acquire.emit(builder, address))
+    atomics.store_release.emit(builder, address, address)
+    atomics.full_fence.emit(builder)
+    atomics.relax.emit(builder)
+    builder.ret(atomics.load_acquire.emit(builder, address))
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()

@@ -114,7 +114,9 @@ def test_a_death_is_seen_after_one_sleep_though_the_corpse_is_unreaped(ring, mon
         os.kill(child.pid, signal.SIGKILL)
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         asked_ns = []
-        monkeypatch.setattr("gputool_core.ring.ends.wait", lambda *args: asked_ns.append(args[-1]))
+        monkeypatch.setattr(
+            "gputool_core.ring.endpoints.wait", lambda *args: asked_ns.append(args[-1])
+        )
         with pytest.raises(PeerDead):
             ring.read()
         assert sum(asked_ns) <= 100e6
@@ -196,7 +198,7 @@ def test_a_busy_producer_does_not_hide_anothers_death(monkeypatch, read):
         with then_idle(lambda: ring.write(b"last")):
             eventually(lambda: ring.stats().total_writes == 2)
         assert ring.read_many(9) == [b"", b"last"]
-        monkeypatch.setattr("gputool_core.ring.ends.wait", end_with_a_message)
+        monkeypatch.setattr("gputool_core.ring.endpoints.wait", end_with_a_message)
         time.sleep(0.1)
         with pytest.raises(PeerDead, match="on lane 1"):
             read(ring)

@@ -15,15 +15,19 @@ import pytest
 from gputool_core.errors import GputoolError
 from gputool_core.ring import RingBuffer
 from gputool_core.ring.stress import actors, messages, supervisor
-from gputool_core.ring.stress import ledger as at
-from gputool_core.ring.stress.ledger import Ledger
-from gputool_core.ring.stress.outcome import Latency
-from gputool_core.ring.stress.plan import Plan
+from gputool_core.ring.stress import counters as at
+from gputool_core.ring.stress.counters import Counters
+from gputool_core.ring.stress.plan import StressPlan
+from gputool_core.ring.stress.result import Latency
 from gputool_core.ring.stress.supervisor import run_stress
 from support.ring import LONG, eventually, stress_message, unique_name
 
 CLEAN = dict.fromkeys(["lost", "duplicated", "reordered", "corrupt", "missed_wakeups"], 0)
 APIS = ["compiled", "python", "batches"]
+
+
+def failures(result):
+    return [str(check) for check in result.checks()]
 
 
 @pytest.mark.parametrize(
@@ -42,21 +46,23 @@ APIS = ["compiled", "python", "batches"]
 )
 def test_a_sound_ring_passes(options):
     usual = {"size": 1 << 15, "message_sizes": (8, 500), "messages": 5000, "producers": 3}
-    outcome = run_stress(Plan(**usual | options))
-    assert list(outcome.failures()) == []
+    outcome = run_stress(StressPlan(**usual | options))
+    assert failures(outcome) == []
     assert (outcome.sent, outcome.received, outcome.defects) == (5000, 5000, CLEAN)
     assert bool(outcome.faults_injected) == (outcome.plan.kills or outcome.plan.fault == "pause")
 
 
 @pytest.mark.parametrize("fault", ["kill-producer", "kill-consumer"])
 def test_kills_in_full_flow_lose_nothing(fault):
-    outcome = run_stress(Plan(duration=0.5, fault=fault, message_sizes=(8, 100), size=1 << 16))
-    assert list(outcome.failures()) == []
+    outcome = run_stress(
+        StressPlan(duration=0.5, fault=fault, message_sizes=(8, 100), size=1 << 16)
+    )
+    assert failures(outcome) == []
     assert outcome.sent == outcome.received
 
 
 def test_the_seed_fixes_the_messages():
-    plans = [Plan(messages=500, message_sizes=(8, 999), seed=seed) for seed in (1, 1, 2)]
+    plans = [StressPlan(messages=500, message_sizes=(8, 999), seed=seed) for seed in (1, 1, 2)]
     first, again, other = (run_stress(plan).payload_bytes for plan in plans)
     assert first == again != other
 
@@ -77,35 +83,35 @@ def test_a_planted_fault_is_caught_and_named(monkeypatch, defect, number):
             write(ring, each)
 
     monkeypatch.setattr(RingBuffer, "write", faulty_write)
-    outcome = run_stress(Plan(messages=100, api="python"))
+    outcome = run_stress(StressPlan(messages=100, api="python"))
     assert outcome.defects == CLEAN | {defect: 1}
     assert outcome.received == 100 + {"lost": -1, "duplicated": 1}.get(defect, 0)
-    assert list(outcome.failures()) == [f"{defect}: 1"]
+    assert failures(outcome) == [f"{defect}: 1"]
 
 
 @pytest.mark.parametrize("length", [9, 15, 16, 17, 24, 61])
 def test_a_change_to_any_bit_or_to_the_length_is_corruption(length):
-    ledger, message = Ledger(Plan(name="n", role="consumer")), stress_message(0, length)
-    messages.check(ledger.address, message)
-    assert (ledger[at.CORRUPT], ledger.received) == (0, 1)
+    counters, message = Counters(StressPlan(name="n", role="consumer")), stress_message(0, length)
+    messages.check(counters.address, message)
+    assert (counters[at.CORRUPT], counters.received) == (0, 1)
     number = int.from_bytes(message, "little")
     # With a single byte after the name, one wrong name in 256 would pass.
     bits = range(64 if length == 9 else 0, 8 * length)
     wrong = [(number ^ 1 << bit).to_bytes(length, "little") for bit in bits]
     wrong += [message + b"\0", message[:5], b""]
     for each in wrong:
-        messages.check(ledger.address, each)
-    assert ledger[at.CORRUPT] == len(wrong)
+        messages.check(counters.address, each)
+    assert counters[at.CORRUPT] == len(wrong)
 
 
 def test_percentiles_are_within_a_bucket_of_numpys():
-    chance, ledger = random.Random(0), Ledger(Plan())
+    chance, counters = random.Random(0), Counters(StressPlan())
     samples = [int(2 ** chance.uniform(0, 40)) for _ in range(3000)]
     floors = [messages.bucket_floor(bucket) for bucket in range(at.BUCKETS)]
     for ns in samples:
-        ledger[at.HISTOGRAM + 8 * (int(np.searchsorted(floors, ns, "right")) - 1)] += 1
-    ledger[at.SLOWEST_NS] = max(samples)
-    latency = Latency.recorded_in(ledger)
+        counters[at.HISTOGRAM + 8 * (int(np.searchsorted(floors, ns, "right")) - 1)] += 1
+    counters[at.SLOWEST_NS] = max(samples)
+    latency = Latency.recorded_in(counters)
     for percent in (1, 50, 99, 99.9, 100):
         exact = np.percentile(samples, percent, method="inverted_cdf")
         assert exact <= latency.percentile(percent) <= exact * 33 / 32
@@ -113,36 +119,39 @@ def test_percentiles_are_within_a_bucket_of_numpys():
 
 
 def test_a_latency_lands_in_its_own_bucket():
-    ledger = Ledger(Plan())
-    messages.check(ledger.address, stress_message(0))
-    (bucket,) = Latency.recorded_in(ledger).buckets
-    assert bucket.least_ns <= ledger[at.SLOWEST_NS] <= bucket.most_ns
+    counters = Counters(StressPlan())
+    messages.check(counters.address, stress_message(0))
+    (bucket,) = Latency.recorded_in(counters).buckets
+    assert bucket.least_ns <= counters[at.SLOWEST_NS] <= bucket.most_ns
 
 
 def test_a_hang_and_a_crash_fail_the_run(monkeypatch):
     monkeypatch.setattr(actors.Receiver, "step", lambda _: os.kill(os.getpid(), signal.SIGKILL))
-    assert "the consumer stopped: it ended on signal 9" in run_stress(Plan()).failures()
+    assert "the consumer stopped: it ended on signal 9" in failures(run_stress(StressPlan()))
 
     def become_impatient():
         monkeypatch.setattr(supervisor, "PATIENCE_SECONDS", 0.1)
 
     monkeypatch.setattr(actors.Receiver, "step", lambda _: signal.pause())
-    outcome = run_stress(Plan(messages=10), on_ready=become_impatient)
-    assert "the run hung: no message moved for 0.1 s" in outcome.failures()
+    outcome = run_stress(StressPlan(messages=10), on_ready=become_impatient)
+    assert "the run hung: no message moved for 0.1 s" in failures(outcome)
 
 
-def test_a_role_does_not_wait_for_ever_for_company(monkeypatch):
+def test_a_role_does_not_wait_for_ever_for_peers(monkeypatch):
     def become_impatient():
         monkeypatch.setattr(supervisor, "PATIENCE_SECONDS", 0.1)
 
     with pytest.raises(GputoolError, match="no consumer came"):
-        run_stress(Plan(name=unique_name(), role="producer"), on_ready=become_impatient)
+        run_stress(StressPlan(name=unique_name(), role="producer"), on_ready=become_impatient)
 
 
 @contextmanager
 def playing(role, ring, **options):
     """Yield the run's future once it is ready for the other end."""
-    plan, ready = Plan(name=ring.kernel_id, role=role, mode="threads", **options), threading.Event()
+    plan, ready = (
+        StressPlan(name=ring.kernel_id, role=role, mode="threads", **options),
+        threading.Event(),
+    )
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(run_stress, plan, on_ready=ready.set)
         eventually(lambda: ready.is_set() or run.done())
@@ -176,19 +185,19 @@ def test_a_role_waits_for_a_newcomer_though_an_earlier_end_has_closed(role):
                     theirs.read(LONG)
                 else:
                     theirs.write(stress_message(number), LONG)
-    assert (list(run.result().failures()), run.result().received) == ([], 20)
+    assert (failures(run.result()), run.result().received) == ([], 20)
 
 
 def test_a_role_is_judged_by_the_users_ring_and_not_by_its_own_size():
     with RingBuffer(unique_name(), 4096, shared=True) as ring:
         with playing("producer", ring, size=64, message_sizes=(999, 999), messages=1) as run:
             assert len(ring.read(LONG)) == 999
-        assert list(run.result().failures()) == []
+        assert failures(run.result()) == []
         with pytest.raises(GputoolError, match="limit is 2,040"):
-            run_stress(Plan(name=ring.kernel_id, role="producer", message_sizes=(8, 2041)))
+            run_stress(StressPlan(name=ring.kernel_id, role="producer", message_sizes=(8, 2041)))
     with RingBuffer(unique_name(), 64, shared=True, producers=2) as ring:
         for lane in range(2):
             with ring.duplicate() as producer:
                 producer.write(stress_message(0, 16, lane))
-        outcome = run_stress(Plan(name=ring.kernel_id, role="consumer"))
-    assert (list(outcome.failures()), outcome.received, outcome.plan.producers) == ([], 2, 2)
+        outcome = run_stress(StressPlan(name=ring.kernel_id, role="consumer"))
+    assert (failures(outcome), outcome.received, outcome.plan.producers) == ([], 2, 2)

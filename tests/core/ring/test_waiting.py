@@ -11,14 +11,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gputool_core.ring import MessageTooLarge, PeerClosed, RingBuffer, RingClosed, alarm, ends
+from gputool_core.ring import (
+    MessageTooLarge,
+    PeerClosed,
+    RingBuffer,
+    RingClosed,
+    async_wait,
+    endpoints,
+)
 from support.ring import LONG, Child, RawRing, eventually, unique_name
 
 
 @pytest.fixture
 def no_second_chance(monkeypatch):
     """Sleeps stop timing out, so only a wake-up can end one before the test does."""
-    for module in (ends, alarm):
+    for module in (endpoints, async_wait):
         monkeypatch.setattr(module, "SLICE_NS", LONG * 10**9)
 
 
@@ -80,7 +87,7 @@ def test_an_older_kernel_still_serves_every_lane_without_spinning():
 
 @pytest.mark.parametrize(("state", "missed"), [(1, 1), (2, 0)], ids=["host", "device"])
 def test_a_peer_that_wakes_nobody_is_counted_unless_it_is_a_device(monkeypatch, state, missed):
-    monkeypatch.setattr(ends, "SLICE_NS", 300_000_000)
+    monkeypatch.setattr(endpoints, "SLICE_NS", 300_000_000)
     with RingBuffer(unique_name(), 4096, shared=True) as ring, RawRing(ring.kernel_id) as raw:
         raw.become_producer(state)
         with ThreadPoolExecutor(1) as pool:

@@ -122,7 +122,7 @@ def test_an_impossible_convolution(arguments, image, words):
 
 def test_descriptors_need_neither_numpy_nor_numba():
     script = (
-        "import sys, gputool_core.tensormap.diagnosis, gputool.views.tma.report;"
+        "import sys, gputool_core.tensormap.diagnosis, gputool.views.tma_check.report;"
         "print({'numpy', 'numba'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -3,8 +3,8 @@ import pytest
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.devices import find_device
 from gputool_core.tensormap.descriptor import Descriptor
-from gputool_core.tensormap.diagnosis import Use, diagnose
-from gputool_core.tensormap.reading import Found
+from gputool_core.tensormap.diagnosis import Usage, diagnose
+from gputool_core.tensormap.reading import ParsedDescriptor
 
 TILED = {"dtype": "f16", "dims": [128, 64], "box": [64, 8], "swizzle": "128B"}
 IMAGE = {"dtype": "f16", "dims": [64, 16, 16, 4], "channels": 64, "pixels": 64}
@@ -18,7 +18,7 @@ DOWNSAMPLE = ConvolutionParams((3, 3), stride=2, padding=1)
 
 
 def diagnosis(fields, **use):
-    return diagnose(Found(Descriptor.from_dict(fields)), Use(**use))
+    return diagnose(ParsedDescriptor(Descriptor.from_dict(fields)), Usage(**use))
 
 
 @pytest.mark.parametrize(

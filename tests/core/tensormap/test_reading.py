@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gputool_core.errors import InputError
 from gputool_core.tensormap import TensorMap
-from gputool_core.tensormap.diagnosis import Use, diagnose
+from gputool_core.tensormap.diagnosis import Usage, diagnose
 from gputool_core.tensormap.reading import read_descriptors
 
 DUMP = (Path(__file__).parents[3] / "samples" / "cutlass_tma_error.txt").read_text()
@@ -104,5 +104,5 @@ def test_damaged_input_gives_a_diagnosis_or_our_own_error(text, data):
         found = read_descriptors(damaged.encode())[0]
     except InputError:
         return
-    diagnosis = diagnose(found, Use(expect_tx=0))
+    diagnosis = diagnose(found, Usage(expect_tx=0))
     assert not diagnosis.valid or found.descriptor.interleave

@@ -101,7 +101,7 @@ def _add_unpacking(
             after[load].append(unpacking)
     for block in blocks:
         block.operations = [
-            word
+            step
             for operation in block.operations
             for step in (*before.get(operation, ()), operation, *after.get(operation, ()))
         ]

@@ -1,4 +1,4 @@
-"""A stress run's producers and consumer. Each works in short steps, and obeys the ledger."""
+"""A stress run's producers and consumer. Each works in short steps, and obeys the counters."""
 
 import asyncio
 import ctypes
@@ -15,16 +15,16 @@ from gputool_core.jit import compile_for_integers
 from gputool_core.ring import lanes
 from gputool_core.ring.buffer import RingBuffer
 from gputool_core.ring.errors import PeerClosed, PeerDead, RingTimeout
-from gputool_core.ring.stress import ledger as at
+from gputool_core.ring.stress import counters as at
 from gputool_core.ring.stress import loops, messages
-from gputool_core.ring.stress.ledger import Ledger
-from gputool_core.ring.stress.plan import Plan
+from gputool_core.ring.stress.counters import Counters
+from gputool_core.ring.stress.plan import StressPlan
 
 _TIMEOUT = 0.25  # Several of the ring's sleeps, so that a missed wake-up shows.
 _IDLE = 0.001
 
 
-def compile_kernels(plan: Plan) -> None:
+def compile_kernels(plan: StressPlan) -> None:
     """Ahead of the run, so that no actor spends its time on it."""
     if plan.api == "compiled":
         compile_for_integers(loops.produce)
@@ -36,13 +36,13 @@ def compile_kernels(plan: Plan) -> None:
 
 
 class Actor:
-    def __init__(self, plan: Plan, ledger: Ledger, ring: RingBuffer, index: int) -> None:
-        self.plan, self.ledger, self.index = plan, ledger, index
+    def __init__(self, plan: StressPlan, counters: Counters, ring: RingBuffer, index: int) -> None:
+        self.plan, self.counters, self.index = plan, counters, index
         self.block, self._original = at.actor(index), ring
         self._is_finished = False
 
     def run(self) -> None:
-        with self._on_duty():
+        with self._attached():
             while not self._is_finished:
                 try:
                     delay = self._delay()
@@ -51,7 +51,7 @@ class Actor:
                     self._note(error)
 
     async def run_async(self) -> None:
-        with self._on_duty():
+        with self._attached():
             while not self._is_finished:
                 try:
                     delay = self._delay()
@@ -60,31 +60,31 @@ class Actor:
                     self._note(error)
 
     @contextmanager
-    def _on_duty(self) -> Iterator[None]:
+    def _attached(self) -> Iterator[None]:
         try:
             with self._original.duplicate() as self.ring:
                 if self.plan.wait:
                     self.ring.spin_seconds = math.inf if self.plan.wait == "spin" else 0
                 self.claim()
-                self.ledger[self.block + at.IS_READY] = 1
+                self.counters[self.block + at.IS_READY] = 1
                 yield
         except Exception as error:
             kind = "" if isinstance(error, GputoolError) else f"{type(error).__name__}: "
-            self.ledger.fail(self.index, f"{kind}{error}")
-        self.ledger[self.block + at.DONE_NS] = time.monotonic_ns()
+            self.counters.fail(self.index, f"{kind}{error}")
+        self.counters[self.block + at.DONE_NS] = time.monotonic_ns()
 
     def _delay(self) -> float:
         """How long to stand still before looking at the orders again; 0 to take a step."""
-        order = self.ledger[at.STOP]
+        order = self.counters[at.STOP]
         self._is_finished = order >= self.stops_at
-        is_waiting = not self.ledger[at.GO] or self.ledger[self.block + at.IS_PAUSED]
+        is_waiting = not self.counters[at.GO] or self.counters[self.block + at.IS_PAUSED]
         return _IDLE if self._is_finished or is_waiting else 0
 
     def _note(self, error: PeerDead | RingTimeout) -> None:
         if isinstance(error, PeerClosed):
             self._is_finished = True
         elif isinstance(error, PeerDead):
-            self.ledger[self.block + at.DEATH_SEEN_NS] = time.monotonic_ns()
+            self.counters[self.block + at.DEATH_SEEN_NS] = time.monotonic_ns()
             if not self.plan.kills:
                 raise error
 
@@ -105,12 +105,12 @@ class Sender(Actor):
 
     def claim(self) -> None:
         self._end = self.ring._handle.producer()
-        ledger, sent = self.ledger, self.ledger[self.block + at.SENT]
-        if ledger[at.GO]:  # The killed producer may have published more than it recorded.
+        counters, sent = self.counters, self.counters[self.block + at.SENT]
+        if counters[at.GO]:  # The killed producer may have published more than it recorded.
             in_hand = self.plan.step if self.plan.api == "batches" else 1
-            ledger[self.block + at.RESEND_UNTIL] = sent + in_hand
+            counters[self.block + at.RESEND_UNTIL] = sent + in_hand
         else:
-            ledger[self.block + at.LANE] = self._end.lanes[0]
+            counters[self.block + at.LANE] = self._end.lanes[0]
         self._quota = self.plan.quota(self.index)
         slots = {"compiled": 0, "python": 1, "batches": self.plan.step}[self.plan.api]
         self._space = memoryview(bytearray(max(slots * self.plan.message_sizes[1], 1)))
@@ -118,19 +118,19 @@ class Sender(Actor):
 
     def _delay(self) -> float:
         delay, due = super()._delay(), self._due()
-        self._is_finished |= due.start == self._quota and not self.ledger[at.HOLD]
-        if due and due.start < self.ledger[self.block + at.RESEND_UNTIL]:
+        self._is_finished |= due.start == self._quota and not self.counters[at.HOLD]
+        if due and due.start < self.counters[self.block + at.RESEND_UNTIL]:
             self._is_finished = False  # Until then, how many were sent is not known.
         return delay if due else _IDLE
 
     def _due(self) -> range:
-        sent = self.ledger[self.block + at.SENT]
-        quota = self._quota // 2 if self.ledger[at.HOLD] else self._quota
+        sent = self.counters[self.block + at.SENT]
+        quota = self._quota // 2 if self.counters[at.HOLD] else self._quota
         return range(sent, min(sent + self.plan.step, quota))
 
     def _message(self, sequence: int, offset: int = 0) -> memoryview:
-        ledger = self.ledger.address
-        length = messages.compose(ledger, ledger + self.block, sequence, self._address + offset)
+        counters = self.counters.address
+        length = messages.compose(counters, counters + self.block, sequence, self._address + offset)
         return self._space[offset : offset + length]
 
     def step(self) -> None:
@@ -140,37 +140,37 @@ class Sender(Actor):
         elif self.plan.api == "python":
             for sequence in due:
                 self.ring.write(self._message(sequence), _TIMEOUT)
-                self.ledger[sent] = sequence + 1
+                self.counters[sent] = sequence + 1
         else:
             longest = self.plan.message_sizes[1]
             batch = [self._message(number, slot * longest) for slot, number in enumerate(due)]
             try:
                 self.ring.write_many(batch, _TIMEOUT)
             except (PeerDead, RingTimeout) as error:
-                self.ledger[sent] += error.written
+                self.counters[sent] += error.written
                 raise
-            self.ledger[sent] = due.stop
+            self.counters[sent] = due.stop
 
     def _step_compiled(self, until: int) -> None:
-        end, ledger = self._end, self.ledger.address
+        end, counters = self._end, self.counters.address
 
         def attempt(stuck_at: int = -1) -> int | None:
-            outcome = loops.produce(end.address, ledger, ledger + self.block, until)
+            outcome = loops.produce(end.address, counters, counters + self.block, until)
             return (
-                None if outcome > 0 and self.ledger[self.block + at.SENT] == stuck_at else outcome
+                None if outcome > 0 and self.counters[self.block + at.SENT] == stuck_at else outcome
             )
 
         outcome = attempt()
         if outcome and outcome > 0:
-            sent = self.ledger[self.block + at.SENT]
-            outcome = end.persist(lambda: attempt(sent), outcome, _TIMEOUT)
+            sent = self.counters[self.block + at.SENT]
+            outcome = end.retry(lambda: attempt(sent), outcome, _TIMEOUT)
         if outcome == lanes.CORRUPT:
             raise end.segment.corrupt()
 
     async def step_async(self) -> None:
         for sequence in self._due():
             await self.ring.write_async(self._message(sequence), _TIMEOUT)
-            self.ledger[self.block + at.SENT] = sequence + 1
+            self.counters[self.block + at.SENT] = sequence + 1
 
 
 class Receiver(Actor):
@@ -180,34 +180,34 @@ class Receiver(Actor):
         self._end = self.ring._handle.consumer()
         self._is_rested = False
         for lane in self._end.lanes:
-            self.ledger[at.RESUMED + 8 * lane] = self.ledger[at.GO]
+            self.counters[at.RESUMED + 8 * lane] = self.counters[at.GO]
 
     def _delay(self) -> float:
         delay = super()._delay()
-        if self.plan.fault == "slow-consumer" and not delay and not self.ledger[at.STOP]:
+        if self.plan.fault == "slow-consumer" and not delay and not self.counters[at.STOP]:
             self._is_rested = not self._is_rested
             return _IDLE if self._is_rested else 0
         return delay
 
     def step(self) -> None:
-        ledger, count, end = self.ledger.address, self.plan.step, self._end
+        counters, count, end = self.counters.address, self.plan.step, self._end
         if self.plan.api == "compiled":
-            done = end.persist(
-                lambda: loops.consume(end.address, ledger, count) or None, 0, _TIMEOUT
+            done = end.retry(
+                lambda: loops.consume(end.address, counters, count) or None, 0, _TIMEOUT
             )
             if done == lanes.CORRUPT:
                 raise end.segment.corrupt()
         elif self.plan.fault == "kill-consumer":  # What `read` has returned dies with its reader.
             for _ in range(count):
                 with self.ring.peek(_TIMEOUT) as view:
-                    messages.check(ledger, view)
+                    messages.check(counters, view)
         elif self.plan.api == "python":
             for _ in range(count):
-                messages.check(ledger, self.ring.read(_TIMEOUT))
+                messages.check(counters, self.ring.read(_TIMEOUT))
         else:
             for message in self.ring.read_many(count, _TIMEOUT):
-                messages.check(ledger, message)
+                messages.check(counters, message)
 
     async def step_async(self) -> None:
         for _ in range(self.plan.step):
-            messages.check(self.ledger.address, await self.ring.read_async(_TIMEOUT))
+            messages.check(self.counters.address, await self.ring.read_async(_TIMEOUT))

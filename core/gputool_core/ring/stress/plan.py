@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gputool_core.errors import RuleError
+from gputool_core.errors import RuleError, option
 from gputool_core.ring.layout import Geometry
 
 Mode = Literal["processes", "threads", "asyncio"]
@@ -19,7 +19,7 @@ _STEP_BYTES = 1 << 22
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class StressPlan:
     size: int = 1 << 20
     message_sizes: tuple[int, int] = (64, 64)
     messages: int | None = None  # In all. Without it, the run lasts `duration` seconds.
@@ -57,14 +57,15 @@ class Plan:
             yield f"the limit is {MOST_MESSAGES:,} messages"
         if not 0 < self.duration <= _YEAR_SECONDS:
             yield f"the duration is {self.duration:g} s; use more than 0, and up to a year"
+        fault, role = option("fault", self.fault), option("role", self.role)
         if self.mode == "asyncio" and self.api != "python":
-            yield f"--mode asyncio awaits each message, so it takes --api python, not {self.api}"
+            yield f"asyncio awaits each message, so use {option('api', 'python')}, not {self.api}"
         if self.kills and self.mode != "processes":
-            yield f"only a process can be killed, so --fault {self.fault} needs --mode processes"
+            yield f"only a process can be killed, so {fault} needs {option('mode', 'processes')}"
         if self.role and not self.name:
-            yield "--role needs --name, by which your program finds the ring"
+            yield f"{option('role')} needs {option('name')}, by which your program finds the ring"
         if self.role and self.fault and not self.fault.endswith((self.role, "pause")):
-            yield f"--fault {self.fault} acts on the end that --role {self.role} leaves to you"
+            yield f"{fault} acts on the end that {role} leaves to you"
 
     @property
     def kills(self) -> bool:

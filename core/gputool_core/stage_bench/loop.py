@@ -1,0 +1,147 @@
+"""The N-stage pipeline as one compiled loop: the producer, the consumer and their barriers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputool_core.jit import kernel, subroutine
+from gputool_core.jit.intrinsics import Words, address_of, prefetch, words_at
+from gputool_core.swizzle import LINE_BYTES
+from gputool_core.tensormap.descriptor import CHUNK_BYTES
+from gputool_core.tma import plan as at
+from gputool_core.tma.barrier import STATE_WORDS, has_completed, initialise, update
+from gputool_core.tma.load_kernels import load_tile, move_or_fill, source_distance
+from gputool_core.tma.vectors import move128, move_chunk
+from gputool_core.tma.walk import OUTSIDE, ZERO, first_cursor, is_legal, next_run
+
+FINISHED = -1
+# The scratch array holds the operands of a copy and of the next, and then the barriers.
+_COPY_BYTES = 8 * at.OPERAND_WORDS
+_BARRIER_BYTES = 8 * STATE_WORDS
+
+
+class OperandAddresses(NamedTuple):
+    """One operand, as addresses and sizes. Whoever makes it keeps the arrays alive."""
+
+    plan: int
+    tensor: int
+    tensor_bytes: int
+    shared: int
+    buffer_bytes: int
+    by_block: int  # A copy's operands are the sum of a row of this table and a row of the next.
+    by_step: int
+    copies: int  # For each stage.
+    vector_targets: int  # Where each 16 bytes of each copy go; 0 if TMA does the copies.
+    snapshots: int  # Where the consumer copies each stage that it waited for; 0 for nowhere.
+
+
+def scratch_for(depth: int) -> NDArray[np.int64]:
+    return np.zeros(2 * at.OPERAND_WORDS + 2 * depth * STATE_WORDS, np.int64)
+
+
+def full_barrier(scratch: NDArray[np.int64], slot: int) -> list[int]:
+    state: list[int] = scratch[2 * (at.OPERAND_WORDS + slot * STATE_WORDS) :][:STATE_WORDS].tolist()
+    return state
+
+
+@kernel
+def run_steps(
+    ports: tuple[OperandAddresses, OperandAddresses],
+    scratch: NDArray[np.int64],
+    depth: int,
+    expect_tx: int,
+    grid: tuple[int, int, int],
+    first: int,
+    steps: int,
+) -> int:
+    """Stage some steps of the grid, K fastest. Returns FINISHED, or how many came before a hang."""
+    barriers = address_of(scratch) + 2 * _COPY_BYTES  # Each slot's full one, then its empty one.
+    for index in range(2 * depth):
+        initialise(words_at(barriers + index * _BARRIER_BYTES), 1)
+    for turn in range(steps + depth - 1):
+        if turn < steps:
+            lap, slot = divmod(turn, depth)
+            full = words_at(barriers + 2 * slot * _BARRIER_BYTES)
+            if not has_completed(words_at(barriers + (2 * slot + 1) * _BARRIER_BYTES), ~lap & 1):
+                return turn
+            update(full, ZERO + 1, expect_tx, ZERO)
+            block, k = divmod(first + turn, grid[2])
+            blocks = divmod(block, grid[1])
+            for side in range(2):
+                credited = _fill(ports[side], address_of(scratch), blocks[side], k, grid[2], slot)
+                update(full, ZERO, -credited, ZERO)
+        consumed = turn - (depth - 1)
+        if consumed >= 0:
+            lap, slot = divmod(consumed, depth)
+            if not has_completed(words_at(barriers + 2 * slot * _BARRIER_BYTES), lap & 1):
+                return consumed
+            for side in range(2):
+                _snapshot(ports[side], slot, consumed)
+            update(words_at(barriers + (2 * slot + 1) * _BARRIER_BYTES), ZERO + 1, ZERO, ZERO)
+    return FINISHED
+
+
+@subroutine
+def _fill(port: OperandAddresses, scratch: int, block: int, k: int, k_steps: int, slot: int) -> int:
+    """Issue one stage's copies, and return the bytes that they credit."""
+    plan, operands, following = (
+        words_at(port.plan),
+        words_at(scratch),
+        words_at(scratch + _COPY_BYTES),
+    )
+    buffer, credited = port.shared + slot * port.buffer_bytes, 0
+    next_k = k + 1 if k + 1 < k_steps else 0
+    for copy in range(port.copies):
+        by_block = words_at(port.by_block + (block * port.copies + copy) * _COPY_BYTES)
+        by_step = words_at(port.by_step + (k * port.copies + copy) * _COPY_BYTES)
+        by_next_step = words_at(port.by_step + (next_k * port.copies + copy) * _COPY_BYTES)
+        for word in range(at.OPERAND_WORDS):
+            operands[word] = by_block[word] + by_step[word]
+            following[word] = by_block[word] + by_next_step[word]
+        ahead = source_distance(plan, operands, following)
+        if port.vector_targets:
+            targets = port.vector_targets + operands[at.SMEM_ADDRESS] // CHUNK_BYTES * 8
+            credited += _copy_vectors(plan, operands, port.tensor, buffer, targets, ahead)
+        elif is_legal(plan, operands, port.tensor_bytes, port.buffer_bytes):
+            # A buffer starts the swizzle's pattern, so offsets in it swizzle as addresses do.
+            credited += load_tile(plan, operands, port.tensor, buffer, ahead)
+    return credited
+
+
+@subroutine
+def _copy_vectors(
+    plan: Words, operands: Words, tensor: int, buffer: int, targets: int, ahead: int
+) -> int:
+    """What a block's threads do with `cp.async`: 16 bytes each, and zeros outside the tensor."""
+    rows, row_bytes = plan[at.ROWS], plan[at.ROW_BYTES]
+    column = operands[at.COORDS] * plan[at.ELEMENT_BYTES]
+    step, chunks = plan[at.STRIDES] * plan[at.STEPS], row_bytes // CHUNK_BYTES
+    row, cursor = ZERO, first_cursor(plan, operands)
+    while row < rows:
+        length, offset, cursor = next_run(plan, operands, cursor, row)
+        inside = (plan[at.TENSOR_ROW_BYTES] - column) * (offset != OUTSIDE)
+        for index in range(length):
+            source = tensor + offset + column + index * step
+            places = words_at(targets + 8 * chunks * (row + index))
+            if inside < row_bytes:
+                for chunk in range(chunks):
+                    byte = chunk * CHUNK_BYTES
+                    move_or_fill(buffer + places[chunk], source + byte, inside - byte, ZERO)
+                continue
+            prefetch(source + ahead)
+            prefetch(source + ahead + row_bytes - 1)
+            for chunk in range(chunks):
+                move_chunk(buffer + places[chunk], source + chunk * CHUNK_BYTES)
+        row += length
+    credited: int = rows * row_bytes
+    return credited
+
+
+@subroutine
+def _snapshot(port: OperandAddresses, slot: int, index: int) -> None:
+    if port.snapshots:
+        source = port.shared + slot * port.buffer_bytes
+        target = port.snapshots + index * port.buffer_bytes
+        for byte in range(0, port.buffer_bytes, LINE_BYTES):
+            move128(target, byte, source + byte, ZERO)

@@ -1,0 +1,99 @@
+"""Multiplies the staged tiles and holds the result, exactly, to the reference."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputool_core.stage.allocation import PAGE_BYTES, aligned_bytes
+from gputool_core.stage.dtypes import element_type
+from gputool_core.stage_bench.design import LARGEST_VALUE, Design
+from gputool_core.stage_bench.reference import Advance
+from gputool_core.stage_bench.runner import Pipeline, batches
+from gputool_core.stage_bench.workloads import Operand
+
+Array = NDArray[Any]
+
+_BATCH_ELEMENTS = 2**24 // LARGEST_VALUE**2  # So few that a batch's sums are exact in f32.
+_RANDOM_PIECE = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """The first wrong element of the product, whose columns count any padded channels."""
+
+    row: int
+    column: int
+    staged: float
+    expected: float
+
+    def __str__(self) -> str:
+        return (
+            f"element ({self.row}, {self.column}) of the staged product is {self.staged:.10g}, "
+            f"and NumPy's is {self.expected:.10g}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    mismatch: Mismatch | None
+    fill_bytes: int
+
+
+def random_operand(operand: Operand, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
+    """Whole numbers and never zero, even in a row's padding, so any zero in a stage is fill."""
+    shape = operand.padded_shape(dtype.itemsize)
+    tensor = aligned_bytes(math.prod(shape) * dtype.itemsize, PAGE_BYTES).view(dtype)
+    half = LARGEST_VALUE // 2
+    numbers = range(1, 2 * half + 1) if dtype.kind == "u" else {*range(-half, half + 1)} - {0}
+    values = np.array(sorted(numbers)).astype(dtype)
+    for first in range(0, tensor.size, _RANDOM_PIECE):
+        piece = tensor[first : first + _RANDOM_PIECE]
+        piece[:] = values[rng.integers(0, len(values), piece.size, np.uint8)]
+    return tensor.reshape(shape)
+
+
+def verify(
+    design: Design, pipelines: Sequence[Pipeline], expected: Array, advance: Advance
+) -> Verification:
+    dtype, (m, n, k), k_steps = element_type(design.dtype), design.block_shape, design.grid[2]
+    size = max(_BATCH_ELEMENTS // max(m * n, m * k, n * k), 1)
+    total, mismatch, zeros = np.zeros((m, n)), None, 0
+    for pipeline in pipelines:
+        for steps in batches(pipeline.steps, size):
+            staged = pipeline.run_and_read(steps, dtype)
+            zeros += sum(stages.size - _nonzero(stages) for stages in staged)
+            with np.errstate(all="ignore"):  # Bytes that no copy wrote are NaNs.
+                products = np.matmul(*(stages.astype(np.float32) for stages in staged))
+                for block in range(steps.start // k_steps, steps[-1] // k_steps + 1):
+                    start, stop = block * k_steps - steps.start, (block + 1) * k_steps - steps.start
+                    total += products[max(start, 0) : stop].sum(axis=0)
+                    if stop <= len(steps):
+                        mismatch = mismatch or _compare(design, block, total, expected)
+                        total.fill(0)
+            advance(len(steps) / design.steps)
+    return Verification(mismatch, zeros * dtype.itemsize)
+
+
+def _nonzero(stages: Array) -> int:
+    return int(np.count_nonzero(stages.view(f"u{stages.itemsize}")))
+
+
+def _compare(design: Design, block: int, total: Array, expected: Array) -> Mismatch | None:
+    """Rows and columns outside the problem must come out zero."""
+    (m, n), (down, across) = total.shape, divmod(block, design.grid[1])
+    columns = np.arange(across * n, (across + 1) * n)
+    if design.right.window:
+        columns = design.right.unpadded(columns)
+    is_real = (columns >= 0) & (columns < expected.shape[1])
+    rows = expected[down * m : (down + 1) * m]
+    wanted = np.zeros_like(total)
+    wanted[: len(rows), is_real] = rows[:, columns[is_real]]
+    if np.array_equal(total, wanted):
+        return None
+    row, column = np.argwhere(total != wanted)[0].tolist()
+    found = float(total[row, column]), float(wanted[row, column])
+    return Mismatch(down * m + row, across * n + column, *found)

@@ -1,0 +1,70 @@
+"""Says why a copy was refused. Kernels only answer yes or no, so that the usual path is short."""
+
+from typing import Any
+
+import numpy as np
+
+from gputool_core.errors import GputoolError, RuleError
+from gputool_core.quantities import checked_integer, checked_integers
+from gputool_core.tensormap.copy import Copy
+from gputool_core.tensormap.copy_rules import FAULT_KINDS, check_copy
+from gputool_core.tensormap.tensor_map import TensorMap
+from gputool_core.tma.faults import DeviceFault
+
+
+def unusable_array(name: str, array: Any, written: bool) -> RuleError:
+    if not isinstance(array, np.ndarray):
+        problem = f"is a {type(array).__name__}; give a NumPy array"
+    elif name == "shared" and array.dtype != np.uint8:
+        problem = f"has type {array.dtype}; give a uint8 array, such as .view(np.uint8)"
+    elif written and not array.flags.writeable:
+        problem = "is read-only; give an array that can be written"
+    elif array.dtype.hasobject:
+        problem = "holds Python objects; give an array of numbers"
+    else:
+        problem = "is not contiguous; give the whole array that it is a view of"
+    return RuleError("array", f"{name} {problem}")
+
+
+def described_copy(
+    tensor_map: TensorMap, smem_address: Any, coords: Any, offsets: Any, rows: Any
+) -> Copy:
+    """Raises RuleError unless the operands are whole numbers, and as many as the map needs."""
+    return Copy(
+        tensor_map,
+        checked_integer("smem_address", smem_address, lowest=None, rule="operands"),
+        checked_integers("coords", coords, "operands"),
+        None if offsets is None else checked_integers("offsets", offsets, "operands"),
+        None if rows is None else checked_integers("rows", rows, "operands"),
+    )
+
+
+def explain_refusal(
+    copy: Copy, tensor_bytes: int, shared_bytes: int, label: str = ""
+) -> GputoolError:
+    """The error for a copy that a kernel would not do."""
+    if findings := check_copy(copy):
+        rule, message = findings[0].rule, f"{label}{findings[0]}"
+        if rule in FAULT_KINDS:
+            return DeviceFault(FAULT_KINDS[rule], message)
+        return RuleError(rule, message)
+    end = copy.smem_address + copy.shared_bytes
+    if copy.smem_address < 0 or end > shared_bytes:
+        return RuleError(
+            "shared-size",
+            f"{label}the tile takes shared bytes {copy.smem_address} to {end - 1}, but shared "
+            f"has {shared_bytes} bytes",
+        )
+    if tensor_bytes < copy.descriptor.tensor_bytes:
+        return RuleError(
+            "tensor-size",
+            f"the map describes {copy.descriptor.tensor_bytes} bytes, but the tensor has only "
+            f"{tensor_bytes}",
+        )
+    columns = copy.overrun_columns()
+    return RuleError(
+        "tensor-size",
+        f"the store overruns into columns {columns.start}..{columns.stop - 1}, past the end of "
+        f"the tensor's {tensor_bytes} bytes; a GPU would write there too, so allocate "
+        f"{copy.descriptor.tensor_bytes + len(columns) * copy.element_bytes}",
+    )
