@@ -171,7 +171,7 @@ class _Lowering:
         """nvcc cannot merge those of half and bfloat16, which are inline assembly. ptxas does."""
         if instruction.guard or not result.size or not self.origins.rewritten.isdisjoint(reads):
             return False
-        conversion = instruction._replace(operands=instruction.operands[1:])
+        conversion = instruction._replace(operands=instruction.operands[1:], position=0)
         if conversion in self._conversions:
             self.words[result] = self._conversions[conversion]
             return True

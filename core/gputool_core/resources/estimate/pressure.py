@@ -92,15 +92,17 @@ def kernel_pressure(graph: CallGraph, kernel: Function) -> Pressure:
     peaks, operations, _ = _survey(graph, kernel, callees.words_inside)
     if reach.follows_pointers:  # Even a kernel that only stores a pointer makes room for the call.
         peaks.append(Peak(LiveWords(callees.words_inside(THROUGH_POINTER), 0, 0), call=Kind.CALL))
-    bodies = [graph.body(each) for each in reach.functions]
-    declared = (each for body in bodies for each in body.declared)
-    called = [frame_of(each) for each in reach.functions[1:]]
+    bodies = [graph.body(function) for function in reach.functions]
+    declared = (variable for body in bodies for variable in body.declared)
+    called = [frame_of(function) for function in reach.functions[1:]]
     above, below = _widest_margins(peaks)
     above_inside, below_inside = _widest_margins(called)
     return Pressure(
         peaks,
         operations + sum(len(body.instructions) for body in bodies[1:]),
-        sum(each.words for each in declared if each.space == ".local") + above + above_inside,
+        sum(variable.words for variable in declared if variable.space == ".local")
+        + above
+        + above_inside,
         below + below_inside,
         reach.follows_pointers or callees.recurse,
     )
@@ -116,8 +118,8 @@ def _frame(graph: CallGraph, function: Function) -> Frame:
 
 
 def _widest_margins(places: Sequence[Peak | Frame]) -> tuple[int, int]:
-    above = max((each.margin_above for each in places), default=0)
-    return above, max((each.margin_below for each in places), default=0)
+    above = max((place.margin_above for place in places), default=0)
+    return above, max((place.margin_below for place in places), default=0)
 
 
 def _survey(
@@ -146,7 +148,9 @@ def _survey(
 def _block_peaks(
     counts: Mapping[Block, list[int]], origins: Origins, margins: RangeMargins
 ) -> Iterator[Peak]:
-    ranked = sorted(((max(each), block) for block, each in counts.items()), key=lambda p: -p[0])
+    ranked = sorted(
+        ((max(words), block) for block, words in counts.items()), key=lambda p: -p[0]
+    )
     spaced, most_eager = spaced_words(counts), 0
     for rank, (written, block) in enumerate(ranked):
         operations = block.operations
@@ -163,7 +167,7 @@ def _block_peaks(
         lean = max(lean_counts)
         live = live_at([operations[index] for index in order], block, lean_counts.index(lean))
         counted = sorted_words(live, block, origins)
-        kinds = Counter(each.kind for each in operations)
+        kinds = Counter(operation.kind for operation in operations)
         prefetching = written
         if not GLOBAL_LOADS.isdisjoint(kinds):
             prefetching = _most_live(eager_order(operations, before, GLOBAL_LATENCY), block)
@@ -218,7 +222,7 @@ def _call_peaks(
 
     for kind in dict.fromkeys(call.operation.kind for call in calls):
         of_kind = (call for call in calls if call.operation.kind is kind)
-        call = max(of_kind, key=lambda each: each.across + inside(each))
+        call = max(of_kind, key=lambda site: site.across + inside(site))
         operation, block, place, _ = call
         across = live_at(block.operations, block, place) - {*operation.writes}
         live = sorted_words(across, block, origins)

@@ -22,7 +22,7 @@ class RangeMargins:
     """How many registers ptxas may add or save at a peak of one function."""
 
     def __init__(self, blocks: Iterable[Block], origins: Origins, packing: Packing) -> None:
-        operations = [each for block in blocks for each in block.operations]
+        operations = [operation for block in blocks for operation in block.operations]
         self._packing = packing
         self._stored = _stored_words(operations)
         self._derived = _derived_words(operations, origins)
@@ -33,7 +33,9 @@ class RangeMargins:
         return gaps + min(piled, _MOST_PILED_PREDICATES) + self._packing.margin_above(live)
 
     def below(self, live: set[int], block: Block, counted: LiveWords) -> int:
-        derived = (live & self._derived).difference(*(each.writes for each in block.operations))
+        derived = (live & self._derived).difference(
+            *(operation.writes for operation in block.operations)
+        )
         taken_as_held = len(derived) - counted.recomputable - counted.offsets
         return max(taken_as_held - _USUAL_DERIVED_WORDS, 0) + self._packing.margin_below(live)
 
@@ -41,9 +43,11 @@ class RangeMargins:
 def _stored_words(operations: Sequence[Operation]) -> set[int]:
     """Words that are stored singly. With registers to spare, ptxas gives them odd ones only."""
     return {
-        each.reads[-1]  # The value follows an address of two words at most.
-        for each in operations
-        if each.kind is Kind.GLOBAL_STORE and not each.writes and 0 < len(each.reads) <= 3
+        operation.reads[-1]  # The value follows an address of two words at most.
+        for operation in operations
+        if operation.kind is Kind.GLOBAL_STORE
+        and not operation.writes
+        and 0 < len(operation.reads) <= 3
     }
 
 
@@ -61,7 +65,12 @@ def _swap_predicates(operations: Sequence[Operation]) -> int:
 
     ptxas may sort the keys first, and hold each predicate in a register until the values follow.
     """
-    shuffled = {word for each in operations if each.kind is Kind.SHUFFLE for word in each.writes}
+    shuffled = {
+        word
+        for operation in operations
+        if operation.kind is Kind.SHUFFLE
+        for word in operation.writes
+    }
     if not shuffled:
         return 0
     swaps, choices = 0, Counter[int]()

@@ -156,7 +156,7 @@ def hastened(
             followers[earlier].append(index)
         for word in operations[index].reads:
             readers.setdefault(word, set()).add(index)
-    blockers = [len(each) for each in before]
+    blockers = [len(earlier) for earlier in before]
 
     def is_free(index: int) -> bool:
         operation = operations[index]
@@ -178,5 +178,5 @@ def hastened(
             readers[word].discard(index)
             if len(readers[word]) == 1:
                 affected += readers[word]
-        waiting += [each for each in reversed(affected) if not blockers[each] and is_free(each)]
+        waiting += [later for later in reversed(affected) if not blockers[later] and is_free(later)]
     return list(placed)

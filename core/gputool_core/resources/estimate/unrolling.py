@@ -22,7 +22,7 @@ def unroll(blocks: list[Block], origins: Origins, nounroll: set[int]) -> None:
 
 
 def _is_short(loop: Block) -> bool:
-    kinds = [each.kind for each in loop.operations if each.kind is not Kind.COPY]
+    kinds = [operation.kind for operation in loop.operations if operation.kind is not Kind.COPY]
     longest = _LONGEST_LOOP if GLOBAL_LOADS.isdisjoint(kinds) else _LONGEST_LOADING_LOOP
     return len(kinds) <= longest and CALLS.isdisjoint(kinds)
 

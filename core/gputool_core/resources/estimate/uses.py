@@ -31,13 +31,13 @@ class Uses:
                     self.as_value.update(operand)
                 if instruction.opcode != "add":
                     self.not_only_added.update(operand)
-        self.rewritten = [each for each, places in self._writes.items() if len(places) > 1]
+        self.rewritten = [result for result, places in self._writes.items() if len(places) > 1]
 
     def overwriting(self, place: int, source: Variable) -> int | None:
         """Where this block next writes `source`, if this place's results are read after that."""
         writes = self._writes[source]
         if (following := bisect(writes, place)) == len(writes):
             return None
-        last_use = max(self._last_mention.get(each, place) for each in self.results[place])
+        last_use = max(self._last_mention.get(result, place) for result in self.results[place])
         block_end = self._block_ends[bisect(self._block_ends, place)]
         return writes[following] if writes[following] < min(last_use, block_end) else None
