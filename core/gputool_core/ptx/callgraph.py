@@ -22,7 +22,7 @@ class Reach(NamedTuple):
 
 def callee(instruction: Instruction) -> Variable | str:
     """The function that a `call` names, or the register that holds its address."""
-    return next((each[0] for each in instruction.operands if each and each[0] != "("), "")
+    return next((tokens[0] for tokens in instruction.operands if tokens and tokens[0] != "("), "")
 
 
 class CallGraph:
@@ -77,12 +77,12 @@ class CallGraph:
     def _edges_of(self, function: Function) -> _Edges:
         if function.name not in self._edges:
             body = self.body(function)
-            targets = {callee(each) for each in body.instructions if each.opcode == "call"}
+            targets = {callee(step) for step in body.instructions if step.opcode == "call"}
             called = frozenset(target for target in targets if isinstance(target, str))
             named = {name for variable in body.mentioned for name in variable.mentions}
             if any(map(self._is_device_function, body.outer_names)):
-                others = (each for each in body.instructions if each.opcode != "call")
-                items = (item for each in others for operand in each.operands for item in operand)
+                others = (step for step in body.instructions if step.opcode != "call")
+                items = (item for step in others for operand in step.operands for item in operand)
                 named.update(item for item in items if isinstance(item, str))
             taken = frozenset(filter(self._is_device_function, named))
             self._edges[function.name] = _Edges(called, taken, len(called) < len(targets))

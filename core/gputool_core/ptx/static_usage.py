@@ -46,9 +46,11 @@ _SUMMARIES: WeakKeyDictionary[CallGraph, dict[str, _Summary]] = WeakKeyDictionar
 def read_static_usage(graph: CallGraph, kernel: Function) -> StaticUsage:
     reach = graph.reach(kernel)
     summaries = {function.name: _summary(graph, function) for function in reach.functions}
-    mentioned = {variable for each in summaries.values() for variable in each.shared_mentioned}
-    opcodes = {opcode for each in summaries.values() for opcode in each.opcodes}
-    outer_names = {name for each in summaries.values() for name in each.outer_names}
+    mentioned = {
+        variable for summary in summaries.values() for variable in summary.shared_mentioned
+    }
+    opcodes = {opcode for summary in summaries.values() for opcode in summary.opcodes}
+    outer_names = {name for summary in summaries.values() for name in summary.outer_names}
     arrays = _in_address_order(reach, summaries, mentioned)
     return StaticUsage(
         static_smem=_laid_out(arrays, graph.module.dynamic_alignment),
@@ -56,7 +58,7 @@ def read_static_usage(graph: CallGraph, kernel: Function) -> StaticUsage:
         uses_dynamic_smem=any(variable.size is None for variable in mentioned)
         or any(parameter.points_to_shared for parameter in kernel.parameters)
         or "%dynamic_smem_size" in outer_names,
-        barriers=max(each.barriers for each in summaries.values()),
+        barriers=max(summary.barriers for summary in summaries.values()),
         declared_registers=sum(
             variable.words * (1 if variable.count is None else variable.count)
             for variable in graph.body(kernel).declared
@@ -99,7 +101,9 @@ def _in_address_order(
     then its callees' by function name.
     """
     owners, unused = {}, []
-    for function in sorted(reach.functions, key=lambda each: (not each.is_kernel, each.name)):
+    for function in sorted(
+        reach.functions, key=lambda reached: (not reached.is_kernel, reached.name)
+    ):
         for variable in summaries[function.name].shared_declared:
             owners[variable.position] = function
             if variable not in mentioned:
@@ -110,7 +114,7 @@ def _in_address_order(
         linkage = owner.linkage if owner else variable.linkage
         return not linkage, owner.first_declared if owner else -1, variable.position, variable.name
 
-    return [each for each in (*sorted(mentioned, key=place), *unused) if each.size is not None]
+    return [array for array in (*sorted(mentioned, key=place), *unused) if array.size is not None]
 
 
 def _laid_out(arrays: list[Variable], dynamic_alignment: int) -> int:

@@ -79,7 +79,7 @@ def test_blocks_leave_out_what_cannot_run(parsed):
 
 
 def test_constant_expressions_agree_with_ptxas(tmp_path):
-    expressions = "1+2*3 -7/2 (1<<40)>>3 ~5&0xff 3>2?010:0b11 !0+!7 5%3|8 1||0 2<=1 WARP_SZ^1"
+    expressions = "1+2*3 -7/2 (1<<40)>>3 ~5&0xff 3>2?010:0b11 !0+!7 5%(3)|8 1||0 2<=1 WARP_SZ^1"
     values = ", ".join(expressions.split())
     (tmp_path / "k.ptx").write_text(f"{HEADER}.visible .global .s64 t[] = {{{values}}};")
     run_tool("ptxas", "-arch=sm_90", tmp_path / "k.ptx", "-o", tmp_path / "k.cubin")
