@@ -1,6 +1,9 @@
 """The rules that all commands share."""
 
+import csv
+import io
 import os
+import re
 import subprocess
 import sys
 
@@ -9,8 +12,10 @@ import typer
 
 from gputool import app
 from gputool.terminal.options import parse_size
+from gputool.terminal.output import with_flags
 from gputool_core import __version__
-from support import SAMPLES
+from gputool_core.errors import option
+from support import ROOT, SAMPLES
 from support.command import COMMAND, environment, gputool, gputool_on_terminal
 
 
@@ -82,3 +87,31 @@ def test_sizes_are_1024_based(text):
 def test_other_sizes_are_refused(text):
     with pytest.raises(typer.BadParameter):
         parse_size(text)
+
+
+@pytest.mark.parametrize(
+    ("words", "column", "value"),
+    [
+        ("tma-check --dtype f16 --dims 100,8 --box 64,8", "rule", "stride-alignment"),
+        ("stage-bench --gemm 64x64x64 --swizzle none --max-conflicts 0", "stage_shape", "64x64"),
+        ("ringbuf-stress --messages 100 --min-rate 1e15", "received", "100"),
+    ],
+)
+def test_a_failure_shows_in_every_format(words, column, value):
+    table, as_json, markdown, as_csv = outcomes = [
+        gputool(*words.split(), "--format", name) for name in ("table", "json", "markdown", "csv")
+    ]
+    assert {(outcome.status, outcome.err[:7]) for outcome in outcomes} == {(1, "error: ")}
+    assert as_json.json["schema"] == 1
+    assert next(csv.DictReader(io.StringIO(as_csv.out)))[column] == value
+    assert "| --- |" in markdown.out
+    assert not re.search(r"`\w+=", table.out + table.err + as_json.out)
+
+
+def test_every_option_that_the_library_names_is_a_flag():
+    commands = typer.main.get_command(app.build_app()).commands.values()
+    flags = {flag for command in commands for param in command.params for flag in param.opts}
+    source = "".join(path.read_text() for path in (ROOT / "core").rglob("*.py"))
+    named = {with_flags(option(name)) for name in re.findall(r"\boption\(['\"](\w+)", source)}
+    assert "--min-rate" in named
+    assert named <= flags

@@ -33,7 +33,7 @@ class _State(Enum):
 
 
 class _Slot:
-    """One stage of a reader, and whose turn it is."""
+    """One stage of a reader, and whether the producer or the consumer may use it."""
 
     def __init__(self, name: str, memory: StridedStageMemory, size: int) -> None:
         self.name, self.memory, self.size = name, memory, size
@@ -68,12 +68,12 @@ class _Slot:
     def _progress(self) -> str:
         if self.barrier is None:
             return f"0 of its {self.size} bytes have landed, as it was never filled"
-        cure = f"wait on the barrier with parity {self.barrier.phase & 1}"
+        advice = f"wait on the barrier with parity {self.barrier.phase & 1}"
         if self.barrier.tx < self.size:
-            cure = "expect them as you arrive, or the phase ends without them, and then wait"
+            advice = "expect them as you arrive, or the phase ends without them, and then wait"
         return (
             f"its {self.size} bytes are in flight, and its barrier still expects "
-            f"{self.barrier.tx}; {cure}"
+            f"{self.barrier.tx}; {advice}"
         )
 
 
@@ -189,6 +189,7 @@ class TmaIm2colGlobalReader(_Reader):
 
     `tensor` is channels-last: the input, or for `data-grad` the output's gradient. The view starts
     at row `x_offset` and column `y_offset`. For `weight-grad` this is the right operand.
+    `padded_channels` is each tap's width. Raises TensorMapError if TMA cannot describe the tensor.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Waiting under asyncio. A thread sleeps on the futex, and wakes the loop when there is news.
+"""Waiting under asyncio. A thread sleeps on the futex, and wakes the loop when a call can go on.
 
 The thread never moves a message. The coroutine does, with no `await` between that and its return,
 so a cancelled call has read or written nothing.

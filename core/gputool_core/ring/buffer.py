@@ -1,4 +1,4 @@
-"""RingBuffer: the public face of the package."""
+"""RingBuffer, the class that users hold."""
 
 import logging
 import secrets
@@ -6,20 +6,24 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import Self
 
 from gputool_core.errors import RuleError
-from gputool_core.ring import endpoints, fastcalls, zero_copy
+from gputool_core.jit import compile_for_integers
+from gputool_core.ring import fastcalls, zero_copy
 from gputool_core.ring.atomics import require_support
 from gputool_core.ring.batch import DataBatch, decode, encode
 from gputool_core.ring.endpoints import Message, nanoseconds
 from gputool_core.ring.errors import PeerClosed, RingClosed, RingError
 from gputool_core.ring.fastcalls import as_builtin
 from gputool_core.ring.handle import Handle, HandleRef
+from gputool_core.ring.lanes import announce, read_word
 from gputool_core.ring.layout import Geometry, Role
 from gputool_core.ring.peers import Peers
 from gputool_core.ring.segment import SharedSegment
 from gputool_core.ring.stats import RingBufferStats, read_stats
+from gputool_core.ring.waiting import wait
 from gputool_core.ring.worker import COMPLETION_RINGS, BatchFunction, Worker
 from gputool_core.ring.zero_copy import Peek, Reservation
 
@@ -32,8 +36,14 @@ _SMALLEST_COMPLETION_RING = 1 << 16  # Room for an error's text, however small t
 class RingBuffer:
     """A lock-free queue of byte messages in shared memory, from producers to one consumer.
 
-    Each producer has a lane of `size` bytes, rounded up to a power of two. A handle's first write
-    claims a lane, and its first read makes it the consumer. Threads may share a handle.
+    A handle's first write claims a lane, and its first read makes it the consumer. Threads may
+    share a handle. Every `timeout` is in seconds, and every error is a RingError or a RuleError.
+
+    Args:
+        kernel_id: The ring's name.
+        size: The bytes in each producer's lane, rounded up to a power of two.
+        shared: Whether other processes may `attach` to it.
+        pin: Whether to lock it in RAM. If that fails, `pin_reason` says why.
     """
 
     def __init__(
@@ -46,7 +56,7 @@ class RingBuffer:
         pin: bool = True,
     ) -> None:
         geometry = Geometry.at_least(size, producers)
-        _get_ready(kernel_id)
+        _check_and_compile(kernel_id)
         self._open(SharedSegment.create(kernel_id, geometry, shared), logger, pin)
         try:
             self._segment.give_name()  # Last, so that whatever happens, something will remove it.
@@ -58,7 +68,7 @@ class RingBuffer:
     @classmethod
     def attach(cls, kernel_id: str, logger: logging.Logger | None = None, pin: bool = True) -> Self:
         """Open a ring that any process of this user's has created with `shared=True`."""
-        _get_ready(kernel_id)
+        _check_and_compile(kernel_id)
         return cls.__new__(cls)._open(SharedSegment.attach(kernel_id), logger, pin)
 
     def duplicate(self) -> Self:
@@ -104,7 +114,7 @@ class RingBuffer:
         return self._handle_ref.read(timeout)
 
     def write_many(self, messages: Iterable[Message], timeout: float | None = None) -> None:
-        """Write them all, in order. An error's `written` says how many went before it."""
+        """Write every message, in order. An error's `written` says how many went before it."""
         self._handle.producer().write_many(list(messages), timeout)
 
     def read_many(self, limit: int, timeout: float | None = None) -> list[bytes]:
@@ -112,11 +122,11 @@ class RingBuffer:
         return self._handle.consumer().read_many(limit, timeout)
 
     def reserve(self, length: int, timeout: float | None = None) -> Reservation:
-        """Wait for room, and lend it: fill `.data`, then `.commit()`, or use a `with` block."""
+        """Wait for `length` bytes of room. Fill `.data` and `.commit()`, or use `with`."""
         return Reservation(self._handle.producer(), self._handle_ref, length, timeout)
 
     def peek(self, timeout: float | None = None) -> Peek:
-        """Wait for a message, and lend it: read `.data`, then `.release()`, or use `with`."""
+        """Wait for a message, left in place. Read `.data` and `.release()`, or use `with`."""
         return Peek(self._handle.consumer(), self._handle_ref, timeout)
 
     async def write_async(self, data: Message, timeout: float | None = None) -> bool:
@@ -170,6 +180,7 @@ class RingBuffer:
             return handle.completions
 
     def stats(self) -> RingBufferStats:
+        """Return the totals over all lanes since the ring was made."""
         return read_stats(self._segment)
 
     @property
@@ -249,9 +260,15 @@ class RingBuffer:
 _WRITE, _READ = RingBuffer.write, RingBuffer.read
 
 
-def _get_ready(kernel_id: object) -> None:
+def _check_and_compile(kernel_id: object) -> None:
     if not isinstance(kernel_id, str) or not kernel_id:
         raise RuleError("ring-name", f"the kernel id is {kernel_id!r}; give it some text")
     require_support()
-    endpoints.compile_kernels()
-    zero_copy.compile_kernels()
+    _compile_kernels()
+
+
+@cache
+def _compile_kernels() -> None:
+    """Compile ahead, so that no call's timeout has to include it."""
+    for function in (*fastcalls.CONVENTIONS, *zero_copy.KERNELS, wait, announce, read_word):
+        compile_for_integers(function)

@@ -1,4 +1,4 @@
-"""A claimed role: its private state, its waiting, and the causes of whatever goes wrong."""
+"""The producer's and the consumer's ends: their private state, their waits and their errors."""
 
 import ctypes
 import math
@@ -7,14 +7,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from gputool_core.errors import RuleError
-from gputool_core.jit import compile_for_integers
 from gputool_core.ring import fastcalls, lanes, layout
 from gputool_core.ring.errors import RingBusy, RingTimeout
-from gputool_core.ring.layout import Role
+from gputool_core.ring.layout import Role, WordBlock
 from gputool_core.ring.locks import FileLock
 from gputool_core.ring.peers import Peers, status_of
 from gputool_core.ring.segment import SharedSegment
@@ -30,14 +28,6 @@ SLICE_NS = 100_000_000  # The longest sleep, and so how often a waiting end chec
 FOREVER_NS = 1 << 62
 
 
-@cache
-def compile_kernels() -> None:
-    """Compile ahead, so that no call's timeout has to include it."""
-    fastcalls.compile_all()
-    for function in (wait, lanes.announce, lanes.read_word):
-        compile_for_integers(function)
-
-
 def nanoseconds(seconds: float | None, what: str = "timeout") -> int:
     if seconds is None:
         return FOREVER_NS
@@ -46,7 +36,7 @@ def nanoseconds(seconds: float | None, what: str = "timeout") -> int:
     return int(min(max(seconds * 1e9, 0), FOREVER_NS))
 
 
-class Endpoint:
+class Endpoint(WordBlock):
     def __init__(
         self,
         segment: SharedSegment,
@@ -61,8 +51,7 @@ class Endpoint:
         self.zero_copy_lock = threading.RLock()
         self._sleeper = threading.Lock()  # WANTED has one writer, so one thread sleeps at a time.
 
-        self._words = memoryview(state).cast("q")
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(state))
+        super().__init__(state)
         self[lanes.IS_PRODUCER] = role is Role.PRODUCER
         self[lanes.CURSORS_END], self[lanes.TURN] = len(state), lanes.FIRST_CURSOR
         try:
@@ -73,12 +62,6 @@ class Endpoint:
             lock.release()
             raise
         self[lanes.IS_BORROWED] = self[lanes.IS_CLOSED] = 0
-
-    def __getitem__(self, offset: int) -> int:
-        return self._words[offset >> 3]
-
-    def __setitem__(self, offset: int, value: int) -> None:
-        self._words[offset >> 3] = value
 
     def _resume(self, cursor: int, lane: int) -> None:
         """Start from what was published, whatever a predecessor had got to."""
@@ -111,8 +94,17 @@ class Endpoint:
         if self[lanes.IS_CLOSED]:
             raise self.segment.closed()
         if self[lanes.IS_BORROWED]:
-            loan = "reserved; commit" if self.role is Role.PRODUCER else "being peeked at; release"
-            raise RingBusy(f"a message of the ring {self.segment.name!r} is {loan} or cancel it")
+            held = "reserved; commit" if self.role is Role.PRODUCER else "being peeked at; release"
+            raise RingBusy(f"a message of the ring {self.segment.name!r} is {held} or cancel it")
+
+    def _explained(self, builtin: Callable[..., Any], *arguments: object) -> Any:
+        """Repeat a call that gave NotImplemented, and raise the cause if it does so again."""
+        with self.zero_copy_lock:  # No reservation or peek can start or end, so the rest is damage.
+            self.check_usable()
+            result = builtin(*arguments)
+        if result is NotImplemented:
+            raise self.segment.corrupt()
+        return result
 
     def sleep(self, length: int, waited_ns: int, spin_ns: int, limit_ns: int) -> bool:
         """Return whether there is now a message, or room for `length` bytes."""
@@ -129,7 +121,7 @@ class Endpoint:
     def retry(
         self, attempt: Callable[[], Result | None], length: int, timeout: float | None
     ) -> Result:
-        """Attempt, with waits between, until the result is not None."""
+        """Call `attempt`, with waits between, until it returns something other than None."""
         result = self.first_attempt(attempt, timeout)
         if result is not None:
             return result
@@ -180,7 +172,7 @@ class Endpoint:
     def disown(self) -> None:
         """In a forked child: stay closed, though a new end may take over the state."""
         self[lanes.IS_CLOSED] = 1
-        self._words = memoryview(bytearray(self._words)).cast("q")
+        WordBlock.__init__(self, bytearray(self._words))
         self.zero_copy_lock = threading.RLock()
 
 
@@ -211,13 +203,7 @@ class Producer(Endpoint):
 
     def attempt(self, prepared: Message) -> bool | None:
         done = self.push(prepared)
-        if done is NotImplemented:
-            with self.zero_copy_lock:  # No loan can start or end, so what remains is damage.
-                self.check_usable()
-                done = self.push(prepared)
-            if done is NotImplemented:
-                raise self.segment.corrupt()
-        return True if done else None
+        return (self._explained(self.push, prepared) if done is NotImplemented else done) or None
 
     def write(self, message: Message, timeout: float | None) -> None:
         prepared, length = self.prepare(message)
@@ -253,13 +239,7 @@ class Consumer(Endpoint):
 
     def attempt(self) -> bytes | None:
         message: bytes | None = self.pop()
-        if message is NotImplemented:
-            with self.zero_copy_lock:  # No loan can start or end, so what remains is damage.
-                self.check_usable()
-                message = self.pop()
-            if message is NotImplemented:
-                raise self.segment.corrupt()
-        return message
+        return self._explained(self.pop) if message is NotImplemented else message
 
     def read_many(self, limit: int, timeout: float | None) -> list[bytes]:
         limit = min(operator.index(limit), sys.maxsize)

@@ -23,6 +23,7 @@ from gputool_core.jit import compile_for_integers, kernel, subroutine
 from gputool_core.jit.intrinsics import c_function, copy, load, scratch
 from gputool_core.ring import lanes
 from gputool_core.ring.lanes import CORRUPT, FIRST_CURSOR, NOT_NOW
+from gputool_core.ring.layout import WordBlock
 
 _METH_O, _METH_NOARGS, _METH_FASTCALL, _METH_KEYWORDS = 0x8, 0x4, 0x80, 0x2
 
@@ -176,7 +177,7 @@ def pop_many(self: int, arguments: int, _: int) -> int:
     return _answer(end, _NONE)
 
 
-_CONVENTIONS: dict[Any, int] = {
+CONVENTIONS: dict[Any, int] = {
     push: _METH_O,
     pop: _METH_NOARGS,
     push_many: _METH_FASTCALL,
@@ -200,24 +201,19 @@ def _definition(function: Any) -> _MethodDef:
     compiled = compile_for_integers(function)
     address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
     name, doc = function.__name__.encode(), (function.__doc__ or "").encode()
-    definition = _MethodDef(name, address, _CONVENTIONS[function], doc)
+    definition = _MethodDef(name, address, CONVENTIONS[function], doc)
     # A built-in points into its definition without owning it, even while Python shuts down.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     return definition
 
 
-def compile_all() -> None:
-    for function in _CONVENTIONS:
-        _definition(function)
-
-
 def new_state(lane_count: int) -> bytearray:
     """The state of an end that has yet to claim its role."""
     state = bytearray(FIRST_CURSOR + lane_count * lanes.CURSOR_BYTES)
-    words = memoryview(state).cast("q")
-    words[lanes.IS_CLOSED >> 3] = 1
+    words = WordBlock(state)
+    words[lanes.IS_CLOSED] = 1
     for offset, singleton in _SINGLETONS.items():
-        words[offset >> 3] = id(singleton)
+        words[offset] = id(singleton)
     return state
 
 

@@ -3,10 +3,12 @@
 Every field is a little-endian 64-bit word with one writer. The constants are byte offsets.
 """
 
+import ctypes
 import operator
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
+from mmap import mmap
 from typing import Self
 
 from gputool_core.errors import RuleError
@@ -126,3 +128,17 @@ class Geometry:
                 f"a message of {length:,} bytes is too big for a ring of {self.size:,}, whose "
                 f"limit is {self.largest_message:,}; use a larger ring"
             )
+
+
+class WordBlock:
+    """Memory that Python and kernels share, as signed 64-bit words indexed by byte offset."""
+
+    def __init__(self, memory: bytearray | mmap) -> None:
+        self._words = memoryview(memory).cast("q")
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+    def __getitem__(self, offset: int) -> int:
+        return self._words[offset >> 3]
+
+    def __setitem__(self, offset: int, value: int) -> None:
+        self._words[offset >> 3] = value

@@ -1,4 +1,4 @@
-"""Proof of life: a lock on one byte of the ring's file. No read or write ever takes one.
+"""Shows that a process is alive by a lock on one byte of the ring's file, taken only once.
 
 The kernel frees an open-file-description lock when its holder dies, and keeps it while the holder
 is paused. A process id would not do: a zombie still answers, and ids are reused.

@@ -1,4 +1,4 @@
-"""Who is at the other end, and when to stop waiting for them."""
+"""Whether the other end is alive, dead or closed, and so whether to stop waiting for it."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -37,10 +37,10 @@ class Peers:
         self._latest_death: dict[int, int] = {}
 
     def loss(self, awaits_replacement: bool) -> PeerDead | None:
-        """The reason to stop waiting, if there is one.
+        """Return the error that ends a wait, if there is one.
 
-        Each death is a reason once. After that the wait goes on while any peer lives, and so
-        does a patient wait, for a replacement.
+        Each death is reported once. After that the wait goes on while any peer lives, or if the
+        caller `awaits_replacement`, as one with a timeout does.
         """
         segment, peer = self._segment, self._role.name.lower()
         seen = {lane: status_of(segment, self._role, lane) for lane in self._lanes}

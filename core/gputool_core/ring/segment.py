@@ -26,7 +26,7 @@ class SharedSegment:
         self._descriptor = descriptor
         memory = mmap.mmap(descriptor, geometry.total_bytes, mmap.MAP_SHARED | mmap.MAP_POPULATE)
         self._memory: mmap.mmap | None = memory
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        self.address = layout.WordBlock(memory).address
         self.is_owner = False
         self._lock: FileLock | None = None
 

@@ -21,9 +21,9 @@ _futex_list = scratch(_WAITV_BYTES * layout.MOST_LANES)
 
 @kernel
 def wait(end: int, length: int, waited_ns: int, spin_ns: int, limit_ns: int) -> bool:
-    """Wait for a message, or for room for `length` bytes. False means "not yet; look around".
+    """Wait for a message, or for room for `length` bytes. Return whether it came.
 
-    That follows `limit_ns`, a signal, or a peer's coming or going. One thread calls at a time.
+    A signal, a peer that attaches or leaves, and `limit_ns` end the wait. One thread at a time.
     """
     first, last = end + FIRST_CURSOR, end + load(end + CURSORS_END)
     for cursor in range(first, last, CURSOR_BYTES):

@@ -1,12 +1,11 @@
-"""Zero-copy access: a message lent to the caller where it lies in the ring."""
+"""Zero-copy access: a message written or read where it lies in the ring."""
 
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 
 from gputool_core.errors import RuleError
-from gputool_core.jit import compile_for_integers, kernel
+from gputool_core.jit import kernel
 from gputool_core.ring import lanes
 from gputool_core.ring.endpoints import Consumer, Endpoint, Producer
 from gputool_core.ring.errors import RingError
@@ -32,14 +31,11 @@ def _release(end: int, cursor: int) -> None:
     lanes.publish(cursor)
 
 
-@cache
-def compile_kernels() -> None:
-    for function in (_find, _commit, _release):
-        compile_for_integers(function)
+KERNELS = (_find, _commit, _release)
 
 
 class _ZeroCopyMessage:
-    """It has a handle_ref, so that it keeps its handle open. Dropping it cancels it."""
+    """It keeps its handle open, and dropping it cancels it."""
 
     data: memoryview
     _is_open = False
@@ -78,9 +74,9 @@ class _ZeroCopyMessage:
     def cancel(self) -> None:
         """Leave the ring as it was."""
         with self._end.zero_copy_lock:
-            self._give_back()
+            self._close()
 
-    def _give_back(self, keeps_view: bool = False) -> None:
+    def _close(self, keeps_view: bool = False) -> None:
         if self._is_open:
             self._is_open = False
             self._end[IS_BORROWED] = 0
@@ -89,8 +85,8 @@ class _ZeroCopyMessage:
                     self.data.release()
 
     def __del__(self) -> None:
-        """Takes no lock: any thread may collect it, and nobody else has this loan."""
-        self._give_back(keeps_view=isinstance(self, Peek))  # For `bytes(ring.peek().data)`.
+        """Takes no lock: any thread may collect it, and nobody else has this message."""
+        self._close(keeps_view=isinstance(self, Peek))  # For `bytes(ring.peek().data)`.
 
     @contextmanager
     def _finishing(self) -> Iterator[None]:

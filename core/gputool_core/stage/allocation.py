@@ -1,4 +1,4 @@
-"""The bytes behind a stage, and the arrays that stop working when they may not be used."""
+"""The bytes behind a stage, and arrays over them that raise on a use after free or a hazard."""
 
 from collections.abc import Callable
 from typing import Any

@@ -30,7 +30,11 @@ class BankConflicts:
 
 
 def bank_conflicts(addresses: Iterable[int | None], width: int) -> BankConflicts:
-    """The cost of one load of `width` bytes a lane. An inactive lane's address is None."""
+    """Return the cost of one warp's load of `width` bytes a lane: 1, 2, 4, 8 or 16.
+
+    `addresses` has up to 32 lanes' byte addresses, and None for an inactive lane. Raises RuleError
+    if one is misaligned.
+    """
     if checked_integer("width", width) not in _WIDTHS:
         raise RuleError("width", f"width is {width}; use 1, 2, 4, 8 or 16 bytes")
     lanes = _checked(addresses, int(width))

@@ -22,7 +22,8 @@ class StridedStageMemory:
     """`config.num_stages` buffers of undefined contents, after CubeCL's type of this name.
 
     `layout` is strided, contiguous-row, contiguous-col, ordered, tma or im2col. Each buffer is
-    aligned to `alignment` bytes, to its vectors and to the swizzle's period.
+    aligned to `alignment` bytes, to its vectors and to the swizzle's period. `dtype` is a NumPy
+    type or a name such as `f16`. Raises RuleError if the layout cannot hold the configuration.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The ways a warp reads a whole tile, and which lanes wait for which."""
+"""The ways a warp reads a whole tile, and which wavefront serves each lane."""
 
 from collections import Counter
 from dataclasses import dataclass

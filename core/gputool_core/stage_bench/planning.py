@@ -1,4 +1,4 @@
-"""From what was asked for to designs that can run: the defaults, and the rules.
+"""Turns a request into designs that can run, by filling in defaults and checking every rule.
 
 Nothing here allocates an operand, so a design can be refused, or many tried, at no cost.
 """

@@ -1,4 +1,4 @@
-"""A design bound to its operands, ready for the compiled loop."""
+"""Binds a design to its operands, and runs the compiled loop over them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -61,7 +61,7 @@ def _targets(feed: Feed, region: TileRegion) -> NDArray[np.int64]:
 
 
 class Pipeline:
-    """One SM's stages and barriers, and the steps of the grid that fall to it."""
+    """One SM's stages and barriers, and the steps of the grid that it runs."""
 
     def __init__(self, design: Design, sources: Sequence[OperandSource], steps: range) -> None:
         self.sources, self.steps = sources, steps

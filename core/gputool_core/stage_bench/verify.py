@@ -1,4 +1,4 @@
-"""Multiplies the staged tiles and holds the result, exactly, to the reference."""
+"""Multiplies the staged tiles and checks that the result equals the reference exactly."""
 
 import math
 from collections.abc import Sequence

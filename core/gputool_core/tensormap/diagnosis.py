@@ -1,4 +1,4 @@
-"""Everything that can be said about a descriptor and one use of it."""
+"""Runs every check on a descriptor and on one copy through it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

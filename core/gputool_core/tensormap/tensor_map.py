@@ -59,9 +59,11 @@ class TensorMap(Descriptor):
         oob_fill: str = "zero",
         address: int = 0,
     ) -> Self:
-        """A tiled map of an array, or of a view with padded rows. `box` is in NumPy's axis order.
+        """Return a tiled map of an array, or of a view with padded rows.
 
-        A type that TMA lacks, such as int8 or fp8, is described as the unsigned type of its size.
+        `box` and `element_strides` count elements, in NumPy's axis order. `dtype` is TMA's type:
+        by default the array's, or the unsigned type of its size if TMA lacks that, as with fp8.
+        Raises TensorMapError with every broken rule.
         """
         return cls.from_dict(
             array_fields(array, dtype)
@@ -82,7 +84,11 @@ class TensorMap(Descriptor):
         oob_fill: str = "zero",
         address: int = 0,
     ) -> Self:
-        """The im2col map that walks a convolution's channels-last input: NWC, NHWC or NDHWC."""
+        """Return the im2col map of a convolution's channels-last input: NWC, NHWC or NDHWC.
+
+        A tile has `pixels` rows of `channels` elements. Raises TensorMapError with every broken
+        rule, or RuleError if the filter does not fit the image.
+        """
         tensor = array_fields(images, dtype)
         return cls.from_dict(
             tensor

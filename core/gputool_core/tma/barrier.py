@@ -59,7 +59,8 @@ class Transfer(NamedTuple):
 class MBarrier:
     """A barrier that waits for `count` arrivals, and for every expected byte, in each phase.
 
-    A reader's copies land as late as they may: in the wait that their bytes let pass.
+    A reader's copies land as late as they may: in the wait that their bytes let pass. More
+    arrivals than are pending raise DeviceFault, and a wait that can never pass raises Hazard.
     """
 
     __slots__ = ("_failed_polls", "_in_flight", "_last_target", "_state")
@@ -154,16 +155,16 @@ class MBarrier:
         surplus = self.tx - sum(transfer.size for transfer in self._in_flight)
         arrivals = f"it lacks {self.pending} of {self.expected} arrivals, " * bool(self.pending)
         if self.pending and not self._in_flight and not self.tx and self.phase:
-            cure = f"phase {self.phase - 1} is over, and a wait for it takes parity {1 - parity}"
+            advice = f"phase {self.phase - 1} is over, and a wait for it takes parity {1 - parity}"
         elif self.pending:
-            cure = "arrive before waiting, as arrive_expect_tx does"
+            advice = "arrive before waiting, as arrive_expect_tx does"
         elif surplus > 0:
-            cure = f"expect {surplus} bytes fewer, or issue the missing copy"
+            advice = f"expect {surplus} bytes fewer, or issue the missing copy"
         else:
-            cure = f"expect {-surplus} bytes more"
+            advice = f"expect {-surplus} bytes more"
         return Hazard(
             "deadlock",
-            f"phase {self.phase} can never complete: {arrivals}{self._bytes_due()}; {cure}",
+            f"phase {self.phase} can never complete: {arrivals}{self._bytes_due()}; {advice}",
         )
 
     def _bytes_due(self) -> str:

@@ -39,10 +39,15 @@ def load(
     offsets: Operands | None = None,
     rows: Operands | None = None,
 ) -> int:
-    """Copy one tile to `smem_address`, and return the bytes credited to the barrier.
+    """Copy one tile to shared memory, and return the bytes credited to the barrier.
 
-    `offsets` is an im2col load's filter tap. With four `rows` this is gather4, and `coords` holds
-    only the column.
+    Args:
+        smem_address: The tile's first byte in `shared`.
+        coords: Its first element in the tensor; with `rows`, only the column.
+        offsets: An im2col load's filter tap, in pixels.
+        rows: The four rows of a gather4.
+
+    Raises DeviceFault for what ends a kernel on a GPU, and RuleError for any other mistake.
     """
     plan = plan_for(tensor_map)
     source, target = _tensor_bytes(tensor, False), _shared_bytes(shared, True)

@@ -1,4 +1,4 @@
-"""Says why a copy was refused. Kernels only answer yes or no, so that the usual path is short."""
+"""Explains a refused copy. Kernels only answer yes or no, so that the usual path is short."""
 
 from typing import Any
 

@@ -1,9 +1,10 @@
-"""A stress run's producers and consumer. Each works in short steps, and obeys the counters."""
+"""A stress run's producers and consumer. Between short steps, each looks at the run's flags."""
 
 import asyncio
 import ctypes
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -35,7 +36,9 @@ def compile_kernels(plan: StressPlan) -> None:
         cast(Any, messages.check).compile((int64, typeof(example)))
 
 
-class Actor:
+class Actor(ABC):
+    stops_at: int
+
     def __init__(self, plan: StressPlan, counters: Counters, ring: RingBuffer, index: int) -> None:
         self.plan, self.counters, self.index = plan, counters, index
         self.block, self._original = at.actor(index), ring
@@ -44,20 +47,14 @@ class Actor:
     def run(self) -> None:
         with self._attached():
             while not self._is_finished:
-                try:
-                    delay = self._delay()
-                    time.sleep(delay) if delay else self.step()
-                except (PeerDead, RingTimeout) as error:
-                    self._note(error)
+                with self._noting_errors():
+                    time.sleep(delay) if (delay := self._delay()) else self.step()
 
     async def run_async(self) -> None:
         with self._attached():
             while not self._is_finished:
-                try:
-                    delay = self._delay()
-                    await (asyncio.sleep(delay) if delay else self.step_async())
-                except (PeerDead, RingTimeout) as error:
-                    self._note(error)
+                with self._noting_errors():
+                    await (asyncio.sleep(delay) if (delay := self._delay()) else self.step_async())
 
     @contextmanager
     def _attached(self) -> Iterator[None]:
@@ -74,30 +71,33 @@ class Actor:
         self.counters[self.block + at.DONE_NS] = time.monotonic_ns()
 
     def _delay(self) -> float:
-        """How long to stand still before looking at the orders again; 0 to take a step."""
+        """How long to stand still before looking at the flags again; 0 to take a step."""
         order = self.counters[at.STOP]
         self._is_finished = order >= self.stops_at
         is_waiting = not self.counters[at.GO] or self.counters[self.block + at.IS_PAUSED]
         return _IDLE if self._is_finished or is_waiting else 0
 
-    def _note(self, error: PeerDead | RingTimeout) -> None:
-        if isinstance(error, PeerClosed):
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RingTimeout:
+            pass
+        except PeerClosed:
             self._is_finished = True
-        elif isinstance(error, PeerDead):
+        except PeerDead:
             self.counters[self.block + at.DEATH_SEEN_NS] = time.monotonic_ns()
             if not self.plan.kills:
-                raise error
+                raise
 
-    stops_at: int
+    @abstractmethod
+    def claim(self) -> None: ...
 
-    def claim(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def step(self) -> None: ...
 
-    def step(self) -> None:
-        raise NotImplementedError
-
-    async def step_async(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    async def step_async(self) -> None: ...
 
 
 class Sender(Actor):

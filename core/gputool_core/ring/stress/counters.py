@@ -1,4 +1,4 @@
-"""The run's accounts, in memory that outlives a killed actor. Constants are byte offsets.
+"""The run's counters, in memory that outlives a killed actor. Constants are byte offsets.
 
 An actor may die between any two instructions. So a message in its right place is recorded by one
 store, and the totals are worked out from such words at the end.
@@ -7,7 +7,7 @@ store, and the totals are worked out from such words at the end.
 import ctypes
 import mmap
 
-from gputool_core.ring.layout import MOST_LANES
+from gputool_core.ring.layout import MOST_LANES, WordBlock
 from gputool_core.ring.stress.plan import StressPlan
 
 # Written by the supervisor.
@@ -40,20 +40,13 @@ def actor(index: int) -> int:
     return _ACTORS + index * _ACTOR_BYTES
 
 
-class Counters:
+class Counters(WordBlock):
     def __init__(self, plan: StressPlan) -> None:
         self._memory = mmap.mmap(-1, MISSING + 8 * WINDOW * MOST_LANES)
-        self._words = memoryview(self._memory).cast("q")
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        super().__init__(self._memory)
         self[SEED] = ctypes.c_int64(plan.seed).value
         self[SHORTEST], self[LONGEST] = plan.message_sizes
         self[CHECKS_LENGTH] = plan.role is None
-
-    def __getitem__(self, offset: int) -> int:
-        return self._words[offset >> 3]
-
-    def __setitem__(self, offset: int, value: int) -> None:
-        self._words[offset >> 3] = value
 
     def words(self, offset: int, count: int) -> list[int]:
         return self._words[offset >> 3 : (offset >> 3) + count].tolist()

@@ -92,7 +92,7 @@ def _add(address: int, amount: int) -> None:
 
 @subroutine
 def check_message(counters: int, address: int, length: int) -> None:
-    """Check one message's content and its place in the sequence, and enter it in the counters."""
+    """Check one message's content and its place in the sequence, and count it."""
     tag = load(address) if length >= 8 else -1
     lane, sequence = (tag >> 48) & (MOST_LANES - 1), tag & _LOW_48
     due = load(counters + at.NEXT + 8 * lane)

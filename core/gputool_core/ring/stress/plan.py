@@ -73,7 +73,7 @@ class StressPlan:
 
     @property
     def step(self) -> int:
-        """The messages in a batch, or between two looks at the orders."""
+        """The messages in a batch, or between two looks at the supervisor's flags."""
         return max(min(_STEP_MESSAGES, _STEP_BYTES // self.message_sizes[1]), 1)
 
     @property
