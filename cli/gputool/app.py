@@ -99,8 +99,15 @@ def run(arguments: list[str]) -> int:
         return ExitStatus.BUG
 
 
+def _unwind(number: int, _: object) -> NoReturn:
+    """Leave as for Ctrl-C, so that child processes and draft files are cleaned up."""
+    signal.signal(number, signal.SIG_IGN)  # A closing terminal and its shell each send a SIGHUP.
+    sys.exit(128 + number)  # What a shell reports for a program that the signal ended.
+
+
 def main() -> NoReturn:
     prepare_streams()
-    # Unwind as for Ctrl-C, so that child processes and draft files are cleaned up.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(ExitStatus.TERMINATED))
+    for number in signal.Signals:  # Windows has no SIGHUP, and nohup has it ignored.
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _unwind)
     sys.exit(run(sys.argv[1:]))

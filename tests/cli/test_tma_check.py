@@ -1,11 +1,13 @@
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from support.command import gputool, gputool_on_terminal
+from support.command import COMMAND, gputool, gputool_on_terminal
 
 ROOT = Path(__file__).parents[2]
 DUMP = (ROOT / "samples" / "cutlass_tma_error.txt").read_text()
@@ -180,3 +182,11 @@ def test_every_tap_of_the_filter_must_fit_the_offsets(dilation, rules):
 
 def test_a_mistyped_reduction_is_wrong_usage_and_not_a_verdict():
     assert [check(f"{GEMM} --reduce {name}").status for name in ("ADD", "sum")] == [0, 2]
+
+
+@pytest.mark.parametrize("words", ["map.json", "< map.json", GEMM])
+def test_a_picture_never_replaces_the_descriptor(words, tmp_path):
+    kept = shutil.copy(ROOT / "samples" / "tensor_map.json", tmp_path / "map.json").read_text()
+    line = f"{shlex.join(COMMAND)} tma-check --svg map.json {words}"
+    done = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True)
+    assert (done.returncode, (tmp_path / "map.json").read_text()) == (2, kept)

@@ -85,7 +85,7 @@ def test_with_no_home_it_caches_in_the_install_or_else_not_at_all(package):
     assert not (package.parent / "home").exists()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_inside_llvms_callback_is_neither_lost_nor_spoils_the_kernel(number, tmp_path):
     def signal_in_the_callback(frame, *_):
         if frame.f_code.co_name == "_raw_object_cache_notify":

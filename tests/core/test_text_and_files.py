@@ -4,7 +4,7 @@ import pycxxfilt
 import pytest
 
 from gputool_core.errors import InputError, OutputError
-from gputool_core.files import atomic_write
+from gputool_core.files import SVG, atomic_write
 from gputool_core.names import Patterns, demangle, short_name
 from gputool_core.text import check_version, decode_text, decode_toml
 from support.hostile import symbol_that_doubles
@@ -47,6 +47,56 @@ def test_a_write_keeps_the_files_mode_and_the_link_to_it(tmp_path):
         stream.write(b"new")
     assert link.is_symlink()
     assert (real.read_text(), real.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def overwrite(path, *guards):
+    with atomic_write(path, *guards) as stream:
+        stream.write(b"new")
+
+
+@pytest.mark.parametrize("name", ["input", "symbolic", "hard", "folder/../input", "here/input"])
+def test_no_output_replaces_an_input_by_any_path(name, tmp_path):
+    source = tmp_path / "input"
+    source.write_text("old")
+    (tmp_path / "symbolic").symlink_to("input")
+    (tmp_path / "hard").hardlink_to(source)
+    (tmp_path / "here").symlink_to(".")
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(OutputError, match="it is an input"):
+        overwrite(tmp_path / name, ["-", "missing", source])
+    assert (tmp_path / name).read_text() == "old"
+
+
+def test_no_output_replaces_a_read_only_file(tmp_path):
+    (tmp_path / "kept").touch(0o444)
+    with pytest.raises(OutputError, match="read-only"):
+        overwrite(tmp_path / "kept")
+
+
+@pytest.mark.parametrize("old", ["", "<svg/>", '\ufeff<?xml version="1.0"?>\n<!-- a -->\n<svg '])
+def test_a_picture_replaces_only_a_picture_or_an_empty_file(old, tmp_path):
+    picture, page = tmp_path / "picture", tmp_path / "page"
+    picture.write_text(old)
+    page.write_text(f"<html>{old}")
+    overwrite(picture, (), SVG)
+    with pytest.raises(OutputError, match="not an SVG picture"):
+        overwrite(page, (), SVG)
+    assert (picture.read_text(), page.read_text()) == ("new", f"<html>{old}")
+
+
+def test_a_descriptors_path_is_a_stream_even_when_it_leads_to_a_file(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier ")
+    with log.open("a") as appended:
+        (tmp_path / "link").symlink_to(f"/dev/fd/{appended.fileno()}")
+        overwrite(tmp_path / "link", (), SVG)
+    assert log.read_text() == "earlier new"
+
+
+def test_a_circle_of_links_is_an_error(tmp_path):
+    (tmp_path / "link").symlink_to("link")
+    with pytest.raises(OutputError, match="symbolic links"):
+        overwrite(tmp_path / "link")
 
 
 def test_a_named_pipe_is_written_to_and_not_replaced(tmp_path):

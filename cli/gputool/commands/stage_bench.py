@@ -12,6 +12,7 @@ from gputool.terminal.output import save_text
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
+from gputool_core.files import SVG
 
 if TYPE_CHECKING:
     from gputool_core.stage_bench.workloads import Workload
@@ -121,7 +122,7 @@ def stage_bench(
     ]
     choices = [choose_or_explain(request) for request in requests]
     if svg:  # The map needs no run, so a path that cannot be written wastes none.
-        save_text(svg, bank_map.picture([choice.designs for choice in choices]))
+        save_text(svg, bank_map.picture([choice.designs for choice in choices]), kind=SVG)
     with progress_bar("Staging and verifying") as progress:
         results = run_bench(choices, cpu_threads or 1, seed or 0, progress)
     checks = [check for result in results for check in result.checks(max_conflicts)]

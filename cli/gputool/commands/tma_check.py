@@ -13,6 +13,7 @@ from gputool.terminal.options import Text, parse_shape, size_option, text_option
 from gputool.terminal.output import save_text
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
+from gputool_core.files import SVG
 
 if TYPE_CHECKING:
     from gputool_core.convolution import ConvolutionParams
@@ -133,7 +134,7 @@ def tma_check(
             f"{found.index(chosen) + 1}. Paste another on its own to check it"
         )
     if svg and diagnosis.copy and diagnosis.has_layout:
-        save_text(svg, tile_map.picture(diagnosis.copy, diagnosis.location))
+        save_text(svg, tile_map.picture(diagnosis.copy, diagnosis.location), [file or ""], SVG)
     elif svg:
         warnings.append(f"{svg} was not written: only a legal copy of known layout can be drawn")
     return show_report(report.diagnosis_report(diagnosis, warnings), output_format)

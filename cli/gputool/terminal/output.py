@@ -8,14 +8,14 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import OutputError
-from gputool_core.files import atomic_write
+from gputool_core.files import FileKind, atomic_write
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -127,8 +127,10 @@ def show_text(text: str) -> None:
         raise OutputError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def save_text(path: Path, text: str) -> None:
-    with atomic_write(path) as stream:
+def save_text(
+    path: Path, text: str, inputs: Iterable[str | Path] = (), kind: FileKind | None = None
+) -> None:
+    with atomic_write(path, inputs, kind) as stream:
         stream.write(text.encode())
 
 

@@ -11,4 +11,3 @@ class ExitStatus(IntEnum):
     # The rest are what a shell reports for a program that the signal ended.
     INTERRUPTED = 130
     PIPE_CLOSED = 141
-    TERMINATED = 143

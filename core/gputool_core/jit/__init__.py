@@ -47,7 +47,7 @@ def _signals_deferred() -> Iterator[None]:
     with ExitStack() as afterwards:
         if threading.current_thread() is threading.main_thread():  # Only it runs handlers.
             pending = afterwards.enter_context(ExitStack())
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in signal.Signals:
                 if callable(handler := signal.getsignal(number)):
                     afterwards.callback(signal.signal, number, handler)
                     signal.signal(number, lambda *call, run=handler: pending.callback(run, *call))

@@ -148,9 +148,7 @@ def _survey(
 def _block_peaks(
     counts: Mapping[Block, list[int]], origins: Origins, margins: RangeMargins
 ) -> Iterator[Peak]:
-    ranked = sorted(
-        ((max(words), block) for block, words in counts.items()), key=lambda p: -p[0]
-    )
+    ranked = sorted(((max(words), block) for block, words in counts.items()), key=lambda p: -p[0])
     spaced, most_eager = spaced_words(counts), 0
     for rank, (written, block) in enumerate(ranked):
         operations = block.operations

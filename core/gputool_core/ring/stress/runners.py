@@ -14,7 +14,7 @@ from gputool_core.ring.stress.actors import Actor
 from gputool_core.ring.stress.counters import Counters
 
 _PR_SET_PDEATHSIG = 1
-_STOPPING = {signal.SIGINT, signal.SIGTERM}
+_STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 class Processes:
