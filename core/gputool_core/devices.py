@@ -189,8 +189,7 @@ def find_device(name: str) -> Device:
             return device
     raise RuleError(
         "unknown-device",
-        f"unknown architecture or GPU {name!r}; {_nearest(name)}"
-        "`gputool occupancy --list-devices` lists them all",
+        f"unknown architecture or GPU {name!r}; {_nearest(name)}",
     )
 
 
@@ -207,10 +206,10 @@ def _nearest(name: str) -> str:
     with suppress(RuleError):
         number = Arch.parse(name).number
         device = min(ARCHITECTURES.values(), key=lambda known: abs(known.arch.number - number))
-        return f"the nearest is {device.name}; "
+        return f"the nearest is {device.name}"
     # A GPU that is only spelled like another may be of another architecture, so be strict.
     known = {_gpu_key(spelling): spelling for spelling in (*ARCHITECTURES, *GPUS)}
     key = _gpu_key(name)
-    alike = get_close_matches(key, [each for each in known if each[:1] == key[:1]], n=1)
+    alike = get_close_matches(key, [spelling for spelling in known if spelling[:1] == key[:1]], n=1)
     nearest = f"the nearest is {known[alike[0]]}; " if alike else ""
-    return f"{nearest}for a GPU that is not listed, give its architecture. "
+    return f"{nearest}for a GPU that is not listed, give its architecture"

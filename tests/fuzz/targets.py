@@ -9,7 +9,7 @@ import io
 import struct
 import zipfile
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,16 +18,17 @@ from gputool_core.binary.gpumod import layout
 from gputool_core.binary.gpumod.layout import MODULE_MAGIC
 from gputool_core.errors import GputoolError
 from gputool_core.inputs.files import Input
-from gputool_core.inspection.diff import compare
-from gputool_core.inspection.listing import Selection
-from gputool_core.inspection.run import Request, inspect_files
+from gputool_core.inspection.listing import ImageFilter
+from gputool_core.inspection.run import InspectionRequest
+from gputool_core.inspection.run import run as run_inspection
 from gputool_core.module import Module, Part
 from gputool_core.module.manifest import read_manifest
-from gputool_core.occupancy_check.baseline import baseline_text, parse_baseline
-from gputool_core.occupancy_check.run import Question, answer_for_inputs
+from gputool_core.occupancy_check.baseline import baseline_text, parse_baseline, record_of
+from gputool_core.occupancy_check.launch_file import parse_launches
+from gputool_core.occupancy_check.request import OccupancyRequest
+from gputool_core.occupancy_check.run import run
 from gputool_core.progress import no_progress
-from gputool_core.resources.from_ptx import Method
-from gputool_core.resources.launches import parse_launches
+from gputool_core.resources.from_ptx import RegisterOptions
 from gputool_core.ring import RingBuffer
 from gputool_core.ring import layout as ring_layout
 from gputool_core.tensormap.diagnosis import Usage, diagnose
@@ -39,7 +40,7 @@ DATA, SAMPLES = ROOT / "tests" / "data", ROOT / "samples"
 LARGEST_SEED = 1 << 15
 
 _LOG = (DATA / "ptxas_logs" / "spills.log").read_bytes()
-_EVERYTHING = Request(Selection(None, ()), segments=True, kernels=True, verify=True)
+_EVERYTHING = InspectionRequest(ImageFilter(None, ()), segments=True, kernels=True, verify=True)
 _RING = ring_layout.Geometry(size=256, lanes=2)
 _SIDE_FIELDS = (
     *(ring_layout.POSITION, ring_layout.WANTED, ring_layout.PRESENCE),
@@ -72,10 +73,10 @@ class Target(NamedTuple):
         return True
 
 
-def occupancy(data, method="auto", **question):
+def occupancy(data, method="auto", **request):
     inputs = [Input("fuzzed", lambda: data)]
-    answer = answer_for_inputs(Question(**question), inputs, Method(method), no_progress)
-    return [(each.result, each.advice, each.notes) for each in answer.reports]
+    result = run(OccupancyRequest(**request), inputs, RegisterOptions(method), no_progress)
+    return [(row.result, row.advice, row.notes) for row in result.rows]
 
 
 def ptx(data):
@@ -83,9 +84,10 @@ def ptx(data):
 
 
 def inspect(data):
-    request = _EVERYTHING._replace(required_archs=("sm_90",))
-    [found] = inspect_files([("fuzzed", data)], request, lambda task: nullcontext(no_progress))
-    return compare([], found.images, no_progress), [image.read() for image in found.images]
+    fuzzed = Input("fuzzed", lambda: data)
+    request = _EVERYTHING._replace(required_archs=("sm_90",), earlier_build=fuzzed)
+    [file] = run_inspection(request, [fuzzed]).files
+    return [listed.image.read() for listed in file.listed]
 
 
 def inspect_and_pack(data):
@@ -224,8 +226,8 @@ def _opened_modules():
 
 
 def _baselines():
-    answer = answer_for_inputs(Question(), [Input("log", lambda: _LOG)], Method(), no_progress)
-    return [*_files("formats/baseline*"), baseline_text(answer.reports, ()).encode()]
+    result = run(OccupancyRequest(), [Input("log", lambda: _LOG)], RegisterOptions(), no_progress)
+    return [*_files("formats/baseline*"), baseline_text(map(record_of, result.rows), ()).encode()]
 
 
 def _encoded_descriptors():

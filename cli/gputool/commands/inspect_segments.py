@@ -1,24 +1,15 @@
 """`gputool inspect-segments`"""
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
 from gputool.terminal.options import FormatOption, JsonFlag, chosen_format, size_option
-from gputool.terminal.output import warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
-from gputool_core.quantities import counted
-
-if TYPE_CHECKING:
-    from gputool.views.modules.changes import Comparison
-    from gputool_core.inputs.files import Input
-    from gputool_core.inspection.listing import Selection
-    from gputool_core.inspection.run import Inspection
 
 EXAMPLES = (
     "gputool inspect-segments libfoo.so",
@@ -34,8 +25,8 @@ def inspect_segments(
         list[str] | None,
         typer.Argument(
             metavar="[FILE]...",
-            help="A module, cubin, fatbin, ELF file, archive, wheel or PTX; - or no file reads "
-            "standard input.",
+            help="A module, cubin, fatbin, ELF file, archive, wheel, PTX or folder; - or no "
+            "file reads standard input.",
         ),
     ] = None,
     tile: Annotated[
@@ -85,74 +76,30 @@ def inspect_segments(
 
     It needs no CUDA toolkit. The exit status is 1 if a gate fails or a module is damaged.
     """
-    from gputool.views.modules.present import show_inspections
-    from gputool_core.binary.gpumod.reader import DamagedModuleError
+    from gputool.views.inspect_segments import inspection_report
+    from gputool.views.report import show_report
     from gputool_core.binary.parallel import tune_for_throughput
     from gputool_core.binary.tiles import parse_tiles
-    from gputool_core.inspection.listing import Selection
-    from gputool_core.inspection.run import Request, inspect_files
+    from gputool_core.inspection.listing import ImageFilter
+    from gputool_core.inspection.run import InspectionRequest, run
 
     tune_for_throughput()
     output_format = chosen_format(output_format, as_json)
-    selection = Selection(frozenset(parse_tiles(",".join(tile))) if tile else None, arch or ())
-    request = Request(
-        selection,
+    if toolchain == "":
+        raise GputoolError("--toolchain is empty; name one, or leave the option out")
+    check_stdin_used_once([diff, *(files or [STDIN])])
+    request = InspectionRequest(
+        ImageFilter(frozenset(parse_tiles(",".join(tile))) if tile else None, arch or ()),
         segments=segments,
         loadable_only=loadable,
         kernels=kernels,
-        extracts=extract is not None,
+        extract_to=extract,
+        earlier_build=None if diff is None else named_input(diff),
         verify=verify,
         check_package_hash=not no_check_hash,
         toolchain=toolchain,
         required_archs=require_arch or (),
         max_size=max_size,
     )
-    if toolchain == "":
-        raise GputoolError("--toolchain is empty; name one, or leave the option out")
-    inputs = named_or_piped(files, EXAMPLES[0])
-    for name in (*(files or ()), diff):
-        if name and name != STDIN and os.path.isdir(name):  # noqa: PTH112 (it never raises)
-            raise GputoolError(
-                f"{name} is a folder; name the files in it, as in {name.rstrip('/')}/*.so"
-            )
-    if diff is not None and len(inputs) > 1:
-        raise GputoolError("--diff compares two builds, so name one file beside it")
-    check_stdin_used_once([diff, *(files or [STDIN])])
-    inspections = inspect_files(((e.name, e.open()) for e in inputs), request, progress_bar)
-
-    comparison, closing = None, []
-    try:
-        if diff is not None and inspections[0].loads:
-            comparison = _compare(named_input(diff), inspections[0], selection)
-        if extract:
-            closing = _extract(inspections, extract)
-    except DamagedModuleError as error:
-        paths = [each.contents.path for each in inspections]
-        place = paths.index(error.source) if error.source in paths else 0
-        inspections[place] = inspections[place].with_damage(error)
-    show_inspections(inspections, request, comparison, output_format, closing)
-    failed = any(each.failures for each in inspections)
-    return ExitStatus.ANSWER_IS_NO if failed else ExitStatus.FINE
-
-
-def _compare(other: "Input", after: "Inspection", selection: "Selection") -> "Comparison":
-    from gputool.views.modules.changes import Comparison
-    from gputool_core.inputs.contents import read_contents
-    from gputool_core.inspection.diff import compare
-
-    with progress_bar("Comparing") as progress:
-        before = read_contents(other.open(), other.name, progress)
-        old, new = selection.apply([before, after.contents])
-        return Comparison(before, after.contents, compare(old, new, progress))
-
-
-def _extract(inspections: "list[Inspection]", folder: Path) -> list[str]:
-    from gputool_core.inspection.extract import extract_images
-
-    if not all(each.loads for each in inspections):
-        warn("nothing was extracted, because a check failed")
-        return []
-    images = [image for each in inspections for image in each.images]
-    with progress_bar("Extracting") as progress:
-        extract_images(images, folder, progress)
-    return [f"Extracted {counted(len(images), 'image')} to {folder}"]
+    result = run(request, named_or_piped(files, EXAMPLES[0]), progress_bar)
+    return show_report(inspection_report(result), output_format)

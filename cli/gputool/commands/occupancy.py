@@ -24,7 +24,8 @@ from gputool_core.errors import GputoolError
 
 if TYPE_CHECKING:
     from gputool_core.occupancy_check.baseline import Baseline
-    from gputool_core.occupancy_check.run import Answer
+    from gputool_core.occupancy_check.result import OccupancyResult
+    from gputool_core.resources.launch_request import LaunchRequest
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
@@ -154,33 +155,32 @@ def occupancy(
     --registers to use it as a calculator. The exit status is 1 if a kernel cannot launch or a
     gate fails, and 2 if the figures at hand cannot decide a gate.
     """
-    from gputool.views.occupancy.present import answer_svg, show_answer, undecided_error
+    from gputool.views.occupancy import occupancy_report
+    from gputool.views.report import show_report
     from gputool_core.occupancy.sweep import Axis
     from gputool_core.occupancy_check.limits import Limits
-    from gputool_core.occupancy_check.run import Question, answer_for_figures, answer_for_inputs
-    from gputool_core.resources.from_ptx import Method
-    from gputool_core.resources.launches import LaunchRequest, parse_launches
+    from gputool_core.occupancy_check.request import OccupancyRequest
+    from gputool_core.occupancy_check.run import run, run_calculator
+    from gputool_core.resources.from_ptx import RegisterOptions
+    from gputool_core.resources.launch_request import LaunchRequest
 
     output_format = chosen_format(output_format, as_json)
     if list_devices:
-        from gputool.views.occupancy.devices import show_devices
+        from gputool.views.occupancy.devices import devices_report
 
-        show_devices(output_format)
-        return ExitStatus.FINE
+        return show_report(devices_report(), output_format)
 
     if stages and not dynamic_smem:
         raise GputoolError("--stages divides the dynamic shared memory, so give --dynamic-smem too")
     threads = None if block is None else parse_shape(block, "--block", most_dimensions=3)
-    question = Question(
+    request = OccupancyRequest(
         device_names=arch or (),
         sms=sms,
         patterns=kernel or (),
         launch=LaunchRequest(
             threads, dynamic_smem, _percent(carveout), not no_opt_in, _blocks(grid), stages
         ),
-        launches=parse_launches(named_input(launches).read(), named_input(launches).name)
-        if launches
-        else (),
+        launches=_read_launches(launches) if launches else {},
         limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
         baseline=_read_baseline(baseline) if baseline else None,
     )
@@ -194,24 +194,25 @@ def occupancy(
             }
             | {"--baseline": baseline, "--save-baseline": save_baseline}
         )
-        answer = answer_for_figures(question, registers, static_smem or 0, barriers)
+        result = run_calculator(
+            request, registers, static_smem or 0, 1 if barriers is None else barriers
+        )
     elif static_smem is not None or barriers is not None:
         raise GputoolError("--static-smem and --barriers are for the calculator; add --registers")
     else:
         inputs = named_or_piped(files, EXAMPLES[0])
-        method = Method(registers_from, ptxas, ptxas_arg or (), ptxas_timeout)
+        options = RegisterOptions(registers_from, ptxas, ptxas_arg or (), ptxas_timeout)
         with progress_bar("Counting registers") as progress:
-            answer = answer_for_inputs(question, inputs, method, progress)
+            result = run(request, inputs, options, progress)
 
     axis = Axis(sweep) if sweep else None
     if svg:
-        save_text(svg, answer_svg(answer, axis))
+        from gputool.views.occupancy.chart import sweeps_svg
+
+        save_text(svg, sweeps_svg(result.rows, [axis] if axis else list(Axis)))
     if save_baseline:
-        _save_baseline(save_baseline, answer)
-    show_answer(answer, output_format, axis)
-    if answer.undecided and not answer.failures:
-        raise undecided_error(answer)
-    return ExitStatus.ANSWER_IS_NO if answer.failures else ExitStatus.FINE
+        _save_baseline(save_baseline, result)
+    return show_report(occupancy_report(result, axis), output_format)
 
 
 def _refuse_with_calculator(options: Mapping[str, object]) -> None:
@@ -225,13 +226,19 @@ def _read_baseline(path: str) -> "Baseline":
     return parse_baseline(named_input(path).read(), named_input(path).name)
 
 
-def _save_baseline(path: Path, answer: "Answer") -> None:
-    from gputool_core.occupancy_check.baseline import baseline_text
+def _read_launches(path: str) -> "dict[str, LaunchRequest]":
+    from gputool_core.occupancy_check.launch_file import parse_launches
 
-    if answer.comparison and answer.objections:
+    return parse_launches(named_input(path).read(), named_input(path).name)
+
+
+def _save_baseline(path: Path, result: "OccupancyResult") -> None:
+    from gputool_core.occupancy_check.baseline import baseline_text, record_of
+
+    if result.comparison and result.checks:
         warn(f"{path} is not written, as the gate did not pass; drop --baseline to accept this")
     else:
-        save_text(path, baseline_text(answer.reports, answer.question.asked_devices))
+        save_text(path, baseline_text(map(record_of, result.rows), result.request.asked_devices))
 
 
 def _blocks(grid: str | None) -> int | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
-from gputool.terminal.options import JsonFlag
+from gputool.terminal.options import Format, FormatOption, JsonFlag, chosen_format
 from gputool.terminal.output import warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
@@ -69,21 +69,24 @@ def pack_module(
     fatbin: Annotated[
         bool, typer.Option("--fatbin", help="Write a standard CUDA fatbin instead.")
     ] = False,
+    output_format: FormatOption = None,
     as_json: JsonFlag = False,
 ) -> ExitStatus:
     """Pack a program's device code into one verified file.
 
     The file is written whole or not at all, and the same inputs give the same bytes.
     """
-    from gputool.views.modules.packed import Destination, show_packed
+    from gputool.views.pack_module import Destination, packed_report
+    from gputool.views.report import show_report
     from gputool_core.binary.compression import Compression
     from gputool_core.binary.parallel import tune_for_throughput
     from gputool_core.module.module import Module
 
     tune_for_throughput()
     destination = Destination(output)
-    if as_json and destination.is_stdout:
-        raise GputoolError("--json and the packed file cannot both go to standard output")
+    output_format = chosen_format(output_format, as_json)
+    if output_format is not Format.TABLE and destination.is_stdout:
+        raise GputoolError("a report and the packed file cannot both go to standard output")
     settings = _read_manifest(manifest) if manifest else None
     if inputs or not settings:
         named_or_piped(inputs, EXAMPLES[0])
@@ -95,7 +98,7 @@ def pack_module(
         target, toolchain = target or settings.target, toolchain or settings.toolchain
         tile_pattern = tile_pattern or settings.tile_pattern
     destination.refuse_to_replace(
-        [each.source for each in parts if isinstance(each.source, str | Path)]
+        [part.source for part in parts if isinstance(part.source, str | Path)]
     )
 
     module = None
@@ -114,11 +117,11 @@ def pack_module(
         images, warnings = module.images, module.warnings
         with destination.open() as stream, progress_bar("Packing") as progress:
             size = module.serialize(stream, compress, progress)
-    for text in warnings:
-        warn(text)
-    if not destination.is_stdout:
-        show_packed(output, size, images, module, as_json)
-    return ExitStatus.FINE
+    if destination.is_stdout:
+        for text in warnings:
+            warn(text)
+        return ExitStatus.FINE
+    return show_report(packed_report(output, size, images, module, warnings), output_format)
 
 
 def _read_manifest(argument: str) -> "Manifest":
@@ -131,12 +134,12 @@ def _read_manifest(argument: str) -> "Manifest":
 def _parts(arguments: list[str], manifest: str | None) -> "list[Part]":
     from gputool_core.module.parts import Part
 
-    parts = [Part.parse(each) for each in arguments]
+    parts = [Part.parse(argument) for argument in arguments]
     check_stdin_used_once([manifest, *(part.source for part in parts)])
     piped = named_input(STDIN)
     return [
-        dataclasses.replace(each, source=piped.open(), name=piped.name)
-        if each.source == STDIN
-        else each
-        for each in parts
+        dataclasses.replace(part, source=piped.open(), name=piped.name)
+        if part.source == STDIN
+        else part
+        for part in parts
     ]

@@ -41,7 +41,7 @@ Item = Table | Drawing | Styled | str
 Section = Sequence[Item]
 
 
-def facts(entries: Iterable[tuple[str | Styled, str]]) -> Table:
+def facts(entries: Iterable[tuple[str | Styled, str | Styled]]) -> Table:
     """Labels on the left, and text that folds on the right."""
     return Table([Column(""), Column("", folds=True)], list(entries))
 

@@ -106,7 +106,7 @@ class Elf:
             else:
                 offset = 0  # Linkers leave any value there.
             extents.append(Extent(address, file_size, memory_size, flags, offset))
-        self.check_reuse(sum(each.file_size for each in extents), "its segments")
+        self.check_reuse(sum(extent.file_size for extent in extents), "its segments")
         return tuple(extents)
 
     @property

@@ -125,6 +125,16 @@ def chunks(data: Bytes) -> Iterator[bytes]:
     return (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
 
 
+def digest_of(data: Bytes) -> str:
+    """The SHA-256 of data of any size, in hexadecimal."""
+    from hashlib import sha256
+
+    digest = sha256()
+    for chunk in chunks(data):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
 def unreadable(error: OSError, name: str) -> InputError:
     return InputError(f"cannot read it: {error.strerror or error}", name)
 

@@ -32,8 +32,8 @@ def wheel_members(
     except _ZIP_ERRORS as error:
         message = "a zip file should end with its directory; this one is truncated or damaged"
         raise region.error(region.size, message) from error
-    members = [each for each in wheel.infolist() if each.file_size]
-    total = sum(each.file_size for each in members)
+    members = [member for member in wheel.infolist() if member.file_size]
+    total = sum(member.file_size for member in members)
     if not is_plausible(region.size, total):
         message = f"its members claim {total:,} bytes, which is outside the limits on decompression"
         raise region.error(0, message)

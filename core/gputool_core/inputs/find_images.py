@@ -128,7 +128,7 @@ def _embedded_images(elf: Elf, fatbins: FatbinReader) -> Iterator[Image]:
     if not elf.sections:
         yield from fatbins.search(elf.region)
     read_to = 0
-    for name, section in elf.named(sorted(elf.sections[1:], key=lambda each: each.offset)):
+    for name, section in elf.named(sorted(elf.sections[1:], key=lambda section: section.offset)):
         if section.type == elf_format.SHT_NOBITS or not section.size:
             continue
         contents = elf.contents(section)

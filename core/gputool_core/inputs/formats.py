@@ -6,7 +6,7 @@ from enum import StrEnum
 from gputool_core.binary.archive import ARCHIVE_MAGIC, THIN_ARCHIVE_MAGIC
 from gputool_core.binary.cuda.fatbin import FATBIN_MAGIC
 from gputool_core.binary.elf import ELF_MAGIC, EM_CUDA
-from gputool_core.binary.gpumod.layout import END_MARK, MODULE_MAGIC
+from gputool_core.binary.gpumod.layout import is_module
 from gputool_core.binary.storage import CHUNK_BYTES, Bytes
 from gputool_core.text import LARGEST_TEXT
 
@@ -24,7 +24,6 @@ class Format(StrEnum):
 
 
 _MAGICS = {
-    MODULE_MAGIC: Format.MODULE,
     FATBIN_MAGIC: Format.FATBIN,
     ELF_MAGIC: Format.ELF,
     ARCHIVE_MAGIC: Format.ARCHIVE,
@@ -54,9 +53,7 @@ def detect_format(data: Bytes) -> Format | None:
     found = next((kind for magic, kind in _MAGICS.items() if head.startswith(magic)), None)
     if found is Format.ELF and head[18:] == EM_CUDA.to_bytes(2, "little"):
         return Format.CUBIN
-    if not found and data[-len(END_MARK) :] == END_MARK:  # A module whose header is damaged.
-        return Format.MODULE
-    return found or _text_format(data)
+    return found or (Format.MODULE if is_module(data) else _text_format(data))
 
 
 def _text_format(data: Bytes) -> Format | None:

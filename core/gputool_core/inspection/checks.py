@@ -1,4 +1,4 @@
-"""The checks that a build can be made to pass."""
+"""The gates of `inspect-segments`. Each judges the whole of one file."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from gputool_core.binary.gpumod.reader import ModuleFile
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.parallel import ordered_map
 from gputool_core.binary.region import BinaryError
+from gputool_core.checks import CheckResult, Status
 from gputool_core.inputs.contents import Contents
 from gputool_core.inputs.image_choice import best_image, fatbins_of
 from gputool_core.module.toolchain import ToolchainError, check_toolchain
@@ -19,11 +20,11 @@ if TYPE_CHECKING:
     from gputool_core.devices import Device
 
 
-class Verdict(NamedTuple):
-    gate: str
-    passed: bool
-    message: str
-    details: Sequence[str] = ()
+def check_result(
+    contents: Contents, gate: str, passed: bool, message: str, details: Sequence[str] = ()
+) -> CheckResult:
+    status = Status.PASSED if passed else Status.FAILED
+    return CheckResult(gate, status, message, subject=contents.path, details=tuple(details))
 
 
 class Coverage(NamedTuple):
@@ -36,54 +37,56 @@ class Coverage(NamedTuple):
     missing: int
 
 
-def check_integrity(contents: Contents, progress: Progress) -> Verdict:
+def check_integrity(contents: Contents, progress: Progress) -> CheckResult:
     if contents.module:
         damage = contents.module.find_damage(progress)
         passed = f"all {contents.size:,} bytes match their hashes"
     else:
         damage = [
-            f"{each.source}: {found}"
-            for each in contents.modules
-            for found in each.find_damage(progress)
+            f"{module.source}: {found}"
+            for module in contents.modules
+            for found in module.find_damage(progress)
         ] or _unreadable_images(contents.images, progress)
         passed = "every image can be read; only a module has hashes, so a changed byte may not show"
     if not damage:
-        return Verdict("verify", True, passed)
-    return Verdict("verify", False, damage[0], damage[1:])
+        return check_result(contents, "verify", True, passed)
+    return check_result(contents, "verify", False, damage[0], damage[1:])
 
 
-def check_package_hash(module: ModuleFile, expected: str) -> Verdict:
+def check_package_hash(contents: Contents, module: ModuleFile, expected: str) -> CheckResult:
     try:
         check_toolchain(module.index.toolchain, expected, module.source)
     except ToolchainError as error:
-        return Verdict("toolchain", False, error.message)
-    return Verdict("toolchain", True, f"built with {module.index.toolchain!r}")
+        return check_result(contents, "toolchain", False, error.message)
+    return check_result(contents, "toolchain", True, f"built with {module.index.toolchain!r}")
 
 
-def check_size(contents: Contents, limit: int) -> Verdict:
+def check_size(contents: Contents, limit: int) -> CheckResult:
     excess = contents.size - limit
     side = f"{excess:,} over" if excess > 0 else "within"
-    return Verdict(
-        "max-size", excess <= 0, f"{contents.size:,} bytes, {side} the limit of {limit:,}"
+    return check_result(
+        contents, "max-size", excess <= 0, f"{contents.size:,} bytes, {side} the limit of {limit:,}"
     )
 
 
-def check_coverage(contents: Contents, device: "Device") -> tuple[Verdict, Coverage]:
+def check_coverage(contents: Contents, device: "Device") -> tuple[CheckResult, Coverage]:
     fatbins = fatbins_of(contents.images)
     chosen = [best_image(variants, device.arch) for variants in fatbins]
-    counts = Counter(each and each.kind for each in chosen)
+    counts = Counter(image and image.kind for image in chosen)
     coverage = Coverage(
         str(device.arch), counts[Kind.CUBIN], counts[Kind.PTX], counts[Kind.LTO_IR], counts[None]
     )
-    gpu = f"{device.gpu} ({device.arch})" if device.gpu else str(device.arch)
+    gpu = device.full_name
     if not fatbins:
-        return Verdict("require-arch", False, f"{gpu}: there is no CUDA code"), coverage
+        return check_result(
+            contents, "require-arch", False, f"{gpu}: there is no CUDA code"
+        ), coverage
     lacking = [variants for variants, best in zip(fatbins, chosen, strict=True) if best is None]
     if len(fatbins) == 1:
         message = _how_covered(chosen[0]) if chosen[0] else f"no code; {_offer(fatbins[0])}"
-        return Verdict("require-arch", not lacking, f"{gpu}: {message}"), coverage
+        return check_result(contents, "require-arch", not lacking, f"{gpu}: {message}"), coverage
 
-    versions = [each.ptx_version for each in chosen if each and each.ptx_version]
+    versions = [image.ptx_version for image in chosen if image and image.ptx_version]
     shares = {
         "no code": coverage.missing,
         "a cubin": coverage.cubin,
@@ -93,7 +96,7 @@ def check_coverage(contents: Contents, device: "Device") -> tuple[Verdict, Cover
     message = ", ".join(f"{what} in {count:,}" for what, count in shares.items() if count)
     details = [f"{_where(variants)}: {_offer(variants)}" for variants in lacking]
     summary = f"{gpu}: of {len(fatbins):,} fatbins, {message}"
-    return Verdict("require-arch", not lacking, summary, details), coverage
+    return check_result(contents, "require-arch", not lacking, summary, details), coverage
 
 
 def _how_covered(image: Image) -> str:
@@ -109,7 +112,7 @@ def _driver_need(version: tuple[int, int] | None) -> str:
 
 
 def _offer(variants: Sequence[Image]) -> str:
-    offers = dict.fromkeys(f"{each.kind} {each.arch or ''}".strip() for each in variants)
+    offers = dict.fromkeys(f"{variant.kind} {variant.arch or ''}".strip() for variant in variants)
     return f"it has {listed(list(offers), most=12)}"
 
 
@@ -118,7 +121,7 @@ def _where(variants: Sequence[Image]) -> str:
     if first.fatbin is None:
         return "the images in no fatbin"
     known_as = filter(None, (first.location, first.entry and first.entry.identifier))
-    return f"the fatbin of {first.name}" + "".join(f", {each}" for each in known_as)
+    return f"the fatbin of {first.name}" + "".join(f", {label}" for label in known_as)
 
 
 def _unreadable_images(images: Sequence[Image], progress: Progress) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gputool_core.binary.image import Image
 from gputool_core.binary.naming import safe_name
-from gputool_core.binary.storage import PathBytes, chunks
+from gputool_core.binary.storage import PathBytes, chunks, digest_of
 from gputool_core.errors import OutputError
 from gputool_core.files import atomic_write
 from gputool_core.progress import Progress
@@ -14,12 +14,16 @@ from gputool_core.progress import Progress
 
 def extract_images(images: Sequence[Image], folder: Path, progress: Progress) -> None:
     """Nothing that exists is replaced or followed; a file that is already right is left be."""
-    paths = [folder / safe_name(each.name) for each in images]
+    paths = [folder / safe_name(image.name) for image in images]
     missing = []
     for image, path in zip(images, paths, strict=True):
         if not os.path.lexists(path):
             missing.append((image, path))
-        elif path.is_symlink() or not path.is_file() or not _holds(path, image):
+        elif (
+            path.is_symlink()
+            or not path.is_file()
+            or digest_of(PathBytes(str(path))) != digest_of(image.content())
+        ):
             raise OutputError(
                 f"{path} exists and is not this image; remove it, or extract to another folder"
             )
@@ -31,8 +35,3 @@ def extract_images(images: Sequence[Image], folder: Path, progress: Progress) ->
         with atomic_write(path) as stream:
             stream.writelines(chunks(image.content()))
         progress(count, len(missing))
-
-
-def _holds(path: Path, image: Image) -> bool:
-    found, wanted = PathBytes(str(path)), image.content()
-    return len(found) == len(wanted) and all(map(bytes.__eq__, chunks(found), chunks(wanted)))

@@ -19,7 +19,7 @@ from gputool_core.names import listed
 from gputool_core.progress import Progress
 
 
-class Listed(NamedTuple):
+class ListedImage(NamedTuple):
     """An image, with the figures that were read for it; None for those that were not."""
 
     image: Image
@@ -27,13 +27,13 @@ class Listed(NamedTuple):
     kernels: Sequence[Kernel] | None
 
 
-class Selection(NamedTuple):
+class ImageFilter(NamedTuple):
     tiles: Collection[int] | None = None
     archs: Sequence[str] = ()
 
     def apply(self, files: Sequence[Contents], rename: bool = False) -> list[list[Image]]:
         """Each file's chosen images. With `rename`, their names differ across the files too."""
-        everything = [image for each in files for image in each.images]
+        everything = [image for file in files for image in file.images]
         present = {image.arch for image in everything if image.arch}
         archs = [_find_arch(name, present) for name in self.archs]
         names = UniqueNames()
@@ -41,8 +41,8 @@ class Selection(NamedTuple):
         for file in files:
             images = file.images
             if rename:
-                images = [each.named(names.claim(each.name)) for each in images]
-            chosen.append([each for each in images if self._keeps(each, archs)])
+                images = [image.named(names.claim(image.name)) for image in images]
+            chosen.append([image for image in images if self._keeps(image, archs)])
         if files and (self.tiles is not None or archs) and not any(chosen):
             raise GputoolError(self._nothing_matches(everything, archs, present))
         return chosen
@@ -52,14 +52,14 @@ class Selection(NamedTuple):
             return True
         built = image.arch and image.arch.renumbered
         return image.tile in (self.tiles or ()) or any(
-            built and built.number == each.number and each.suffix in ("", built.suffix)
-            for each in archs
+            built and built.number == arch.number and arch.suffix in ("", built.suffix)
+            for arch in archs
         )
 
     def _nothing_matches(self, images: list[Image], archs: list[Arch], present: set[Arch]) -> str:
         wanted = [*map(str, archs), *([name_tiles(self.tiles)] if self.tiles else [])]
-        tiles = {each.tile for each in images if each.tile is not None}
-        offered = [str(each) for each in sorted(present, key=lambda arch: arch.preference)]
+        tiles = {image.tile for image in images if image.tile is not None}
+        offered = [str(built) for built in sorted(present, key=lambda arch: arch.preference)]
         offered += [name_tiles(tiles)] if tiles else []
         others = f"there are images for {listed(offered, 20)}" if offered else "none names either"
         return f"no image is built for {' or '.join(wanted)}; {others}"
@@ -73,19 +73,19 @@ def list_images(
     loadable_only: bool,
     kernels: bool,
     progress: Progress,
-) -> Iterator[Listed]:
+) -> Iterator[ListedImage]:
     """Segments are given unasked where nothing need be decompressed for them."""
     is_plain = contents.format in (Format.MODULE, Format.CUBIN)
 
     def unpack(batch: Sequence[Image]) -> list[bytes | None]:
-        return [each.read() if is_needed(each) else None for each in batch]
+        return [image.read() if is_needed(image) else None for image in batch]
 
     def is_needed(image: Image) -> bool:
         return image.kind is Kind.CUBIN and (kernels or (segments and image.known_extents is None))
 
     unpacked: Iterable[bytes | None] = [None] * len(images)
     if kernels or segments:
-        batches = batched(images, lambda each: each.size if is_needed(each) else 0, TASK_BYTES)
+        batches = batched(images, lambda image: image.size if is_needed(image) else 0, TASK_BYTES)
         unpacked = chain.from_iterable(ordered_map(unpack, batches))
     for count, (image, data) in enumerate(zip(images, unpacked, strict=True), 1):
         cubin = None if data is None else image.cubin(data)
@@ -93,8 +93,8 @@ def list_images(
         if segments or is_plain or image.kind in (Kind.ELF, Kind.RAW):
             extents = cubin.elf.extents() if cubin else image.extents()
             if loadable_only:
-                extents = tuple(each for each in extents if each.file_size)
-        yield Listed(image, extents, (cubin.kernels() if cubin else ()) if kernels else None)
+                extents = tuple(extent for extent in extents if extent.file_size)
+        yield ListedImage(image, extents, (cubin.kernels() if cubin else ()) if kernels else None)
         if cubin:
             progress(count, len(images))
 
@@ -105,6 +105,6 @@ def _find_arch(name: str, present: set[Arch]) -> Arch:
 
     with suppress(RuleError):
         arch = Arch.parse(name)
-        if any(each.renumbered.number == arch.number for each in present):
+        if any(built.renumbered.number == arch.number for built in present):
             return arch
     return find_device(name).arch

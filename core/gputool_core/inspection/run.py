@@ -1,31 +1,38 @@
-"""Answers one `inspect-segments` question: reads the files, lists them and runs the gates."""
+"""Reads the files, applies the gates, and lists, compares or extracts their images."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from gputool_core.binary.gpumod.reader import DamagedModuleError
 from gputool_core.binary.image import Image
-from gputool_core.binary.storage import Bytes
-from gputool_core.errors import InputError
-from gputool_core.inputs.contents import Contents, read_contents
+from gputool_core.checks import CheckResult
+from gputool_core.errors import InputError, RuleError, option
+from gputool_core.inputs.contents import Contents, read_contents, read_inputs
+from gputool_core.inputs.files import Input
 from gputool_core.inputs.formats import Format
 from gputool_core.inspection import checks
-from gputool_core.inspection.checks import Coverage, Verdict
-from gputool_core.inspection.listing import Listed, Selection, list_images
+from gputool_core.inspection.checks import Coverage
+from gputool_core.inspection.listing import ImageFilter, ListedImage, list_images
 from gputool_core.module.toolchain import given_toolchain
-from gputool_core.progress import Progress
+from gputool_core.progress import Progress, no_progress
 
-# Given the name of a task, it lends the function to which that task reports.
-Reporter = Callable[[str], AbstractContextManager[Progress]]
+if TYPE_CHECKING:
+    from gputool_core.inspection.diff import BuildDiff
+
+# Given the name of a task, it provides the function to which that task reports.
+ProgressBars = Callable[[str], AbstractContextManager[Progress]]
 
 
-class Request(NamedTuple):
-    selection: Selection
+class InspectionRequest(NamedTuple):
+    image_filter: ImageFilter = ImageFilter()
     segments: bool = False
     loadable_only: bool = False
     kernels: bool = False
-    extracts: bool = False  # Then all the files' images go into one folder.
+    extract_to: Path | None = None
+    earlier_build: Input | None = None  # To compare the one input with.
     verify: bool = False
     check_package_hash: bool = True
     toolchain: str | None = None
@@ -33,99 +40,127 @@ class Request(NamedTuple):
     max_size: int | None = None
 
 
-class Inspection(NamedTuple):
+@dataclass
+class InspectedFile:
     contents: Contents
-    listed: Sequence[Listed]
-    verdicts: Sequence[Verdict]
-    coverage: Sequence[Coverage] = ()
-
-    @property
-    def images(self) -> list[Image]:
-        return [each.image for each in self.listed]
+    listed: list[ListedImage] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    coverage: list[Coverage] = field(default_factory=list)
 
     @property
     def is_readable(self) -> bool:
         return self.contents.format is not Format.MODULE or self.contents.module is not None
 
-    @property
-    def failures(self) -> list[Verdict]:
-        return [each for each in self.verdicts if not each.passed]
+    def fails(self, *gates: str) -> bool:
+        return any(check.failed and check.rule in gates for check in self.checks)
 
-    @property
-    def loads(self) -> bool:
-        """Whether nothing was found that should keep the images from being used."""
-        return not any(each.gate in ("verify", "toolchain") for each in self.failures)
-
-    def with_damage(self, error: DamagedModuleError) -> "Inspection":
+    def add_damage(self, error: DamagedModuleError) -> None:
         message = error.message if error.source == self.contents.path else str(error)
-        return self._replace(verdicts=[*self.verdicts, Verdict("verify", False, message)])
+        self.checks.append(checks.check_result(self.contents, "verify", False, message))
 
 
-def inspect_files(
-    inputs: Iterable[tuple[str, Bytes]], request: Request, report: Reporter
-) -> list[Inspection]:
-    opened = [_open(path, data, report) for path, data in inputs]
-    readable = [each for each in opened if isinstance(each, Contents)]
-    chosen = iter(request.selection.apply(readable, rename=request.extracts))
-    return [
-        _inspect(each, next(chosen), request, report) if isinstance(each, Contents) else each
-        for each in opened
-    ]
+@dataclass
+class InspectionResult:
+    request: InspectionRequest
+    files: list[InspectedFile]
+    diff: "BuildDiff | None" = None
+    extracted: int | None = None  # How many images; None if none was to be, or a check failed.
 
 
-def _open(path: str, data: Bytes, report: Reporter) -> Contents | Inspection:
-    """A module that is too damaged to list is an answer, not an error."""
+def run(
+    request: InspectionRequest,
+    inputs: Sequence[Input],
+    bars: ProgressBars = lambda task: nullcontext(no_progress),
+) -> InspectionResult:
+    """Inspect the inputs. A damaged module fails a check; any other bad input raises InputError."""
+    files = [file for named in inputs for file in _open(named, bars)]
+    if request.earlier_build and len(files) > 1:
+        raise RuleError("diff", f"{option('diff')} compares two builds, so name one file beside it")
+    readable = [file for file in files if file.is_readable]
+    contents, is_extracting = [file.contents for file in readable], bool(request.extract_to)
+    for file, images in zip(
+        readable, request.image_filter.apply(contents, is_extracting), strict=True
+    ):
+        _apply_gates(file, request, bars)
+        _list(file, images, request, bars)
+    result = InspectionResult(request, files)
     try:
-        with report("Reading") as progress:
-            return read_contents(data, path, progress)
+        if not any(file.fails("verify", "toolchain") for file in files):
+            _compare_and_extract(result, bars)
     except DamagedModuleError as error:
-        if error.source != path:
+        next((f for f in files if f.contents.path == error.source), files[0]).add_damage(error)
+    return result
+
+
+def _open(named: Input, bars: ProgressBars) -> list[InspectedFile]:
+    try:
+        with bars("Reading") as progress:
+            found = [c for c in read_inputs([named], progress) if c.format is not Format.LOG]
+    except DamagedModuleError as error:
+        if error.source != named.name:
             raise
-        return Inspection(Contents(path, Format.MODULE, len(data), ()), (), ()).with_damage(error)
+        damaged = InspectedFile(Contents(named.name, Format.MODULE, error.file_size))
+        damaged.add_damage(error)
+        return [damaged]
+    if not found:
+        raise InputError("it holds no module, binary or PTX", named.name)
+    return [*map(InspectedFile, found)]
 
 
-def _inspect(
-    contents: Contents, images: list[Image], request: Request, report: Reporter
-) -> Inspection:
-    """The gates judge the whole file, whatever part of it is listed."""
-    verdicts = _toolchain_verdicts(contents, request)
-    coverage = []
+def _apply_gates(file: InspectedFile, request: InspectionRequest, bars: ProgressBars) -> None:
+    contents = file.contents
+    if request.check_package_hash and (expected := given_toolchain(request.toolchain)):
+        if request.toolchain and not contents.modules:
+            message = f"only a module records a toolchain, and this is a file of {contents.format}"
+            raise InputError(message, contents.path)
+        file.checks += (checks.check_package_hash(contents, m, expected) for m in contents.modules)
     for name in request.required_archs:
         from gputool_core.devices import find_device
 
-        verdict, counts = checks.check_coverage(contents, find_device(name))
-        verdicts.append(verdict)
-        coverage.append(counts)
+        check, counts = checks.check_coverage(contents, find_device(name))
+        file.checks.append(check)
+        file.coverage.append(counts)
     if request.max_size is not None:
-        verdicts.append(checks.check_size(contents, request.max_size))
+        file.checks.append(checks.check_size(contents, request.max_size))
     if request.verify:
-        with report("Verifying") as progress:
-            verdicts.append(checks.check_integrity(contents, progress))
+        with bars("Verifying") as progress:
+            file.checks.append(checks.check_integrity(contents, progress))
 
-    def listing(unpacks: bool) -> Inspection:
-        with report("Reading cubins") as progress:
+
+def _list(
+    file: InspectedFile, images: list[Image], request: InspectionRequest, bars: ProgressBars
+) -> None:
+    """A damaged file is listed from its headers alone."""
+    is_sound = not file.fails("verify")
+    try:
+        with bars("Reading cubins") as progress:
             listed = list_images(
-                contents,
+                file.contents,
                 images,
-                segments=unpacks and (request.segments or request.loadable_only),
+                segments=is_sound and (request.segments or request.loadable_only),
                 loadable_only=request.loadable_only,
-                kernels=unpacks and request.kernels,
+                kernels=is_sound and request.kernels,
                 progress=progress,
             )
-            return Inspection(contents, list(listed), verdicts, coverage)
-
-    try:
-        return listing(unpacks=not request.verify or verdicts[-1].passed)
+            file.listed = list(listed)
     except DamagedModuleError as error:
-        return listing(unpacks=False).with_damage(error)
+        file.add_damage(error)
+        _list(file, images, request, bars)
 
 
-def _toolchain_verdicts(contents: Contents, request: Request) -> list[Verdict]:
-    expected = given_toolchain(request.toolchain)
-    if not expected or not request.check_package_hash:
-        return []
-    modules = contents.modules
-    if request.toolchain and not modules:
-        message = f"--toolchain checks a module's package hash, and this {contents.format} has none"
-        raise InputError(message, contents.path)
-    return [checks.check_package_hash(each, expected) for each in modules]
+def _compare_and_extract(result: InspectionResult, bars: ProgressBars) -> None:
+    request = result.request
+    if earlier := request.earlier_build:
+        from gputool_core.inspection.diff import compare_builds
+
+        with bars("Comparing") as progress:
+            before = read_contents(earlier.open(), earlier.name, progress)
+            after = result.files[0].contents
+            result.diff = compare_builds(before, after, request.image_filter, progress)
+    if request.extract_to:
+        from gputool_core.inspection.extract import extract_images
+
+        images = [listed.image for file in result.files for listed in file.listed]
+        with bars("Extracting") as progress:
+            extract_images(images, request.extract_to, progress)
+        result.extracted = len(images)

@@ -68,7 +68,7 @@ def write_fatbin(
         return _entry(image, compression)
 
     # The header gives the size of all that follows.
-    entries = spool((entry(*each) for each in enumerate(images)), "the fatbin")
+    entries = spool((entry(*numbered) for numbered in enumerate(images)), "the fatbin")
     write(fatbin.HEADER.pack(fatbin.FATBIN_MAGIC, 1, fatbin.HEADER.size, len(entries)))
     for chunk in chunks(entries):
         write(chunk)

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 
@@ -13,9 +12,9 @@ from gputool_core.binary.elf import EM_GRAPHCORE_IPU, Elf, Extent
 from gputool_core.binary.image import Image, Kind, elf_image, image_of
 from gputool_core.binary.naming import base_name, last_number
 from gputool_core.binary.region import Region
-from gputool_core.binary.storage import Bytes, PathBytes, chunks
+from gputool_core.binary.storage import Bytes, PathBytes, digest_of
 from gputool_core.binary.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
-from gputool_core.errors import InputError, RuleError
+from gputool_core.errors import InputError, RuleError, option
 from gputool_core.inputs.contents import EMPTY_INPUT, file_name, read_contents
 from gputool_core.inputs.files import Input, files_under
 from gputool_core.inputs.formats import Format, detect_format
@@ -36,7 +35,7 @@ class Gathered:
         placements = 0
         for part in parts:
             images = self._part(part)
-            placements += sum(1 + len(each.known_extents or ()) for each in images)
+            placements += sum(1 + len(image.known_extents or ()) for image in images)
             if placements > MOST_PLACEMENTS:
                 raise InputError(TOO_MANY_PLACEMENTS, images[0].source)
             self.images += images
@@ -82,7 +81,7 @@ class Gathered:
                 "and the members of a folder or an archive get theirs from their names",
                 source,
             )
-        return [_relabelled(each, part.arch) for each in images] if part.arch else images
+        return [_relabelled(image, part.arch) for image in images] if part.arch else images
 
     def _collection(self, archive: Bytes | None, source: str) -> list[Image]:
         members = _files(source) if archive is None else archive_members(Region(archive, source))
@@ -105,8 +104,7 @@ class Gathered:
         image = elf_image(elf, _with_extension(name, Format.ELF))
         if not image.known_extents:
             raise InputError(
-                "this ELF file has no segments to load; link it first, or take out its CUDA code "
-                "with `gputool inspect-segments --extract`",
+                "this ELF file has no segments to load; link it first",
                 region.source,
             )
         elf.check_section_table()
@@ -131,13 +129,6 @@ class Gathered:
             message = f"the tile pattern '{self._pattern.pattern}' finds no number in its name"
             raise InputError(message, source)
         return int(digits)
-
-
-def digest_of(image: Image) -> str:
-    digest = sha256()
-    for chunk in chunks(image.content()):
-        digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -186,7 +177,7 @@ def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> 
     if not len(data):
         raise InputError(EMPTY_INPUT, source)
     if part and source.endswith(".toml"):
-        raise InputError("give a manifest with --manifest", source)
+        raise InputError(f"give a manifest with {option('manifest')}", source)
     if detect_format(data) in (None, Format.LOG):
         if source.endswith(".cu"):
             raise InputError("this is source code; compile it first, as with `nvcc -cubin`", source)
@@ -197,25 +188,25 @@ def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> 
         )
     contents = read_contents(data, source, name=name)
     if contents.format is Format.WHEEL:
-        message = "take a wheel's images out first, with `gputool inspect-segments --extract`"
+        message = "a wheel holds several programs' code; unzip it, and name one library"
         raise InputError(message, source)
     if contents.format is Format.FATBIN:
         return _fatbin_images(contents.images, data, source)
     if contents.format is Format.MODULE:
         return list(contents.images)
-    return [e.named(_with_extension(e.name, contents.format)) for e in contents.images]
+    return [image.named(_with_extension(image.name, contents.format)) for image in contents.images]
 
 
 def _fatbin_images(images: Iterable[Image], data: Bytes, source: str) -> list[Image]:
-    file_digest = digest_of(image_of(data, "", Kind.RAW, source))[:12]  # Files may share a name.
+    file_digest = digest_of(data)[:12]  # Files may share a name.
     settled = [
         # A compressed image's size counts its padding, and its segments are not yet known.
-        each._replace(
-            size=len(each.content()),
-            known_extents=each.extents(),
-            fatbin=f"{file_digest}:{each.fatbin}",
+        image._replace(
+            size=len(image.content()),
+            known_extents=image.extents(),
+            fatbin=f"{file_digest}:{image.fatbin}",
         )
-        for each in images
+        for image in images
     ]
     if not settled:
         raise InputError("the fatbin holds no image", source)

@@ -1,34 +1,35 @@
 """A TOML file that lists a module's parts. docs/pack-module.md describes it."""
 
-from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import msgspec
 
 from gputool_core.binary.tiles import MOST_PLACEMENTS, TOO_MANY_PLACEMENTS, parse_tiles
 from gputool_core.errors import InputError, RuleError
 from gputool_core.module.parts import Part, parse_flags
-from gputool_core.text import decode_toml
+from gputool_core.schemas import Count, convert
+from gputool_core.text import check_version, decode_toml
 
 VERSION = 1
 
-_TEXT, _NUMBER = ((str,), "a string"), ((int,), "a whole number of 0 or more")
-_TOP_KEYS = {
-    "version": _NUMBER,
-    "target": _TEXT,
-    "toolchain": _TEXT,
-    "tile_pattern": _TEXT,
-    "input": ((list,), "written as [[input]] tables"),
-}
-_INPUT_KEYS = {
-    "path": _TEXT,
-    "tiles": ((int, str, list), 'like 7, "0-1471" or [0, 2, 4]'),
-    "address": _NUMBER,
-    "memory_size": _NUMBER,
-    "flags": _TEXT,
-    "name": _TEXT,
-    "arch": _TEXT,
-}
+
+class _InputTable(msgspec.Struct, forbid_unknown_fields=True):
+    path: str | None = None
+    tiles: Count | str | list[Count | str] | None = None
+    address: Count | None = None
+    memory_size: Count | None = None
+    flags: str | None = None
+    name: str | None = None
+    arch: str | None = None
+
+
+class _ManifestFile(msgspec.Struct, forbid_unknown_fields=True):
+    version: Count = VERSION
+    target: str | None = None
+    toolchain: str | None = None
+    tile_pattern: str | None = None
+    input: list[_InputTable] = []
 
 
 class Manifest(NamedTuple):
@@ -39,54 +40,30 @@ class Manifest(NamedTuple):
 
 
 def read_manifest(data: bytes, source: str, folder: Path) -> Manifest:
-    """Its paths start from `folder`."""
-    table = decode_toml(data, source)
-    if type(version := table.get("version")) is int and version > VERSION:
-        message = f"the manifest has version {version}, newer than {VERSION}; upgrade gputool"
-        raise InputError(message, source)
-    _check_keys(table, _TOP_KEYS, source)
+    """Parse a manifest whose paths start from `folder`. Raises InputError."""
+    document = decode_toml(data, source)
+    check_version(document.get("version") or VERSION, VERSION, source)
+    file = convert(document, _ManifestFile, source)
     parts, placements = [], 0
-    for count, each in enumerate(table.get("input", ()), 1):
-        place = f"{source}, input {count}"
-        parts.append(part := _part(each, place, folder))
-        placements += len(parse_tiles(part.tiles)) if isinstance(part.tiles, str) else 1
-        if placements > MOST_PLACEMENTS:  # Known here at once, and to the packer after seconds.
-            raise InputError(TOO_MANY_PLACEMENTS, place)
-    return Manifest(
-        tuple(parts), table.get("target"), table.get("toolchain"), table.get("tile_pattern")
-    )
+    for number, table in enumerate(file.input, 1):
+        try:
+            parts.append(part := _part(table, folder))
+            placements += len(parse_tiles(part.tiles)) if isinstance(part.tiles, str) else 1
+            if placements > MOST_PLACEMENTS:  # Known here at once, and to the packer after seconds.
+                raise RuleError("placements", TOO_MANY_PLACEMENTS)
+        except RuleError as error:
+            raise InputError(str(error), f"{source}, input {number}") from error
+    return Manifest(tuple(parts), file.target, file.toolchain, file.tile_pattern)
 
 
-def _part(table: Any, place: str, folder: Path) -> Part:
-    if not isinstance(table, dict):
-        raise InputError("write each input as an [[input]] table", place)
-    _check_keys(table, _INPUT_KEYS, place)
-    tiles = table.get("tiles")
-    if isinstance(tiles, list):
-        table["tiles"] = tiles = ",".join(map(str, tiles))
-    try:
-        if isinstance(tiles, str):
-            parse_tiles(tiles)
-        parse_flags(table.get("flags", ""))
-    except RuleError as error:
-        raise InputError(str(error), place) from error
-    if "path" in table:
-        if "\0" in table["path"]:
-            raise InputError("the path holds a NUL", place)
-        return Part(folder / table.pop("path"), **table)
-    if "address" not in table or not table.get("memory_size"):
-        raise InputError("give a path, or an address and a memory_size to be zeroed", place)
-    return Part(b"", **{"name": f"zeros.{table['address']:#x}.bin", **table})
-
-
-def _check_keys(
-    table: Mapping[str, Any], known: Mapping[str, tuple[tuple[type, ...], str]], place: str
-) -> None:
-    for key, value in table.items():
-        if key not in known:
-            nearest = get_close_matches(key, known, n=1)
-            way_out = f"did you mean {nearest[0]}?" if nearest else f"use {', '.join(known)}"
-            raise InputError(f"unknown key {key!r}; {way_out}", place)
-        types, description = known[key]
-        if type(value) not in types or (type(value) is int and value < 0):
-            raise InputError(f"{key} is {value!r}; it must be {description}", place)
+def _part(table: _InputTable, folder: Path) -> Part:
+    parse_flags(table.flags or "")
+    tiles = ",".join(map(str, table.tiles)) if isinstance(table.tiles, list) else table.tiles
+    source: Path | bytes = b""
+    if table.path is not None and "\0" not in table.path:
+        source, name = folder / table.path, table.name
+    elif table.path is None and table.address is not None and table.memory_size:
+        name = table.name or f"zeros.{table.address:#x}.bin"
+    else:
+        raise RuleError("input", "give a path, or an address and a memory_size to be zeroed")
+    return Part(source, tiles, table.address, table.memory_size, table.flags, name, table.arch)

@@ -121,17 +121,17 @@ class Module:
 
     def loadable_segments(self) -> Iterator[Segment]:
         """The segments that have bytes in the file."""
-        return (each for each in self.segments() if each.file_size)
+        return (segment for segment in self.segments() if segment.file_size)
 
     def for_each_segment(self, f: Callable[[int | None, int, int, int, bytes], object]) -> None:
         """Call `f(tile, address, file_size, memory_size, data)`."""
-        for each in self.segments():
-            f(each.tile, each.address, each.file_size, each.memory_size, each.data)
+        for segment in self.segments():
+            f(segment.tile, segment.address, segment.file_size, segment.memory_size, segment.data)
 
     def for_each_loadable_segment(self, f: Callable[[int | None, int, int, bytes], object]) -> None:
         """Call `f(tile, address, size, data)`."""
-        for each in self.loadable_segments():
-            f(each.tile, each.address, each.file_size, each.data)
+        for segment in self.loadable_segments():
+            f(segment.tile, segment.address, segment.file_size, segment.data)
 
     def __repr__(self) -> str:
         return f"<Module for {self.target}, {len(self.images)} images>"

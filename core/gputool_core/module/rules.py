@@ -7,14 +7,14 @@ from itertools import pairwise
 from gputool_core.binary.elf import Extent
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.naming import UniqueNames, safe_name, with_tag
+from gputool_core.binary.storage import digest_of
 from gputool_core.errors import RuleError
-from gputool_core.module.gather import digest_of
 from gputool_core.module.targets import CUDA, GENERIC, Target
 
 
 def infer_target(images: Sequence[Image]) -> Target:
     """An ELF file for an IPU does not say which chip, so only CUDA code settles the target."""
-    return CUDA if images and all(each.tile is None for each in images) else GENERIC
+    return CUDA if images and all(image.tile is None for image in images) else GENERIC
 
 
 def check_images(images: Iterable[Image], target: Target) -> None:
@@ -32,14 +32,14 @@ def check_images(images: Iterable[Image], target: Target) -> None:
 
 def in_canonical_form(images: Sequence[Image]) -> tuple[Image, ...]:
     """Sorted and uniquely named, whatever order they came in. Equal copies are kept once."""
-    images = [each.named(safe_name(each.name)) for each in images]
+    images = [image.named(safe_name(image.name)) for image in images]
     orders = [*map(_order, images)]
     ties = Counter(orders)
     ordered = {
-        (*order, digest_of(image) if ties[order] > 1 else ""): image
+        (*order, digest_of(image.content()) if ties[order] > 1 else ""): image
         for image, order in zip(images, orders, strict=True)
     }
-    sharing = Counter(each.name.casefold() for each in ordered.values())
+    sharing = Counter(image.name.casefold() for image in ordered.values())
     names = UniqueNames()
     renamed = []
     for _, image in sorted(ordered.items()):
@@ -86,14 +86,19 @@ def _check_placement(image: Image, tile: int, target: Target) -> None:
 
 
 def _check_tile(tile: int, images: list[Image]) -> None:
-    programs = sorted(each.source for each in images if each.kind is Kind.ELF)
+    programs = sorted(image.source for image in images if image.kind is Kind.ELF)
     if len(programs) > 1:
         raise RuleError(
             "duplicate-tile",
             f"tile {tile} is given twice, by {programs[0]} and by {programs[1]}; "
             "set the tiles with TILES=PATH or a tile pattern",
         )
-    placed = sorted((e, each.source) for each in images for e in each.extents() if e.memory_size)
+    placed = sorted(
+        (segment, image.source)
+        for image in images
+        for segment in image.extents()
+        if segment.memory_size
+    )
     for (low, low_source), (high, high_source) in pairwise(placed):
         if low.address + low.memory_size > high.address:
             raise RuleError(

@@ -19,8 +19,8 @@ class Target(NamedTuple):
 CUDA = Target("cuda", tiles=0, takes_cuda=True)
 GENERIC = Target("generic", MOST_TILES, takes_cuda=True)
 TARGETS = {
-    each.name: each
-    for each in (
+    target.name: target
+    for target in (
         CUDA,
         Target("ipu-mk1", 1216, 0x40000, 262_144),
         Target("ipu-mk2", 1472, 0x4C000, 638_976),

@@ -51,17 +51,18 @@ class Patterns:
     """Names and shell globs. Any number of plain names cost one look-up between them."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        self._patterns = dict.fromkeys(patterns)
-        globs = (each for each in self._patterns if re.search(r"[*?\[]", each))
-        self._globs = [(each, re.compile(translate(each)).match) for each in globs]
+        self._patterns = {text: place for place, text in enumerate(dict.fromkeys(patterns))}
+        globs = (text for text in self._patterns if re.search(r"[*?\[]", text))
+        self._globs = [(text, re.compile(translate(text)).match) for text in globs]
 
-    def matching(self, symbol: str) -> set[str]:
-        """Those that a spelling of the symbol equals, or fits as a glob."""
+    def matching(self, symbol: str) -> list[str]:
+        """Those that a spelling of the symbol equals, or fits as a glob, in the order given."""
         if not self._patterns:
-            return set()
+            return []
         names = set(spellings(symbol))
         equal = {name for name in names if name in self._patterns}
-        return equal | {glob for glob, fits in self._globs if any(map(fits, names))}
+        fitting = {glob for glob, fits in self._globs if any(map(fits, names))}
+        return sorted(equal | fitting, key=self._patterns.__getitem__)
 
 
 def stable_symbol(symbol: str) -> str:
@@ -83,7 +84,7 @@ def _length_digits(digits: str, symbol: str, start: int) -> str:
     file_name = re.compile(r"\w{0,1000}?_[0-9a-f]{8}_([0-9]{1,3})_").match(symbol, start)
     least = file_name.end() - start + int(file_name[1]) if file_name else 0
     lengths = (digits[-count:] for count in range(1, len(digits) + 1))
-    return next((each for each in lengths if int(each) >= max(least, 10)), digits)
+    return next((length for length in lengths if int(length) >= max(least, 10)), digits)
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:

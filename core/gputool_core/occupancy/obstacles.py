@@ -19,7 +19,7 @@ from gputool_core.occupancy.search import largest_block, most_registers
 Shape = tuple[int, ...]
 
 
-class Verdict(StrEnum):
+class LaunchStatus(StrEnum):
     OK = "ok"
     NEEDS_OPT_IN = "needs-opt-in"
     FAILS = "fails"

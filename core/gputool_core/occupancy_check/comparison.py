@@ -1,4 +1,4 @@
-"""Compares a build with a baseline, and objects only to real harm."""
+"""Compares a build with a baseline, and fails only on real harm."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,23 +6,24 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
-from gputool_core.errors import InputError
+from msgspec.structs import replace
+
+from gputool_core.checks import CheckResult, Status
+from gputool_core.errors import GputoolError
 from gputool_core.names import Patterns, short_name
-from gputool_core.occupancy.obstacles import Verdict
+from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check.baseline import Baseline, Record, key_of, record_of
-from gputool_core.occupancy_check.gates import (
-    Gate,
-    Objection,
-    how_to_get_registers,
-    how_to_get_spills,
-)
-from gputool_core.resources.estimate import ESTIMATOR_VERSION
+from gputool_core.occupancy_check.gates import Gate, registers_doubt, spills_doubt
 from gputool_core.resources.kernel import RegisterSource
-from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
+from gputool_core.resources.kernel_occupancy import (
+    DYNAMIC_SMEM_OPTIONS,
+    BlockSource,
+    KernelOccupancy,
+)
 from gputool_core.resources.selection import Choice
 
 
-class Status(StrEnum):
+class Outcome(StrEnum):
     """Worst first."""
 
     REGRESSED = "regressed"
@@ -34,90 +35,95 @@ class Status(StrEnum):
     UNCHANGED = "unchanged"
 
 
-class Change(NamedTuple):
-    status: Status
+class KernelChange(NamedTuple):
+    status: Outcome
     name: str
     device: str
     before: Record | None
     after: Record | None
     reasons: tuple[str, ...] = ()
 
+    @property
+    def stopped_launching(self) -> bool:
+        was, now = (side and side.launch for side in (self.before, self.after))
+        return now is LaunchStatus.FAILS and was not in (None, LaunchStatus.FAILS)
 
-class Comparison(NamedTuple):
-    changes: list[Change]  # Worst first.
+
+class BaselineComparison(NamedTuple):
+    changes: list[KernelChange]  # Worst first.
     notes: list[str]
 
-    def objections(self) -> Iterator[Objection]:
-        for change in self.changes:
-            if change.status in (Status.REGRESSED, Status.UNDECIDED):
-                message, decided = "; ".join(change.reasons), change.status is Status.REGRESSED
-                yield Objection(Gate.BASELINE, change.name, change.device, message, decided)
+    def checks(self) -> Iterator[CheckResult]:
+        for status, name, device, _, _, reasons in self.changes:
+            if status in (Outcome.REGRESSED, Outcome.UNDECIDED):
+                result = Status.FAILED if status is Outcome.REGRESSED else Status.UNDECIDED
+                message = "; ".join(reasons)
+                yield CheckResult(Gate.BASELINE, result, message, subject=name, device=device)
 
 
-Finding = tuple[Status, str]
+_Finding = tuple[Outcome, str]
+_FIGURES = attrgetter(
+    "block_size", "dynamic_smem", "registers", "static_smem", "barriers", "stack", "launch"
+)
 
 
 def against_baseline(
     baseline: Baseline,
-    reports: Sequence[KernelOccupancy],
-    stranded: Sequence[Choice],
+    rows: Sequence[KernelOccupancy],
+    unrunnable: Sequence[Choice],
     patterns: Sequence[str],
-) -> tuple[list[KernelOccupancy], Comparison]:
-    """Return the reports, now at the stored launch where none was given, and the comparison."""
+) -> tuple[list[KernelOccupancy], BaselineComparison]:
+    """Return the rows, now at the stored launch where none was given, and the comparison."""
     shown, compared, notes = [], [], []
-    for before, report in zip(_pair_up(baseline, reports), reports, strict=True):
-        stored = _at_stored_launch(before, report) if before else report
+    for before, row in zip(_pair_up(baseline, rows), rows, strict=True):
+        stored = _at_stored_launch(before, row) if before else row
         compared.append((before and _at_given_smem(before, stored), stored))
-        if report.block_size_from is BlockSource.GIVEN:
-            if stored.launch.block_size != report.launch.block_size:
+        if row.block_size_from is BlockSource.GIVEN:
+            if stored.launch.block_size != row.launch.block_size:
                 notes.append("A block size given now is not the stored one, which was compared.")
             stored = KernelOccupancy(
-                report.kernel, report.device, stored.request._replace(block=report.shape)
+                row.kernel, row.device, stored.request._replace(block=row.shape)
             )
         shown.append(stored)
-    changes = _changes(baseline, compared, stranded, patterns)
-    return shown, Comparison(changes, list(dict.fromkeys([*notes, *_notes(changes)])))
+    changes = _changes(baseline, compared, unrunnable, patterns)
+    return shown, BaselineComparison(changes, list(dict.fromkeys([*notes, *_notes(changes)])))
 
 
-def _at_stored_launch(before: Record, report: KernelOccupancy) -> KernelOccupancy:
+def _at_stored_launch(before: Record, row: KernelOccupancy) -> KernelOccupancy:
     """The stored block size holds, and the stored rest wherever this run gives none."""
-    kernel, origin = report.kernel, before.block_size_from
-    request = before.request.overridden_by(report.request)
+    kernel, origin = row.kernel, before.block_size_from
+    request = before.request.overridden_by(row.request)
     # A stored 0 that nobody gave only says that the kernel used none then.
     if not before.dynamic_smem_is_given and kernel.uses_dynamic_smem is not None:
-        request = request._replace(dynamic_smem=report.request.dynamic_smem)
-    if report.block_size_from is BlockSource.METADATA:
-        return KernelOccupancy(kernel, report.device, request, BlockSource.METADATA)
+        request = request._replace(dynamic_smem=row.request.dynamic_smem)
+    if row.block_size_from is BlockSource.METADATA:
+        return KernelOccupancy(kernel, row.device, request, BlockSource.METADATA)
     # A size that nobody chose gives way to the kernel's own bounds, as the host would.
-    is_forbidden = kernel.bounds.reqntid or before.block_size > report.rules.most_threads
+    is_forbidden = kernel.bounds.reqntid or before.block_size > row.rules.most_threads
     block = None if is_forbidden and origin != BlockSource.GIVEN else (before.block_size,)
     stored = KernelOccupancy(
-        kernel, report.device, request._replace(block=block), BlockSource.BASELINE
+        kernel, row.device, request._replace(block=block), BlockSource.BASELINE
     )
     if block:
-        stored.block_first_from = BlockSource(origin)
+        stored.block_first_from = origin
     return stored
 
 
-def _at_given_smem(before: Record, report: KernelOccupancy) -> Record:
+def _at_given_smem(before: Record, row: KernelOccupancy) -> Record:
     """A record saved without the dynamic size is an upper bound; work it out with that size."""
-    if before.dynamic_smem is not None or not report.dynamic_smem:
+    if before.dynamic_smem is not None or not row.dynamic_smem:
         return before
-    launch = report.launch._replace(
+    launch = row.launch._replace(
         block_size=before.block_size, registers=before.registers, static_smem=before.static_smem
     )
     warps = launch._replace(barriers=before.barriers or 0).occupancy().active_warps
-    return before._replace(
-        dynamic_smem=report.dynamic_smem,
-        fewest_warps=min(warps, before.fewest_warps),
-        most_warps=before.most_warps if before.fewest_warps < before.most_warps else warps,
-    )
+    return replace(before, dynamic_smem=row.dynamic_smem, fewest_warps=warps, most_warps=warps)
 
 
-def _pair_up(baseline: Baseline, reports: Sequence[KernelOccupancy]) -> list[Record | None]:
-    """Each report's record. Where a name recurs, the most alike go together."""
-    unpaired = dict(enumerate(baseline.records))
-    now = [record_of(report) for report in reports]
+def _pair_up(baseline: Baseline, rows: Sequence[KernelOccupancy]) -> list[Record | None]:
+    """Each row's record. Where a name recurs, the most alike go together."""
+    unpaired = dict(enumerate(baseline.kernels))
+    now = [record_of(row) for row in rows]
     paired: dict[Record, Record] = {}  # Equal copies of a kernel share one record.
     for fields in (
         ("block_size", "dynamic_smem", "registers", "static_smem", "stack"),
@@ -150,90 +156,72 @@ def _pair_up(baseline: Baseline, reports: Sequence[KernelOccupancy]) -> list[Rec
 def _changes(
     baseline: Baseline,
     pairs: Sequence[tuple[Record | None, KernelOccupancy]],
-    stranded: Sequence[Choice],
+    unrunnable: Sequence[Choice],
     patterns: Sequence[str],
-) -> list[Change]:
+) -> list[KernelChange]:
     """`pairs` holds each kernel at its stored launch; `patterns` limit what counts as removed."""
-    changes = list(
-        dict.fromkeys(_change(before, report, baseline.estimator) for before, report in pairs)
-    )
+    changes = list(dict.fromkeys(_change(before, row) for before, row in pairs))
     paired = {before.identity for before, _ in pairs if before}
-    lost = {key_of(each.variant.name, each.device.arch.number) for each in stranded}
+    lost = {key_of(choice.variant.name, choice.device.arch.number) for choice in unrunnable}
     wanted = Patterns(patterns)
-    for before in baseline.records:
+    for before in baseline.kernels:
         if before.identity not in paired and before.key in lost:
             reason = f"it no longer has code that {before.device} can run"
-            changes.append(Change(Status.REGRESSED, *before.key, before, None, (reason,)))
+            changes.append(KernelChange(Outcome.REGRESSED, *before.key, before, None, (reason,)))
         elif before.identity not in paired and (not patterns or wanted.matching(before.name)):
-            changes.append(Change(Status.REMOVED, *before.key, before, None))
-    if all(change.status in (Status.ADDED, Status.REMOVED) for change in changes):
-        raise InputError(
-            "none of its kernels is in this build on the same architecture, so nothing can be "
-            "compared; check the input and --arch, or save a new baseline",
-            baseline.source,
+            changes.append(KernelChange(Outcome.REMOVED, *before.key, before, None))
+    if all(change.status in (Outcome.ADDED, Outcome.REMOVED) for change in changes):
+        raise GputoolError(
+            "none of the baseline's kernels is in this build on the same architecture, so nothing "
+            "can be compared; check the input and the devices, or save a new baseline"
         )
-    order = list(Status)
-    return sorted(changes, key=lambda each: (order.index(each.status), each.name, each.device))
-
-
-def _change(before: Record | None, report: KernelOccupancy, estimator: int) -> Change:
-    after = record_of(report)
-    if before is None:
-        return Change(Status.ADDED, *after.key, None, after)
-    findings = [*_warps(before, after, report), *_spills(before, after, report)]
-    are_estimates = before.registers_from == after.registers_from == RegisterSource.ESTIMATE
-    if are_estimates and estimator != ESTIMATOR_VERSION and before.registers != after.registers:
-        reason = "another version of gputool estimated the baseline; save it again with ptxas"
-        findings = [(Status.UNDECIDED, reason)]
-    order = list(Status)
-    status = min((each for each, _ in findings), key=order.index, default=Status.UNCHANGED)
-    figures = (
-        "block_size",
-        "dynamic_smem",
-        "registers",
-        "static_smem",
-        "barriers",
-        "stack",
-        "launch",
+    order = list(Outcome)
+    return sorted(
+        changes, key=lambda change: (order.index(change.status), change.name, change.device)
     )
-    pairs = ((getattr(before, name), getattr(after, name)) for name in figures)
+
+
+def _change(before: Record | None, row: KernelOccupancy) -> KernelChange:
+    after = record_of(row)
+    if not row.kernel.register_usage.is_exact:
+        reason = str(registers_doubt(row.kernel))
+        return KernelChange(Outcome.UNDECIDED, *after.key, before, after, (reason,))
+    if before is None:
+        return KernelChange(Outcome.ADDED, *after.key, None, after)
+    if before.registers_from in (RegisterSource.ESTIMATE, RegisterSource.DECLARED):
+        reason = "the baseline's registers are not exact; save it again with ptxas"
+        return KernelChange(Outcome.UNDECIDED, *after.key, before, after, (reason,))
+    findings = [*_warps(before, after, row), *_spills(before, after, row)]
+    status = min((found for found, _ in findings), key=[*Outcome].index, default=Outcome.UNCHANGED)
+    pairs = zip(_FIGURES(before), _FIGURES(after), strict=True)
     if not findings and any(None not in pair and pair[0] != pair[1] for pair in pairs):
-        status = Status.CHANGED
-    reasons = tuple(reason for each, reason in findings if each is status)
-    return Change(status, *after.key, before, after, reasons)
+        status = Outcome.CHANGED
+    reasons = tuple(reason for found, reason in findings if found is status)
+    return KernelChange(status, *after.key, before, after, reasons)
 
 
-def _warps(before: Record, after: Record, report: KernelOccupancy) -> Iterator[Finding]:
-    kernel = report.kernel
-    was, now = _warps_text(before), _warps_text(after)
-    if RegisterSource.DECLARED in (before.registers_from, after.registers_from):
-        yield Status.UNDECIDED, "declared registers decide nothing; count them with ptxas"
-    elif after.launch == Verdict.FAILS and before.launch != Verdict.FAILS:
-        best = " at the stored best size" if before.block_size_from == BlockSource.BEST else ""
-        yield Status.REGRESSED, f"it no longer launches{best}: {report.failure}"
-    elif after.most_warps < before.fewest_warps:
-        yield Status.REGRESSED, f"resident warps fell from {was} to {now}"
-    elif (
-        after.fewest_warps < before.most_warps and before.registers_from == RegisterSource.ESTIMATE
-    ):
-        yield Status.UNDECIDED, "the baseline's registers are estimated; save it again with ptxas"
-    elif after.fewest_warps < before.most_warps or kernel.awaits_linking:
-        yield Status.UNDECIDED, f"the registers are not final: {how_to_get_registers(kernel)}"
+def _warps(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Finding]:
+    was, now = before.most_warps, after.most_warps
+    if after.launch is LaunchStatus.FAILS and before.launch is not LaunchStatus.FAILS:
+        best = " at the stored best size" if before.block_size_from is BlockSource.BEST else ""
+        yield Outcome.REGRESSED, f"it no longer launches{best}: {row.failure}"
+    elif now < was:
+        yield Outcome.REGRESSED, f"resident warps fell from {was} to {now}"
+    elif doubt := registers_doubt(row.kernel):
+        yield Outcome.UNDECIDED, doubt
     elif after.dynamic_smem is None and (
         before.dynamic_smem is not None or after.static_smem > before.static_smem
     ):
-        way_out = "give it, or 0, with --dynamic-smem or --launches"
-        yield Status.UNDECIDED, f"shared memory changed, and the dynamic size is unknown: {way_out}"
-    elif after.fewest_warps > before.most_warps:
-        yield Status.IMPROVED, f"resident warps rose from {was} to {now}"
+        way_out = f"give it, or 0, with {DYNAMIC_SMEM_OPTIONS}"
+        yield (
+            Outcome.UNDECIDED,
+            f"shared memory changed, and the dynamic size is unknown: {way_out}",
+        )
+    elif now > was:
+        yield Outcome.IMPROVED, f"resident warps rose from {was} to {now}"
 
 
-def _warps_text(record: Record) -> str:
-    low, high = record.fewest_warps, record.most_warps
-    return str(low) if low == high else f"{low}-{high}"
-
-
-def _spills(before: Record, after: Record, report: KernelOccupancy) -> Iterator[Finding]:
+def _spills(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Finding]:
     if before.spill_stores is not None and after.spill_stores is not None:
         what, was, now = "spills", before.spill_stores, after.spill_stores
         if was == now:
@@ -249,20 +237,20 @@ def _spills(before: Record, after: Record, report: KernelOccupancy) -> Iterator[
     ):
         return  # Recursion leaves the stack unknown in every build; `_notes` says so.
     elif after.spill_stores is None:
-        yield Status.UNDECIDED, f"spills are unknown: {how_to_get_spills(report.kernel)}"
+        yield Outcome.UNDECIDED, spills_doubt(row.kernel)
         return
     else:
         yield (
-            Status.UNDECIDED,
+            Outcome.UNDECIDED,
             "it spills, and the baseline does not say whether it did; save it again",
         )
         return
     if was != now:
-        status, verb = (Status.REGRESSED, "grew") if now > was else (Status.IMPROVED, "shrank")
+        status, verb = (Outcome.REGRESSED, "grew") if now > was else (Outcome.IMPROVED, "shrank")
         yield status, f"{what} {verb} from {was:,} to {now:,} bytes"
 
 
-def _notes(changes: Sequence[Change]) -> Iterator[str]:
+def _notes(changes: Sequence[KernelChange]) -> Iterator[str]:
     for _, _, _, before, after, _ in changes:
         if not (before and after):
             continue
@@ -274,7 +262,7 @@ def _notes(changes: Sequence[Change]) -> Iterator[str]:
             yield f"The baseline was built with ptxas {before.ptxas}, and this with {after.ptxas}."
         both_from_ptxas = before.registers_from == after.registers_from == RegisterSource.PTXAS
         if both_from_ptxas and before.ptxas_arguments != after.ptxas_arguments:
-            was, now = (each.ptxas_arguments or "default flags" for each in (before, after))
+            was, now = (side.ptxas_arguments or "default flags" for side in (before, after))
             yield f"The baseline was assembled with {was}, and this with {now}."
         if after.dynamic_smem is None:
             yield "Where dynamic shared memory is unknown, warps were compared without it."

@@ -1,8 +1,10 @@
-"""What a gate says of one kernel."""
+"""The gates' names, and what they say when a figure is missing."""
 
+from dataclasses import replace
 from enum import StrEnum
-from typing import NamedTuple
 
+from gputool_core.checks import CheckResult, Status
+from gputool_core.errors import option
 from gputool_core.resources.kernel import KernelResources, RegisterSource
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
@@ -15,33 +17,32 @@ class Gate(StrEnum):
     BASELINE = "baseline"
 
 
-class Objection(NamedTuple):
-    """A gate that a kernel fails, or that the figures at hand cannot decide."""
-
-    gate: Gate
-    kernel: str | None
-    device: str | None
-    message: str
-    decided: bool = True
-
-    @classmethod
-    def to(
-        cls, report: KernelOccupancy, gate: Gate, message: str, decided: bool = True
-    ) -> "Objection":
-        return cls(gate, report.kernel.name, report.device.name, message, decided)
+def failed(row: KernelOccupancy, gate: Gate, message: str) -> CheckResult:
+    return CheckResult(
+        gate, Status.FAILED, message, subject=row.kernel.name, device=row.device.name
+    )
 
 
-def how_to_get_registers(kernel: KernelResources) -> str:
-    if kernel.register_usage.source in (RegisterSource.ESTIMATE, RegisterSource.DECLARED):
-        return (
-            "count them with ptxas (gputool's `ptxas` extra installs it), or give the built binary"
-        )
-    return "give the device-linked binary, or a log with nvlink's lines"
+def undecided(row: KernelOccupancy, gate: Gate, message: str) -> CheckResult:
+    return replace(failed(row, gate, message), status=Status.UNDECIDED)
 
 
-def how_to_get_spills(kernel: KernelResources) -> str:
-    if kernel.register_usage.source is RegisterSource.BINARY:
-        return "a binary records none, so give the `-Xptxas -v` log, or add --registers-from ptxas"
-    if kernel.register_usage.source is RegisterSource.LOG:
-        return "the log does not tie all spills to kernels, so give the PTX"
-    return "only ptxas knows them; gputool's `ptxas` extra installs it"
+def registers_doubt(kernel: KernelResources) -> str | None:
+    """Why the kernel's registers are not final, with the way to ones that are; else None."""
+    if not kernel.register_usage.is_exact:
+        return "its registers are not exact: count them with ptxas, or give the built binary"
+    if kernel.awaits_linking:
+        return "it awaits linking: give the device-linked binary, or a log with nvlink's lines"
+    return None
+
+
+def spills_doubt(kernel: KernelResources) -> str:
+    """Why the kernel's spills are not known, with the way to know them."""
+    way_out = {
+        RegisterSource.BINARY: "a binary records none, so give the `-Xptxas -v` log, or add "
+        + option("registers_from", "ptxas"),
+        RegisterSource.LOG: "the log does not tie all spills to kernels, so give the PTX",
+    }
+    return (
+        f"spills are unknown: {way_out.get(kernel.register_usage.source, 'only ptxas knows them')}"
+    )

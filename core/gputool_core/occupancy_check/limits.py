@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gputool_core.checks import CheckResult
 from gputool_core.occupancy.advice import percent
-from gputool_core.occupancy.obstacles import Verdict
+from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check.gates import (
     Gate,
-    Objection,
-    how_to_get_registers,
-    how_to_get_spills,
+    failed,
+    registers_doubt,
+    spills_doubt,
+    undecided,
 )
-from gputool_core.resources.kernel import RegisterSource
-from gputool_core.resources.kernel_occupancy import KernelOccupancy
+from gputool_core.resources.kernel_occupancy import DYNAMIC_SMEM_OPTIONS, KernelOccupancy
 
 _SHOWN_PRECISION = 0.0005  # So that the 66.7% in a table meets a limit of 66.7%.
 
@@ -22,56 +23,45 @@ class Limits(NamedTuple):
     max_registers: int | None = None
     no_spills: bool = False
 
-    def objections(self, report: KernelOccupancy) -> Iterator[Objection]:
-        if self.min_occupancy and report.verdict is not Verdict.FAILS:
-            yield from _occupancy(report, self.min_occupancy)
+    def check(self, row: KernelOccupancy) -> Iterator[CheckResult]:
+        """Yield a result for each limit that the kernel breaks, or may break."""
+        if self.min_occupancy and row.status is not LaunchStatus.FAILS:
+            yield from _occupancy(row, self.min_occupancy)
         if self.max_registers is not None:
-            yield from _registers(report, self.max_registers)
+            yield from _registers(row, self.max_registers)
         if self.no_spills:
-            yield from _spills(report)
+            yield from _spills(row)
 
 
-def _occupancy(report: KernelOccupancy, least: float) -> Iterator[Objection]:
-    kernel, gate = report.kernel, Gate.MIN_OCCUPANCY
-    low, high = report.occupancy_range
-    is_declared = kernel.register_usage.source is RegisterSource.DECLARED
-    if high + _SHOWN_PRECISION < least and not is_declared:
-        at_most = "at most " if low < high or report.is_upper_bound else ""
-        yield Objection.to(
-            report, gate, f"occupancy is {at_most}{percent(high)}, below {percent(least)}"
-        )
-    elif low + _SHOWN_PRECISION < least or is_declared or kernel.awaits_linking:
-        message = f"occupancy rests on registers that are not final: {how_to_get_registers(kernel)}"
-        yield Objection.to(report, gate, message, decided=False)
-    elif report.dynamic_smem is None:
-        message = (
-            "dynamic shared memory is unknown: give it, or 0, with --dynamic-smem or --launches"
-        )
-        yield Objection.to(report, gate, message, decided=False)
-    elif report.is_upper_bound:
-        message = "the log gives no count of barriers: give the PTX or the binary"
-        yield Objection.to(report, gate, message, decided=False)
+def _occupancy(row: KernelOccupancy, least: float) -> Iterator[CheckResult]:
+    gate, occupancy = Gate.MIN_OCCUPANCY, row.result.occupancy
+    if occupancy + _SHOWN_PRECISION < least and row.kernel.register_usage.is_exact:
+        figure = ("at most " if row.is_upper_bound else "") + percent(occupancy)
+        yield failed(row, gate, f"occupancy is {figure}, below {percent(least)}")
+    elif doubt := registers_doubt(row.kernel):
+        yield undecided(row, gate, doubt)
+    elif row.dynamic_smem is None:
+        way_out = f"give it, or 0, with {DYNAMIC_SMEM_OPTIONS}"
+        yield undecided(row, gate, f"dynamic shared memory is unknown: {way_out}")
+    elif row.is_upper_bound:
+        yield undecided(row, gate, "the log gives no count of barriers: give the PTX or the binary")
 
 
-def _registers(report: KernelOccupancy, most: int) -> Iterator[Objection]:
-    kernel, gate = report.kernel, Gate.MAX_REGISTERS
-    _, low, high, source = kernel.register_usage
-    if low > most and source is not RegisterSource.DECLARED:
-        at_least = "at least " if low < high or kernel.awaits_linking else ""
-        uses = "is estimated to use" if source is RegisterSource.ESTIMATE else "uses"
-        yield Objection.to(report, gate, f"it {uses} {at_least}{low} registers, more than {most}")
-    elif high > most or kernel.awaits_linking or source is RegisterSource.DECLARED:
-        message = f"the registers are not final: {how_to_get_registers(kernel)}"
-        yield Objection.to(report, gate, message, decided=False)
+def _registers(row: KernelOccupancy, most: int) -> Iterator[CheckResult]:
+    kernel, gate = row.kernel, Gate.MAX_REGISTERS
+    if kernel.registers > most and kernel.register_usage.is_exact:
+        at_least = "at least " if kernel.awaits_linking else ""
+        yield failed(row, gate, f"it uses {at_least}{kernel.registers} registers, more than {most}")
+    elif doubt := registers_doubt(kernel):
+        yield undecided(row, gate, doubt)
 
 
-def _spills(report: KernelOccupancy) -> Iterator[Objection]:
-    kernel, gate = report.kernel, Gate.NO_SPILLS
+def _spills(row: KernelOccupancy) -> Iterator[CheckResult]:
+    kernel, gate = row.kernel, Gate.NO_SPILLS
     if kernel.spill_stores or kernel.spill_loads:
         message = f"it spills {kernel.spill_stores:,} bytes, and loads {kernel.spill_loads:,} back"
-        yield Objection.to(report, gate, message)
+        yield failed(row, gate, message)
     elif kernel.spill_stores is None:
-        yield Objection.to(report, gate, f"spills are unknown: {how_to_get_spills(kernel)}", False)
-    elif kernel.awaits_linking:
-        message = "code from other modules may spill: give a log with nvlink's lines"
-        yield Objection.to(report, gate, message, decided=False)
+        yield undecided(row, gate, spills_doubt(kernel))
+    elif doubt := registers_doubt(kernel):
+        yield undecided(row, gate, doubt)

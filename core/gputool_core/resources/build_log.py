@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputool_core.arch import Arch
 from gputool_core.devices import KIB
-from gputool_core.errors import InputError, RuleError
+from gputool_core.errors import InputError, RuleError, option
 from gputool_core.resources.kernel import (
     KernelResources,
     RegisterSource,
@@ -56,7 +56,9 @@ class _Linked(NamedTuple):
 def read_build_log(text: str, source: str, assumed: Arch | None) -> list[Variant]:
     """`assumed` is the target of an nvlink run whose log names none."""
     outputs, linked = _untangle(list(_tool_lines(text)), source)
-    callees_spill = any(f.spill_stores for each in outputs for f in each.separate_frames.values())
+    callees_spill = any(
+        f.spill_stores for output in outputs for f in output.separate_frames.values()
+    )
     kernels = [
         _compiled_kernel(entry, output, source, callees_spill)
         for output in outputs
@@ -180,16 +182,18 @@ def _after_linking(
     for kernel in kernels:
         provisional.setdefault(kernel.name, {})[kernel.arch] = kernel
     final: dict[tuple[str, Arch], list[KernelResources]] = {}
-    for each in linked:
-        compiled = provisional.get(each.name, {})
+    for link in linked:
+        compiled = provisional.get(link.name, {})
         arch = next(iter(compiled)) if len(compiled) == 1 else assumed
-        if target := _LINKED_TARGET.search(each.line.text):
+        if target := _LINKED_TARGET.search(link.line.text):
             arch = _arch(target[1], source)
         if arch is None:
-            message = "nvlink does not say which architecture it linked for; give one --arch"
-            raise InputError(message, source, each.line.number)
-        final.setdefault((each.name, arch), []).append(
-            _linked(each, arch, compiled.get(arch), source)
+            message = (
+                f"nvlink does not say which architecture it linked for; give one {option('arch')}"
+            )
+            raise InputError(message, source, link.line.number)
+        final.setdefault((link.name, arch), []).append(
+            _linked(link, arch, compiled.get(arch), source)
         )
     merged = []
     for kernel in kernels:

@@ -1,4 +1,4 @@
-"""Gives each chosen kernel its figures: for PTX, from ptxas, the estimate or the declarations."""
+"""Collects each chosen kernel's figures. Those of PTX come from ptxas or from its text."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from gputool_core.arch import Arch
-from gputool_core.errors import InputError, RuleError
+from gputool_core.errors import InputError, RuleError, option
 from gputool_core.names import listed, short_name
-from gputool_core.progress import Progress
+from gputool_core.progress import Progress, no_progress
 from gputool_core.ptx.callgraph import CallGraph
 from gputool_core.ptx.static_usage import StaticUsage, read_static_usage
 from gputool_core.ptx.syntax import PtxModule
@@ -39,44 +39,48 @@ METHODS = ("auto", "ptxas", "estimate", "declared")
 _BUILT_IN_FUNCTIONS = frozenset({"vprintf", "malloc", "free", "__assertfail", "__profile"})
 
 
-class Method:
+class RegisterOptions:
     """How to count the registers of PTX. ptxas is looked for only once there is some."""
 
     def __init__(
         self,
-        name: str = "auto",
+        method: str = "auto",
         ptxas: str | os.PathLike[str] | None = None,
         arguments: Sequence[str] = (),
         time_limit: float | None = None,
     ) -> None:
-        if name not in METHODS:
-            raise RuleError("registers-from", f"{name!r} is no method; use {', '.join(METHODS)}")
-        self.name = name
+        if method not in METHODS:
+            raise RuleError("registers-from", f"{method!r} is no method; use {', '.join(METHODS)}")
+        self.method = method
         self.arguments = tuple(arguments.split() if isinstance(arguments, str) else arguments)
         self.time_limit = time_limit or DEFAULT_TIME_LIMIT
         self._path = ptxas
 
     @cached_property
     def ptxas(self) -> Ptxas | None:
-        found = find_ptxas(self._path, self.arguments) if self.name in ("auto", "ptxas") else None
-        if self.name == "ptxas" and not found:
-            raise PtxasError(f"ptxas was not found; {HOW_TO_GET_PTXAS}, or name it with --ptxas")
+        found = find_ptxas(self._path, self.arguments) if self.method in ("auto", "ptxas") else None
+        if self.method == "ptxas" and not found:
+            raise PtxasError(
+                f"ptxas was not found; {HOW_TO_GET_PTXAS}, or name it with {option('ptxas')}"
+            )
         return found
 
 
 @collector_paused()
-def measure(
-    choices: Sequence[Choice], method: Method, progress: Progress = lambda done, total: None
+def collect_resources(
+    choices: Sequence[Choice], options: RegisterOptions, progress: Progress = no_progress
 ) -> list[KernelResources]:
-    """Return the figures of each choice, in the same order."""
+    """Return the figures of each choice, in the same order. Raises PtxError or PtxasError."""
     wanted: dict[PtxModule, dict[Arch, dict[str, None]]] = {}
     for choice in choices:
         if isinstance(module := choice.variant.code, PtxModule):
             wanted.setdefault(module, {}).setdefault(choice.arch, {})[choice.variant.name] = None
     jobs = [
-        Job(each, arch, tuple(names)) for each in wanted for arch, names in wanted[each].items()
+        Job(module, arch, tuple(names))
+        for module in wanted
+        for arch, names in wanted[module].items()
     ]
-    figures = dict(_run_jobs(jobs, method, progress)) if jobs else {}
+    figures = dict(_run_jobs(jobs, options, progress)) if jobs else {}
 
     def figures_of(choice: Choice) -> KernelResources:
         variant, code = choice.variant, choice.variant.code
@@ -87,21 +91,21 @@ def measure(
 
 
 def _run_jobs(
-    jobs: Sequence[Job], method: Method, progress: Progress
+    jobs: Sequence[Job], options: RegisterOptions, progress: Progress
 ) -> Iterator[tuple[tuple[PtxModule, Arch, str], KernelResources]]:
     builds: Sequence[Assembled | Unbuildable | None] = [None] * len(jobs)
-    if method.ptxas:
+    if options.ptxas:
         for module in dict.fromkeys(job.module for job in jobs):
             _check_jump_tables(module)
-        builds = assemble_all(method.ptxas, jobs, method.time_limit, progress)
+        builds = assemble_all(options.ptxas, jobs, options.time_limit, progress)
     done, total, graph = 0, sum(len(job.kernels) for job in jobs), None
     for job, build in zip(jobs, builds, strict=True):
-        if isinstance(build, Unbuildable) and method.name == "ptxas":
-            way_out = "use another ptxas, or --registers-from estimate"
+        if isinstance(build, Unbuildable) and options.method == "ptxas":
+            way_out = f"use another ptxas, or {option('registers_from', 'estimate')}"
             raise PtxasError(f"{build.reason}; {way_out}", job.module.source.name)
         graph = graph if graph and graph.module is job.module else CallGraph(job.module)
         for name in job.kernels:
-            yield (job.module, job.arch, name), _kernel(graph, name, job.arch, method, build)
+            yield (job.module, job.arch, name), _kernel(graph, name, job.arch, options, build)
             done += 1
             if not isinstance(build, Assembled):
                 progress(done, total)
@@ -119,13 +123,19 @@ def _check_jump_tables(module: PtxModule) -> None:
 
 
 def _kernel(
-    graph: CallGraph, name: str, arch: Arch, method: Method, build: Assembled | Unbuildable | None
+    graph: CallGraph,
+    name: str,
+    arch: Arch,
+    options: RegisterOptions,
+    build: Assembled | Unbuildable | None,
 ) -> KernelResources:
     module = graph.module
     function = module.functions[name]
     usage = read_static_usage(graph, function)
     unlinked = [
-        short_name(each) for each in usage.undefined_callees if each not in _BUILT_IN_FUNCTIONS
+        short_name(callee)
+        for callee in usage.undefined_callees
+        if callee not in _BUILT_IN_FUNCTIONS
     ]
     notes = [*_beyond_the_model(usage), *_not_what_runs(module, arch)]
     if unlinked:
@@ -144,18 +154,18 @@ def _kernel(
         awaits_linking=bool(unlinked),
         notes=tuple(notes),
     )
-    if isinstance(build, Assembled) and method.ptxas:
-        return _with_ptxas_figures(from_text, usage, build, method.ptxas.version)
+    if isinstance(build, Assembled) and options.ptxas:
+        return _with_ptxas_figures(from_text, usage, build, options.ptxas.version)
     assert not isinstance(build, Assembled)
-    from_text = replace(from_text, notes=(*notes, *_without_ptxas(module, method, build)))
-    if method.name == "declared":
+    from_text = replace(from_text, notes=(*notes, *_without_ptxas(module, options, build)))
+    if options.method == "declared":
         return from_text
 
     from gputool_core.resources.estimate.model import estimate_registers  # Only some runs need it.
 
-    options = [*sort_recorded(module.recorded_options).passed, *method.arguments]
+    flags = [*sort_recorded(module.recorded_options).passed, *options.arguments]
     try:
-        estimate = estimate_registers(graph, function, usage, arch, options)
+        estimate = estimate_registers(graph, function, usage, arch, flags)
     except RuleError as error:
         raise InputError(f"{short_name(name)}: {error}", module.source.name) from error
     return replace(from_text, register_usage=estimate)
@@ -170,7 +180,7 @@ def _with_ptxas_figures(
     stack = None if kernel.name in output.unknown_stacks else entry.stack
     if is_relocatable(build.arguments):  # ptxas then reports the kernel alone; do as nvlink will.
         registers = max(
-            [registers, *(build.function_registers.get(each, 0) for each in usage.callees)]
+            [registers, *(build.function_registers.get(callee, 0) for callee in usage.callees)]
         )
         static_smem, barriers = max(static_smem, usage.static_smem), max(barriers, usage.barriers)
         stack = None if usage.callees else stack
@@ -185,14 +195,18 @@ def _with_ptxas_figures(
         spill_stores=stores,
         spill_loads=loads,
         toolchain=Toolchain(version, build.arguments),
-        notes=(*kernel.notes, *build.notes, *(Note(f"ptxas warns: {each}") for each in warnings)),
+        notes=(
+            *kernel.notes,
+            *build.notes,
+            *(Note(f"ptxas warns: {warning}") for warning in warnings),
+        ),
     )
 
 
 def _not_what_runs(module: PtxModule, arch: Arch) -> Iterator[Note]:
-    older = [each for each in module.machine_code if each.cubin_runs_on(arch)]
-    if older and arch.number not in {each.number for each in older}:
-        newest = max(older, key=lambda each: each.preference)
+    older = [cubin for cubin in module.machine_code if cubin.cubin_runs_on(arch)]
+    if older and arch.number not in {cubin.number for cubin in older}:
+        newest = max(older, key=lambda cubin: cubin.preference)
         yield Note(
             f"The binary has machine code for {newest}, which an {arch} GPU would run in place of "
             "this PTX. Give gputool the binary itself for those figures.",
@@ -200,20 +214,22 @@ def _not_what_runs(module: PtxModule, arch: Arch) -> Iterator[Note]:
         )
 
 
-def _without_ptxas(module: PtxModule, method: Method, build: Unbuildable | None) -> Iterator[Note]:
+def _without_ptxas(
+    module: PtxModule, options: RegisterOptions, build: Unbuildable | None
+) -> Iterator[Note]:
     if build:
         yield Note(f"Registers are estimated, because {build.reason}.", warning=True)
-    elif method.name == "auto":
+    elif options.method == "auto":
         text = f"Registers are estimated, because ptxas was not found: {HOW_TO_GET_PTXAS}."
         yield Note(text, warning=True)
-    elif method.name == "declared":
+    elif options.method == "declared":
         yield Note(
             "Declared registers are virtual, and typically nine times the real count; "
             "do not size a launch by them.",
             warning=True,
         )
-    if method.arguments:
-        yield Note("Without ptxas, no --ptxas-arg but -maxrregcount has any effect.", warning=True)
+    if options.arguments:
+        yield Note("Without ptxas, no flag but -maxrregcount has any effect.", warning=True)
     if module.debug:
         yield Note(
             "This is a debug build, whose shared memory and barriers only ptxas gives exactly.",

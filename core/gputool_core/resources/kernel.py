@@ -30,6 +30,11 @@ class RegisterUsage(NamedTuple):
     def exactly(cls, registers: int, source: RegisterSource) -> "RegisterUsage":
         return cls(registers, registers, registers, source)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether a compiler or the user gave the count. No other may decide a check."""
+        return self.source not in (RegisterSource.ESTIMATE, RegisterSource.DECLARED)
+
 
 class Note(NamedTuple):
     text: str

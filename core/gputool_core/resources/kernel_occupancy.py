@@ -1,4 +1,4 @@
-"""Joins a kernel's figures, a device and a launch into the whole answer."""
+"""One kernel's occupancy, launch status and advice, on one device and at one launch."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,14 +7,15 @@ from functools import cached_property
 from math import prod
 
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD, WARP_SIZE, Device
+from gputool_core.errors import option
 from gputool_core.names import demangle, listed
 from gputool_core.occupancy.advice import stage_advice, tuning_advice
 from gputool_core.occupancy.model import Launch, Limiter, Occupancy, checked
 from gputool_core.occupancy.obstacles import (
     KernelRules,
+    LaunchStatus,
     Obstacle,
     Shape,
-    Verdict,
     needs_opt_in,
     obstacles,
     opt_in_advice,
@@ -23,7 +24,9 @@ from gputool_core.occupancy.search import best_block, largest_block
 from gputool_core.occupancy.sweep import Axis, Sweep, sweep
 from gputool_core.occupancy.waves import Waves
 from gputool_core.resources.kernel import KernelResources, Note, RegisterSource
-from gputool_core.resources.launches import LaunchRequest
+from gputool_core.resources.launch_request import LaunchRequest
+
+DYNAMIC_SMEM_OPTIONS = f"{option('dynamic_smem')} or {option('launches')}"
 
 
 class BlockSource(StrEnum):
@@ -48,7 +51,10 @@ class KernelOccupancy:
         """`block_from` says where the request's block came from, if it has one."""
         self.kernel, self.device, self.request = kernel, device, request
         self.rules = KernelRules(kernel.arch, kernel.bounds.max_threads, kernel.bounds.reqntid)
-        self._fewest, likeliest, self._most = _register_counts(kernel)
+        usage = kernel.register_usage
+        # ptxas spills rather than pass the limit, whatever is declared.
+        ceiling = usage.high if usage.is_exact else MAX_REGISTERS_PER_THREAD
+        likeliest, self._most = min(usage.registers, ceiling), min(usage.high, ceiling)
         self._any_block = checked(
             Launch(
                 device,
@@ -71,22 +77,23 @@ class KernelOccupancy:
         return self.request.dynamic_smem or (None if self._dynamic_smem_is_unknown else 0)
 
     @cached_property
-    def verdict(self) -> Verdict:
-        if self._obstacles_at(self._fewest):
-            return Verdict.FAILS
+    def status(self) -> LaunchStatus:
+        # An estimate has been seen far outside its range, so only exact registers fail a launch.
+        if self._obstacles_at(self._most if self.kernel.register_usage.is_exact else 0):
+            return LaunchStatus.FAILS
         if self._obstacles_at(self._most):
-            return Verdict.UNCERTAIN
-        return Verdict.NEEDS_OPT_IN if needs_opt_in(self.launch) else Verdict.OK
+            return LaunchStatus.UNCERTAIN
+        return LaunchStatus.NEEDS_OPT_IN if needs_opt_in(self.launch) else LaunchStatus.OK
 
     @property
     def failure(self) -> str | None:
-        """Why the verdict is `fails` or `uncertain`."""
+        """Why the status is `fails` or `uncertain`."""
         return "; ".join(obstacle.cause for obstacle in self._obstacles) or None
 
     @cached_property
     def result(self) -> Occupancy:
         result = self.launch.occupancy()
-        if self.verdict is Verdict.FAILS and result.active_blocks:  # By the kernel's own rules.
+        if self.status is LaunchStatus.FAILS and result.active_blocks:  # By the kernel's own rules.
             return replace(result, active_blocks=0, active_warps=0, occupancy=0.0, limiters=())
         return result
 
@@ -94,7 +101,7 @@ class KernelOccupancy:
     def warps_range(self) -> tuple[int, int]:
         """Resident warps over the range of the register count."""
         usage = self.kernel.register_usage
-        if self.verdict is Verdict.FAILS or usage.low == usage.high:
+        if self.status is LaunchStatus.FAILS or usage.low == usage.high:
             return self.result.active_warps, self.result.active_warps
         low, high = (self.launch._replace(registers=n).blocks() for n in (usage.high, usage.low))
         return low * self.launch.warps, high * self.launch.warps
@@ -173,7 +180,7 @@ class KernelOccupancy:
 
     @cached_property
     def _obstacles(self) -> tuple[Obstacle, ...]:
-        if self.verdict in (Verdict.OK, Verdict.NEEDS_OPT_IN):
+        if self.status in (LaunchStatus.OK, LaunchStatus.NEEDS_OPT_IN):
             return ()
         return self._obstacles_at(self.launch.registers) or self._obstacles_at(self._most)
 
@@ -182,7 +189,7 @@ class KernelOccupancy:
         for fix in (fix for obstacle in self._obstacles for fix in obstacle.fixes):
             yield (
                 f"If it has that many registers: {fix}"
-                if self.verdict is Verdict.UNCERTAIN
+                if self.status is LaunchStatus.UNCERTAIN
                 else fix
             )
         if self._obstacles and launch.static_smem > self.device.smem_per_block and arrays:
@@ -191,14 +198,16 @@ class KernelOccupancy:
                 f"{demangle(n).rpartition('::')[2]} ({size:,} bytes)" for n, size in largest_first
             ]
             yield f"Static shared memory is made up of {listed(sizes)}."
-        if self.verdict is not Verdict.FAILS and needs_opt_in(launch):
+        if self.status is not LaunchStatus.FAILS and needs_opt_in(launch):
             yield opt_in_advice(launch)
         if self.request.stages and launch.dynamic_smem:
             yield stage_advice(launch, self.request.stages)
         if not self._obstacles:
             for sentence in tuning_advice(launch, self.best_block_size):
                 yield (
-                    sentence if self._fewest == self._most else f"If the estimate holds: {sentence}"
+                    sentence
+                    if self.kernel.register_usage.is_exact
+                    else f"If the estimate holds: {sentence}"
                 )
 
     def _notes(self) -> Iterator[Note]:
@@ -206,10 +215,6 @@ class KernelOccupancy:
             yield _DYNAMIC_SMEM_USED if self.kernel.uses_dynamic_smem else _DYNAMIC_SMEM_UNSAID
         if self._barriers_may_bind:
             yield Note("The log gives no count of barriers, so occupancy is an upper bound.", True)
-        if self.verdict is Verdict.UNCERTAIN:
-            yield Note(
-                f"The register count is not exact, and the launch may fail: {self.failure}.", True
-            )
         if self.kernel.register_usage.source is RegisterSource.LOG:
             yield Note(
                 "A log does not give launch bounds, so a block size may be one that they forbid."
@@ -232,24 +237,15 @@ class KernelOccupancy:
 
 _DYNAMIC_SMEM_USED = Note(
     "Dynamic shared memory is used, but its size is not in the code, so occupancy is an upper "
-    "bound. Give it with --dynamic-smem or --launches.",
+    f"bound. Give it with {DYNAMIC_SMEM_OPTIONS}.",
     warning=True,
 )
 _DYNAMIC_SMEM_UNSAID = Note(
     "The input does not say whether dynamic shared memory is used, so occupancy is an upper "
-    "bound. Give the size, or 0, with --dynamic-smem or --launches.",
+    f"bound. Give the size, or 0, with {DYNAMIC_SMEM_OPTIONS}.",
     warning=True,
 )
 _CLUSTERS = Note(
     "Clusters are not modelled. A cluster's blocks must be placed together, so fewer may be "
     "resident; cudaOccupancyMaxActiveClusters gives the number on a GPU."
 )
-
-
-def _register_counts(kernel: KernelResources) -> tuple[int, int, int]:
-    """The fewest, likeliest and most registers that a thread may really have."""
-    usage = kernel.register_usage
-    if usage.source is RegisterSource.DECLARED:  # ptxas spills rather than pass the limit.
-        capped = min(usage.registers, MAX_REGISTERS_PER_THREAD)
-        return 0, capped, capped
-    return usage.low, usage.registers, usage.high

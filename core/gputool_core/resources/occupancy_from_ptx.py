@@ -9,10 +9,10 @@ from gputool_core.names import spellings
 from gputool_core.occupancy.model import Occupancy
 from gputool_core.ptx.parser import parse_ptx
 from gputool_core.resources.errors import NoKernelError
-from gputool_core.resources.from_ptx import Method, measure
+from gputool_core.resources.from_ptx import RegisterOptions, collect_resources
 from gputool_core.resources.kernel import KernelResources, RegisterUsage
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
-from gputool_core.resources.launches import LaunchRequest
+from gputool_core.resources.launch_request import LaunchRequest
 from gputool_core.resources.selection import (
     Choice,
     on_devices,
@@ -29,7 +29,7 @@ class OccupancyFromPtx:
     """
 
     def __init__(self) -> None:
-        self._method = Method("estimate")
+        self._options = RegisterOptions("estimate")
         self._variants: Sequence[Variant] = ()
         self._kernels: tuple[KernelResources, ...] = ()
         self._measured: dict[tuple[Variant, str], KernelResources] = {}
@@ -55,7 +55,7 @@ class OccupancyFromPtx:
         parsed._variants = list(ptx_variants(parse_ptx(text)))
         if not parsed._variants:
             raise NoKernelError("the PTX defines no kernel (.entry)")
-        parsed._method = Method(registers_from, ptxas, ptxas_args)
+        parsed._options = RegisterOptions(registers_from, ptxas, ptxas_args)
         parsed._kernels = tuple(parsed._measure(on_nearest_targets(parsed._variants)))
         return parsed
 
@@ -108,7 +108,11 @@ class OccupancyFromPtx:
         return alike[0] if len(alike) == 1 else None
 
     def _measure(self, choices: Sequence[Choice]) -> list[KernelResources]:
-        new = [each for each in choices if (each.variant, str(each.arch)) not in self._measured]
-        for choice, kernel in zip(new, measure(new, self._method) if new else (), strict=True):
+        new = [
+            choice for choice in choices if (choice.variant, str(choice.arch)) not in self._measured
+        ]
+        for choice, kernel in zip(
+            new, collect_resources(new, self._options) if new else (), strict=True
+        ):
             self._measured[choice.variant, str(choice.arch)] = kernel
-        return [self._measured[each.variant, str(each.arch)] for each in choices]
+        return [self._measured[choice.variant, str(choice.arch)] for choice in choices]

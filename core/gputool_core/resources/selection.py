@@ -30,9 +30,9 @@ class Choice(NamedTuple):
         )
 
 
-class Selection(NamedTuple):
+class DeviceChoices(NamedTuple):
     choices: list[Choice]
-    stranded: list[Choice]  # Kernels with no variant that the device can run.
+    unrunnable: list[Choice]  # Kernels with no variant that the device can run.
     unmodelled: list[Variant]
 
 
@@ -57,30 +57,32 @@ def unknown_kernel(asked_for: str, names: Iterable[str]) -> UnknownKernelError:
     return UnknownKernelError(f"no kernel matches {asked_for!r}; the kernels are {listed(choices)}")
 
 
-def on_own_targets(variants: Sequence[Variant]) -> Selection:
+def on_own_targets(variants: Sequence[Variant]) -> DeviceChoices:
     """Every variant, each on the device that its target names."""
-    devices = {target: device_for(target) for target in {each.arch for each in variants}}
-    choices = [Choice(each, device) for each in variants if (device := devices[each.arch])]
-    unmodelled = [each for each in variants if not devices[each.arch]]
+    devices = {target: device_for(target) for target in {variant.arch for variant in variants}}
+    choices = [Choice(variant, device) for variant in variants if (device := devices[variant.arch])]
+    unmodelled = [variant for variant in variants if not devices[variant.arch]]
     if not choices:
         raise TargetError(
             f"{variants[0].source}: the code targets {targets_of(unmodelled)}, which gputool does "
-            "not model; name a GPU that can run it with --arch"
+            f"not model; name a GPU that can run it with {option('arch')}"
         )
-    return Selection(choices, [], unmodelled)
+    return DeviceChoices(choices, [], unmodelled)
 
 
 def on_nearest_targets(variants: Sequence[Variant]) -> list[Choice]:
     """Every variant, on its own target or else on the modelled device nearest to it."""
 
     def nearest(target: Arch) -> Device:
-        known = min(ARCHITECTURES.values(), key=lambda each: abs(each.arch.number - target.number))
+        known = min(
+            ARCHITECTURES.values(), key=lambda device: abs(device.arch.number - target.number)
+        )
         return device_for(target) or replace(known, arch=target)
 
     return [Choice(variant, nearest(variant.arch)) for variant in variants]
 
 
-def on_devices(variants: Sequence[Variant], devices: Sequence[Device]) -> Selection:
+def on_devices(variants: Sequence[Variant], devices: Sequence[Device]) -> DeviceChoices:
     """For each kernel and device: machine code before PTX, and of those the newest."""
     namesakes: dict[object, list[Variant]] = defaultdict(list)
     for variant in variants:
@@ -96,23 +98,23 @@ def on_devices(variants: Sequence[Variant], devices: Sequence[Device]) -> Select
                 f"{targets_of(variants)}; compile it for {device.arch}, or change {option('arch')}"
             )
     served = [{variant.identity for variant in best} for best in taken]
-    selection = Selection([], [], [])
+    selection = DeviceChoices([], [], [])
     for variant in variants:
         for device, best, identities in zip(devices, taken, served, strict=True):
             if variant in best:
                 selection.choices.append(Choice(variant, device))
             elif variant.identity not in identities:
-                selection.stranded.append(Choice(variant, device))
+                selection.unrunnable.append(Choice(variant, device))
     return selection
 
 
-def stranded_sentences(stranded: Sequence[Choice]) -> list[str]:
+def unrunnable_sentences(unrunnable: Sequence[Choice]) -> list[str]:
     by_device: dict[str, list[Variant]] = {}
-    for variant, device in stranded:
+    for variant, device in unrunnable:
         by_device.setdefault(device.full_name, []).append(variant)
     return [
         f"{device} cannot run, so left out: "
-        f"{listed(list(dict.fromkeys(short_name(each.name) for each in variants)))} "
+        f"{listed(list(dict.fromkeys(short_name(variant.name) for variant in variants)))} "
         f"({targets_of(variants)})."
         for device, variants in by_device.items()
     ]

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from gputool.views.occupancy import wording
+from gputool.views.occupancy import labels
 from gputool.views.svg import GRID, MUTED, PAPER, Svg
 from gputool.views.table import Column, Styled, Table, bar
+from gputool_core.errors import GputoolError
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.sweep import Axis, Step, Sweep
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
@@ -16,6 +17,7 @@ AXIS_NAMES = {
     Axis.SMEM: "Shared bytes per block",
 }
 
+_MOST_SVG_ROWS = 64
 _BAR_WIDTH = 20
 _PLOT_WIDTH, _PLOT_HEIGHT = 330, 180
 _LEFT, _TOP, _RIGHT, _BOTTOM = 56, 62, 24, 54
@@ -43,33 +45,38 @@ def _sweep_row(sweep: Sweep, step: Step) -> list[str | Styled]:
         str(result.active_blocks),
         Styled(
             drawn if result.active_blocks else "cannot launch",
-            wording.occupancy_style(result.occupancy),
+            labels.occupancy_style(result.occupancy),
         ),
-        wording.limiter_names(result.limiters),
+        labels.limiter_names(result.limiters),
     ]
 
 
-def sweeps_svg(rows: Sequence[tuple[KernelOccupancy, str, Sequence[Sweep]]]) -> str:
-    """One row of charts for each report, under its caption."""
+def sweeps_svg(rows: Sequence[KernelOccupancy], axes: Sequence[Axis]) -> str:
+    """One row of charts for each kernel and device, under its caption."""
+    if len(rows) > _MOST_SVG_ROWS:
+        raise GputoolError(
+            f"--svg draws at most {_MOST_SVG_ROWS} kernels, and here are {len(rows):,}; "
+            "choose some with --kernel"
+        )
     cell_width, cell_height = _LEFT + _PLOT_WIDTH + _RIGHT, _TOP + _PLOT_HEIGHT + _BOTTOM
-    charts = len(rows[0][2])
-    width = max(cell_width * charts, _MIN_WIDTH)
-    plot_width = width / charts - _LEFT - _RIGHT
+    width = max(cell_width * len(axes), _MIN_WIDTH)
+    plot_width = width / len(axes) - _LEFT - _RIGHT
     svg = Svg(width, cell_height * len(rows), "Occupancy")
-    labels = wording.kernel_labels([report for report, _, _ in rows])
-    for row, (report, caption, sweeps) in enumerate(rows):
-        top, device = row * cell_height, f" on {wording.device_name(report.device)}"
+    for place, (row, name) in enumerate(zip(rows, labels.kernel_labels(rows), strict=True)):
+        top, device = place * cell_height, f" on {labels.device_name(row.device)}"
         room = int(width / _TITLE_PIXELS_PER_CHARACTER) - len(device)
-        label = labels[row] if len(labels[row]) <= room else labels[row][: room - 1] + "…"
+        label = name if len(name) <= room else name[: room - 1] + "…"
         svg.text(12, top + 22, label + device, font_size=14, font_weight="bold")
-        svg.text(12, top + 40, caption, fill=MUTED)
-        for column, sweep in enumerate(sweeps):
-            _plot(svg, report, sweep, column * width / charts + _LEFT, top + _TOP, plot_width)
+        registers = f"{labels.registers(row)} registers, {labels.register_source(row.kernel)}"
+        bound = "; an upper bound" if row.is_upper_bound else ""
+        svg.text(12, top + 40, f"{row.launch.block_size} threads; {registers}{bound}", fill=MUTED)
+        for column, sweep in enumerate(map(row.sweep, axes)):
+            _plot(svg, row, sweep, column * width / len(axes) + _LEFT, top + _TOP, plot_width)
     return str(svg)
 
 
 def _plot(
-    svg: Svg, report: KernelOccupancy, sweep: Sweep, left: float, top: float, width: float
+    svg: Svg, row: KernelOccupancy, sweep: Sweep, left: float, top: float, width: float
 ) -> None:
     highest = max(sweep.steps[-1].last, 1)
 
@@ -79,7 +86,7 @@ def _plot(
     def y(fraction: float) -> float:
         return top + _PLOT_HEIGHT * (1 - fraction)
 
-    usage = report.kernel.register_usage
+    usage = row.kernel.register_usage
     if sweep.axis is Axis.REGISTERS and usage.low < usage.high:
         band = x(usage.high) - x(usage.low)
         svg.add("rect", x=x(usage.low), y=top, width=band, height=_PLOT_HEIGHT, fill=_BAND)
@@ -93,9 +100,9 @@ def _plot(
         for value in (max(step.first - 1, 0), step.last)
     )
     svg.add("polyline", points=" ".join(corners), fill="none", stroke=_LINE, stroke_width=2)
-    now_x, now_y = x(sweep.current), y(report.result.occupancy)
+    now_x, now_y = x(sweep.current), y(row.result.occupancy)
     svg.add("circle", cx=now_x, cy=now_y, r=4.5, fill=_MARK)
-    label = f"{sweep.current:,}: {wording.doubt(report)}{percent(report.result.occupancy)}"
+    label = f"{sweep.current:,}: {labels.inexact_mark(row)}{percent(row.result.occupancy)}"
     anchor: Literal["start", "end"] = "start" if now_x < left + width * 0.7 else "end"
     beside = now_x + (7 if anchor == "start" else -7)
     svg.text(

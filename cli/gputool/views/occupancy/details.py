@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from gputool.views.occupancy import wording
-from gputool.views.table import Column, Styled, Table, bar
+from gputool.views.occupancy import labels
+from gputool.views.page import facts
+from gputool.views.table import Styled, Table, bar
 from gputool_core.occupancy.advice import percent
-from gputool_core.occupancy.obstacles import Verdict, shape_text
+from gputool_core.occupancy.obstacles import LaunchStatus, shape_text
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
@@ -14,48 +15,48 @@ Row = tuple[str, str | Styled]
 _BAR_WIDTH = 20
 
 
-def title(report: KernelOccupancy) -> str:
-    kernel, device = report.kernel, report.device
+def title(row: KernelOccupancy) -> str:
+    kernel, device = row.kernel, row.device
     built_for = f", built for {kernel.arch}" if kernel.arch != device.arch else ""
-    return f"{wording.signature(report)} on {wording.device_name(device)}{built_for}"
+    return f"{labels.signature(row)} on {labels.device_name(device)}{built_for}"
 
 
-def details_table(report: KernelOccupancy) -> Table:
-    rows = [*_outcome(report), *_inputs(report), *_whole_gpu(report)]
-    return Table([Column(""), Column("", folds=True)], rows)
+def details_table(row: KernelOccupancy) -> Table:
+    rows = [*_outcome(row), *_inputs(row), *_whole_gpu(row)]
+    return facts(rows)
 
 
-def _outcome(report: KernelOccupancy) -> Iterator[Row]:
-    result, verdict = report.result, report.verdict
-    text = wording.VERDICTS[verdict] + (f": {report.failure}" if report.failure else "")
-    if verdict is Verdict.OK and report.is_upper_bound:
+def _outcome(row: KernelOccupancy) -> Iterator[Row]:
+    result, status = row.result, row.status
+    text = labels.STATUSES[status] + (f": {row.failure}" if row.failure else "")
+    if status is LaunchStatus.OK and row.is_upper_bound:
         text += ", as far as the figures go"
-    yield "Launch", Styled(text, wording.VERDICT_STYLES.get(verdict, "yellow"))
-    if verdict is Verdict.FAILS:
+    yield "Launch", Styled(text, labels.STATUS_STYLES.get(status, "yellow"))
+    if status is LaunchStatus.FAILS:
         return
-    text = f"{bar(result.occupancy, _BAR_WIDTH)} {wording.occupancy(report)}"
-    yield "Occupancy", Styled(text, wording.occupancy_style(result.occupancy))
+    text = f"{bar(result.occupancy, _BAR_WIDTH)} {labels.occupancy(row)}"
+    yield "Occupancy", Styled(text, labels.occupancy_style(result.occupancy))
     yield (
         "Blocks per SM",
-        f"{wording.doubt(report)}{result.active_blocks} "
-        f"({result.active_warps} of {report.device.max_warps_per_sm} warps), "
-        f"limited by {wording.limiter_names(result.limiters)}",
+        f"{labels.inexact_mark(row)}{result.active_blocks} "
+        f"({result.active_warps} of {row.device.max_warps_per_sm} warps), "
+        f"limited by {labels.limiter_names(result.limiters)}",
     )
     limits = [(name, limit) for name, limit in result.limits.items() if limit is not None]
-    yield "Each allows", ", ".join(f"{wording.limiter_names([n])} {limit}" for n, limit in limits)
+    yield "Each allows", ", ".join(f"{labels.limiter_names([n])} {limit}" for n, limit in limits)
 
 
-def _inputs(report: KernelOccupancy) -> Iterator[Row]:
-    kernel, launch = report.kernel, report.launch
+def _inputs(row: KernelOccupancy) -> Iterator[Row]:
+    kernel, launch = row.kernel, row.launch
     source = kernel.register_usage.source
-    yield "Block", f"{launch.block_size:,} threads, {wording.BLOCK_SOURCES[report.block_size_from]}"
-    if report.max_block_size:
-        sizes = f"best {report.best_block_size}, largest {report.max_block_size}"
-        if wording.is_estimated(report):
+    yield "Block", f"{launch.block_size:,} threads, {labels.BLOCK_SOURCES[row.block_size_from]}"
+    if row.max_block_size:
+        sizes = f"best {row.best_block_size}, largest {row.max_block_size}"
+        if labels.is_estimated(row):
             sizes += f" at {kernel.registers} registers; the best launches over the whole range"
         yield "Block sizes", sizes
-    yield "Registers", f"{wording.registers(report)}, {wording.register_source(kernel)}"
-    dynamic = "unknown" if report.dynamic_smem is None else f"{report.dynamic_smem:,}"
+    yield "Registers", f"{labels.registers(row)}, {labels.register_source(kernel)}"
+    dynamic = "unknown" if row.dynamic_smem is None else f"{row.dynamic_smem:,}"
     reserved = launch.device.smem_reserved_per_block
     parts = [f"{kernel.static_smem:,} static", f"{dynamic} dynamic"]
     yield "Shared bytes", " + ".join([*parts, f"{reserved:,} reserved"] if reserved else parts)
@@ -73,12 +74,12 @@ def _inputs(report: KernelOccupancy) -> Iterator[Row]:
         yield "Cluster", f"{shape_text(kernel.bounds.reqnctapercluster)} blocks"
 
 
-def _whole_gpu(report: KernelOccupancy) -> Iterator[Row]:
-    if report.max_cooperative_grid:
-        blocks = f"{wording.doubt(report)}{report.max_cooperative_grid:,} blocks"
+def _whole_gpu(row: KernelOccupancy) -> Iterator[Row]:
+    if row.max_cooperative_grid:
+        blocks = f"{labels.inexact_mark(row)}{row.max_cooperative_grid:,} blocks"
         yield "Whole GPU", f"{blocks} at once, the largest cooperative grid"
-    if waves := report.waves:
+    if waves := row.waves:
         last = f"the last has {waves.last_wave_blocks:,} ({percent(waves.last_wave_fill)} full)"
         used = f"{percent(waves.slots_used)} of all slots are used"
-        count = f"{'about ' if wording.doubt(report) else ''}{waves.waves:,.2f}"
+        count = f"{'about ' if labels.inexact_mark(row) else ''}{waves.waves:,.2f}"
         yield "Waves", f"{count} for {waves.grid:,} blocks; {last}, and {used}"

@@ -2,33 +2,29 @@
 
 from dataclasses import asdict
 
-from gputool.terminal.options import Format
-from gputool.terminal.output import show_json, show_text
-from gputool.views.page import Heading, Section, show_page
-from gputool.views.table import Column, Table, csv_text
+from gputool.views.page import Heading, Section
+from gputool.views.report import Report
+from gputool.views.table import Column, Table
 from gputool_core.devices import ARCHITECTURES, GPUS, KIB, Device
 
 
-def show_devices(output_format: Format) -> None:
+def devices_report() -> Report:
     architectures = [_record(device) for device in ARCHITECTURES.values()]
     gpus = [_record(device) for device in GPUS.values()]
-    if output_format is Format.JSON:
-        show_json({"architectures": architectures, "gpus": gpus})
-    elif output_format is Format.CSV:
-        fields = [field for field in gpus[0] if field != "smem_configs"]
-        show_text(
-            csv_text(fields, ([each[field] for field in fields] for each in architectures + gpus))
-        )
-    else:
-        page: list[Section] = [
-            [Heading("Architectures")],
-            [_architecture_table()],
-            ["Limits are per SM; Block is the most shared memory one block can opt in to."],
-            [Heading("GPUs")],
-            [_gpu_table()],
-            ["Boards that share a name can differ in SMs: --sms overrides the count."],
-        ]
-        show_page(page, markdown=output_format is Format.MARKDOWN)
+    fields = [field for field in gpus[0] if field != "smem_configs"]
+    page: list[Section] = [
+        [Heading("Architectures")],
+        [_architecture_table()],
+        ["Limits are per SM; Block is the most shared memory one block can opt in to."],
+        [Heading("GPUs")],
+        [_gpu_table()],
+        ["Boards that share a name can differ in SMs: --sms overrides the count."],
+    ]
+    return Report(
+        page=lambda medium: page,
+        json=lambda: {"architectures": architectures, "gpus": gpus},
+        csv=lambda: (fields, ([record[f] for f in fields] for record in architectures + gpus)),
+    )
 
 
 def _record(device: Device) -> dict[str, object]:
@@ -38,7 +34,11 @@ def _record(device: Device) -> dict[str, object]:
 
 def _architecture_table() -> Table:
     numbers = ("Warps", "Blocks", "Registers", "Shared", "Block")
-    columns = [Column("Arch"), Column("Family"), *(Column(each, numeric=True) for each in numbers)]
+    columns = [
+        Column("Arch"),
+        Column("Family"),
+        *(Column(number, numeric=True) for number in numbers),
+    ]
     rows = [
         [
             device.name,

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gputool.views.occupancy import wording
+from gputool.views.occupancy import labels
 from gputool.views.page import Section
 from gputool.views.table import Column, Styled, Table, bar
-from gputool_core.occupancy.obstacles import Verdict
+from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 _BAR_WIDTH = 30
@@ -19,41 +19,41 @@ _BANDS = (
 )
 
 
-def worst(reports: Sequence[KernelOccupancy], count: int) -> list[KernelOccupancy]:
+def worst(rows: Sequence[KernelOccupancy], count: int) -> list[KernelOccupancy]:
     """Failed launches first, then spills, then the lowest occupancy."""
 
-    def badness(report: KernelOccupancy) -> tuple[bool, bool, float, int]:
-        kernel, launches = report.kernel, report.verdict is not Verdict.FAILS
-        return launches, not kernel.spill_stores, report.result.occupancy, -kernel.registers
+    def badness(row: KernelOccupancy) -> tuple[bool, bool, float, int]:
+        kernel, launches = row.kernel, row.status is not LaunchStatus.FAILS
+        return launches, not kernel.spill_stores, row.result.occupancy, -kernel.registers
 
-    return sorted(reports, key=badness)[:count]
+    return sorted(rows, key=badness)[:count]
 
 
-def overview_sections(reports: Sequence[KernelOccupancy]) -> Iterator[Section]:
-    launching = [report for report in reports if report.verdict is not Verdict.FAILS]
-    bands = Counter(next(b for b in _BANDS if each.result.occupancy >= b[0]) for each in launching)
-    counts = [(label, bands[low, label], wording.occupancy_style(low)) for low, label in _BANDS]
-    counts.append(("cannot launch", len(reports) - len(launching), "bold red"))
+def overview_sections(rows: Sequence[KernelOccupancy]) -> Iterator[Section]:
+    launching = [row for row in rows if row.status is not LaunchStatus.FAILS]
+    bands = Counter(next(b for b in _BANDS if row.result.occupancy >= b[0]) for row in launching)
+    counts = [(label, bands[low, label], labels.occupancy_style(low)) for low, label in _BANDS]
+    counts.append(("cannot launch", len(rows) - len(launching), "bold red"))
     yield [
         Table(
             [Column("Occupancy"), Column("Rows", numeric=True), Column("")],
             [
-                [label, f"{count:,}", Styled(bar(count / len(reports), _BAR_WIDTH), style)]
+                [label, f"{count:,}", Styled(bar(count / len(rows), _BAR_WIDTH), style)]
                 for label, count, style in counts
                 if count
             ],
         )
     ]
     limiters = Counter(
-        name for each in launching if each.result.occupancy < 1 for name in each.result.limiters
+        name for row in launching if row.result.occupancy < 1 for name in row.result.limiters
     )
     held_back = [
-        f"{wording.limiter_names([name])} {count:,}" for name, count in limiters.most_common()
+        f"{labels.limiter_names([name])} {count:,}" for name, count in limiters.most_common()
     ]
     facts = [
         ("Held back by", ", ".join(held_back)),
-        ("Spilling", sum(bool(each.kernel.spill_stores) for each in reports)),
-        ("Estimated", sum(map(wording.is_estimated, reports))),
-        ("Only an upper bound", sum(each.is_upper_bound for each in reports)),
+        ("Spilling", sum(bool(row.kernel.spill_stores) for row in rows)),
+        ("Estimated", sum(map(labels.is_estimated, rows))),
+        ("Only an upper bound", sum(row.is_upper_bound for row in rows)),
     ]
     yield [f"{label}: {value}." for label, value in facts if value]

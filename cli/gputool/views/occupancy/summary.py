@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
 from gputool.terminal.output import screen_width
-from gputool.views.occupancy import wording
+from gputool.views.occupancy import labels
 from gputool.views.page import Bullet
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
-from gputool_core.occupancy.obstacles import Verdict
+from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 
 Cell = Callable[[KernelOccupancy], str | Styled]
@@ -17,48 +17,48 @@ Cell = Callable[[KernelOccupancy], str | Styled]
 _LAYOUTS = ((10, False), (5, False), (5, True), (0, True))
 
 
-def summary_table(reports: Sequence[KernelOccupancy], among: Sequence[KernelOccupancy]) -> Table:
+def summary_table(rows: Sequence[KernelOccupancy], among: Sequence[KernelOccupancy]) -> Table:
     """Columns that would read the same for all of `among` are left to the lines around it."""
     width = screen_width()
     for bar_width, terse in _LAYOUTS:
-        table = _table(reports, among, bar_width, terse)
+        table = _table(rows, among, bar_width, terse)
         if width is None or table.least_width <= width:
             break
     return table
 
 
 def _table(
-    reports: Sequence[KernelOccupancy],
+    rows: Sequence[KernelOccupancy],
     among: Sequence[KernelOccupancy],
     bar_width: int,
     terse: bool,
 ) -> Table:
     def varies(cell: Cell) -> bool:
-        return len({cell(report) for report in among}) > 1
+        return len({cell(row) for row in among}) > 1
 
-    labels = dict(zip(reports, wording.kernel_labels(reports), strict=True))
+    names = dict(zip(rows, labels.kernel_labels(rows), strict=True))
     # Where a kernel came from matters only if there are several files, or namesakes in one.
-    namesakes = len({(each.kernel.name, _device(each)) for each in among}) < len(among)
+    namesakes = len({(row.kernel.name, _device(row)) for row in among}) < len(among)
     origin = _place if namesakes else _file
-    folder = _common_folder({origin(report) for report in among})
-    has_spills = any(report.kernel.spill_stores is not None for report in reports)
-    has_stack = not has_spills and any(report.kernel.stack for report in reports)
-    has_grid = any(report.request.grid for report in reports)
+    folder = _common_folder({origin(row) for row in among})
+    has_spills = any(row.kernel.spill_stores is not None for row in rows)
+    has_stack = not has_spills and any(row.kernel.stack for row in rows)
+    has_grid = any(row.request.grid for row in rows)
     shown: list[tuple[Column, Cell, bool]] = [
-        (Column("Kernel", folds=True), labels.__getitem__, not _one_kernel(among)),
+        (Column("Kernel", folds=True), names.__getitem__, not _one_kernel(among)),
         (
             Column("From", folds=True),
-            lambda each: origin(each).removeprefix(folder),
+            lambda row: origin(row).removeprefix(folder),
             varies(origin),
         ),
         (Column("Device"), _device, varies(_device)),
         (Column("Block", numeric=True), _block, True),
-        (Column("Regs", numeric=True), wording.registers, True),
+        (Column("Regs", numeric=True), labels.registers, True),
         (Column("Shared", numeric=True), _shared, True),
         (Column("Spills", numeric=True), _spills, has_spills),
         (Column("Stack", numeric=True), _stack, has_stack),
         (Column("Blocks" if terse else "Blocks/SM", numeric=True), _blocks, True),
-        (Column("Occupancy"), lambda report: _occupancy(report, bar_width, terse), True),
+        (Column("Occupancy"), lambda row: _occupancy(row, bar_width, terse), True),
         (Column("Limiter", folds=True), _limiter, True),
         (Column("Waves", numeric=True), _waves, has_grid),
         (Column("Last", numeric=True), _last_wave, has_grid),
@@ -66,56 +66,56 @@ def _table(
     ]
     cells = [cell for _, cell, wanted in shown if wanted]
     columns = [column for column, _, wanted in shown if wanted]
-    return Table(columns, [[cell(report) for cell in cells] for report in reports])
+    return Table(columns, [[cell(row) for cell in cells] for row in rows])
 
 
-def heading(reports: Sequence[KernelOccupancy]) -> str:
-    devices = {wording.device_name(report.device) for report in reports}
+def heading(rows: Sequence[KernelOccupancy]) -> str:
+    devices = {labels.device_name(row.device) for row in rows}
     place = devices.pop() if len(devices) == 1 else f"{len(devices)} devices"
-    if _one_kernel(reports):
-        return f"{wording.signature(reports[0])} on {place}"
-    return f"{len({report.kernel.name for report in reports}):,} kernels on {place}"
+    if _one_kernel(rows):
+        return f"{labels.signature(rows[0])} on {place}"
+    return f"{len({row.kernel.name for row in rows}):,} kernels on {place}"
 
 
-def register_legend(reports: Sequence[KernelOccupancy]) -> str:
-    sources = dict.fromkeys(wording.register_source(report.kernel) for report in reports)
+def register_legend(rows: Sequence[KernelOccupancy]) -> str:
+    sources = dict.fromkeys(labels.register_source(row.kernel) for row in rows)
     return f"Registers: {'; '.join(sources)}."
 
 
-def legend(reports: Sequence[KernelOccupancy]) -> Iterator[str]:
-    yield register_legend(reports)
-    origins = dict.fromkeys(report.block_size_from for report in reports)
-    marks = ("" if each is BlockSource.GIVEN else f"{each} = " for each in origins)
+def legend(rows: Sequence[KernelOccupancy]) -> Iterator[str]:
+    yield register_legend(rows)
+    origins = dict.fromkeys(row.block_size_from for row in rows)
+    marks = ("" if origin is BlockSource.GIVEN else f"{origin} = " for origin in origins)
     phrases = (
-        mark + wording.BLOCK_SOURCES[each] for mark, each in zip(marks, origins, strict=True)
+        mark + labels.BLOCK_SOURCES[origin] for mark, origin in zip(marks, origins, strict=True)
     )
     yield f"Block: {'; '.join(phrases)}."
-    if any(report.dynamic_smem is None for report in reports):
+    if any(row.dynamic_smem is None for row in rows):
         yield "Shared: bytes per block; +? is dynamic memory of unknown size."
     else:
         yield "Shared: bytes per block."
-    if any(report.kernel.spill_stores is not None for report in reports):
+    if any(row.kernel.spill_stores is not None for row in rows):
         yield "Spills: bytes stored per thread, callees included."
-    elif any(report.kernel.stack for report in reports):
+    elif any(row.kernel.stack for row in rows):
         yield "Stack: bytes per thread, of spills and local arrays; a binary does not say which."
-    elif reports[0].kernel.source is not None:
+    elif rows[0].kernel.source is not None:
         yield "Spills: unknown."
-    if any(report.request.grid for report in reports):
+    if any(row.request.grid for row in rows):
         yield "Last: how full the last wave is. Co-op: the largest cooperative grid."
 
 
-def troubles(reports: Sequence[KernelOccupancy]) -> Iterator[Bullet]:
+def troubles(rows: Sequence[KernelOccupancy]) -> Iterator[Bullet]:
     """For the launches that do not simply fit, the cause and the cure, each said once."""
     subjects: dict[str, list[str]] = {}
-    for report, subject in zip(reports, wording.subjects(reports), strict=True):
-        if report.verdict is Verdict.FAILS:
-            text = " ".join([f"cannot launch: {report.failure}.", *report.advice])
-        elif report.verdict is Verdict.NEEDS_OPT_IN:
-            text = f"must opt in. {report.advice[0]}"
+    for row, subject in zip(rows, labels.subjects(rows), strict=True):
+        if row.status is LaunchStatus.FAILS:
+            text = " ".join([f"cannot launch: {row.failure}.", *row.advice])
+        elif row.status is LaunchStatus.NEEDS_OPT_IN:
+            text = f"must opt in. {row.advice[0]}"
         else:
             continue
         subjects.setdefault(text, []).append(subject)
-    return (Bullet(f"{wording.some(names)} {text}") for text, names in subjects.items())
+    return (Bullet(f"{labels.some(names)} {text}") for text, names in subjects.items())
 
 
 def _common_folder(paths: set[str]) -> str:
@@ -125,70 +125,70 @@ def _common_folder(paths: set[str]) -> str:
     )
 
 
-def _one_kernel(reports: Sequence[KernelOccupancy]) -> bool:
-    return len({report.kernel.name for report in reports}) == 1
+def _one_kernel(rows: Sequence[KernelOccupancy]) -> bool:
+    return len({row.kernel.name for row in rows}) == 1
 
 
-def _file(report: KernelOccupancy) -> str:
-    return report.kernel.source or ""
+def _file(row: KernelOccupancy) -> str:
+    return row.kernel.source or ""
 
 
-def _place(report: KernelOccupancy) -> str:
-    return report.kernel.location or _file(report)
+def _place(row: KernelOccupancy) -> str:
+    return row.kernel.location or _file(row)
 
 
-def _device(report: KernelOccupancy) -> str:
-    device, arch = report.device, report.kernel.arch
+def _device(row: KernelOccupancy) -> str:
+    device, arch = row.device, row.kernel.arch
     if arch.number != device.arch.number:
         return f"{device.name} ({arch} code)"
     return device.name if device.gpu else str(arch)
 
 
-def _block(report: KernelOccupancy) -> str:
-    origin = report.block_size_from
-    size = report.launch.block_size
+def _block(row: KernelOccupancy) -> str:
+    origin = row.block_size_from
+    size = row.launch.block_size
     return str(size) if origin is BlockSource.GIVEN else f"{origin} {size}"
 
 
-def _shared(report: KernelOccupancy) -> str:
-    return f"{report.launch.smem:,}" + ("+?" if report.dynamic_smem is None else "")
+def _shared(row: KernelOccupancy) -> str:
+    return f"{row.launch.smem:,}" + ("+?" if row.dynamic_smem is None else "")
 
 
-def _spills(report: KernelOccupancy) -> str | Styled:
-    stores = report.kernel.spill_stores
+def _spills(row: KernelOccupancy) -> str | Styled:
+    stores = row.kernel.spill_stores
     return "?" if stores is None else Styled(f"{stores:,}", "red" if stores else "")
 
 
-def _stack(report: KernelOccupancy) -> str:
-    return "?" if report.kernel.stack is None else f"{report.kernel.stack:,}"
+def _stack(row: KernelOccupancy) -> str:
+    return "?" if row.kernel.stack is None else f"{row.kernel.stack:,}"
 
 
-def _blocks(report: KernelOccupancy) -> str:
-    return wording.doubt(report) + str(report.result.active_blocks)
+def _blocks(row: KernelOccupancy) -> str:
+    return labels.inexact_mark(row) + str(row.result.active_blocks)
 
 
-def _occupancy(report: KernelOccupancy, bar_width: int, terse: bool) -> Styled:
-    if report.verdict is Verdict.FAILS:
-        return Styled(wording.VERDICTS[report.verdict], wording.VERDICT_STYLES[report.verdict])
-    fraction = report.result.occupancy
-    figure = wording.doubt(report) + percent(fraction) if terse else wording.occupancy(report)
+def _occupancy(row: KernelOccupancy, bar_width: int, terse: bool) -> Styled:
+    if row.status is LaunchStatus.FAILS:
+        return Styled(labels.STATUSES[row.status], labels.STATUS_STYLES[row.status])
+    fraction = row.result.occupancy
+    figure = labels.inexact_mark(row) + percent(fraction) if terse else labels.occupancy(row)
     text = f"{bar(fraction, bar_width)} {figure:>5}" if bar_width else figure
-    return Styled(text, wording.occupancy_style(fraction))
+    return Styled(text, labels.occupancy_style(fraction))
 
 
-def _limiter(report: KernelOccupancy) -> str:
-    names = wording.limiter_names(report.result.limiters) or "kernel's bounds"
-    flagged = report.verdict in (Verdict.NEEDS_OPT_IN, Verdict.UNCERTAIN)
-    return f"{names} ({wording.VERDICTS[report.verdict]})" if flagged else names
+def _limiter(row: KernelOccupancy) -> str:
+    names = labels.limiter_names(row.result.limiters) or "kernel's bounds"
+    flagged = row.status in (LaunchStatus.NEEDS_OPT_IN, LaunchStatus.UNCERTAIN)
+    return f"{names} ({labels.STATUSES[row.status]})" if flagged else names
 
 
-def _waves(report: KernelOccupancy) -> str:
-    return f"{report.waves.waves:,.2f}" if report.waves else "-"
+def _waves(row: KernelOccupancy) -> str:
+    return f"{row.waves.waves:,.2f}" if row.waves else "-"
 
 
-def _last_wave(report: KernelOccupancy) -> str:
-    return percent(report.waves.last_wave_fill) if report.waves else "-"
+def _last_wave(row: KernelOccupancy) -> str:
+    return percent(row.waves.last_wave_fill) if row.waves else "-"
 
 
-def _cooperative(report: KernelOccupancy) -> str:
-    return wording.doubt(report) + f"{report.max_cooperative_grid or 0:,}"
+def _cooperative(row: KernelOccupancy) -> str:
+    return labels.inexact_mark(row) + f"{row.max_cooperative_grid or 0:,}"

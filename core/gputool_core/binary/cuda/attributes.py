@@ -62,7 +62,11 @@ class AttributeReader:
         if not rest and all(data[at::12] == byte * count for at, byte in _PAIR_RECORD_HEAD):
             return _PAIR_RECORD.iter_unpack(data)
         records = self.read(elf, section)
-        return [(each, *_PAIR.unpack(words)) for each, words in records if len(words) == _PAIR.size]
+        return [
+            (attribute, *_PAIR.unpack(words))
+            for attribute, words in records
+            if len(words) == _PAIR.size
+        ]
 
     @cached_property
     def _next_record(self) -> Callable[[bytes, int], re.Match[bytes] | None]:

@@ -107,11 +107,11 @@ class Cubin:
         return [
             CubinSection(
                 name,
-                0 if each.type in _WITHOUT_BYTES else len(self.elf.contents(each)),
-                each.size,
-                each.flags,
+                0 if section.type in _WITHOUT_BYTES else len(self.elf.contents(section)),
+                section.size,
+                section.flags,
             )
-            for name, each in self.elf.named(self.elf.sections[1:])
+            for name, section in self.elf.named(self.elf.sections[1:])
         ]
 
     def kernels(self) -> list[Kernel]:
@@ -130,7 +130,7 @@ class Cubin:
         registers, stacks = self._figures(infos.get(0))
         functions = self._functions(kernels_only=True)
         to_read = (infos[code] for _, _, code in functions if code in infos)
-        elf.check_reuse(sum(each.size for each in to_read), "its kernels' attributes")
+        elf.check_reuse(sum(section.size for section in to_read), "its kernels' attributes")
         return [
             self._kernel(
                 name,
@@ -156,7 +156,7 @@ class Cubin:
     def _functions(self, kernels_only: bool) -> list[tuple[int, str, int]]:
         """Each defined function's symbol index, name and code section."""
         elf = self.elf
-        table = next((each for each in elf.sections if each.type == _SHT_SYMTAB), None)
+        table = next((section for section in elf.sections if section.type == _SHT_SYMTAB), None)
         if table is None:
             return []
         layout = _SYMBOL_64 if elf.is_64_bit else _SYMBOL_32
@@ -180,7 +180,7 @@ class Cubin:
 
     @cached_property
     def _extended_indices(self) -> Region:
-        tables = [each for each in self.elf.sections if each.type == _SHT_SYMTAB_SHNDX]
+        tables = [section for section in self.elf.sections if section.type == _SHT_SYMTAB_SHNDX]
         return self.elf.contents(tables[0]) if tables else self.elf.region.part(0, 0, "nothing")
 
     def _figures(self, info: Section | None) -> tuple[dict[int, int], dict[int, int]]:

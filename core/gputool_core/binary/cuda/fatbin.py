@@ -201,13 +201,13 @@ def _image(
 
 @lru_cache(maxsize=256)
 def _arch(number: int, flags: int) -> Arch | None:
-    suffix = next((each for each, flag in SUFFIX_FLAGS.items() if flags & flag), "")
+    suffix = next((suffix for suffix, flag in SUFFIX_FLAGS.items() if flags & flag), "")
     return Arch(number, suffix) if number else None
 
 
 def _payload(entry: Region, header: EntryHeader) -> _Payload:
     stored = entry.part(header.header_size, header.stored_size, "an entry's payload")
-    flagged = (each for each, flag in COMPRESSION_FLAGS.items() if header.flags & flag)
+    flagged = (codec for codec, flag in COMPRESSION_FLAGS.items() if header.flags & flag)
     compression = next(flagged, Compression.NONE)
     if compression in (Compression.NONE, Compression.OPAQUE):
         return _Payload(stored, compression, stored.size)

@@ -8,8 +8,6 @@ from itertools import accumulate
 
 from gputool_core.binary.compression import Compression, CorruptStreamError, decompress
 from gputool_core.binary.gpumod import layout
-from gputool_core.binary.gpumod.index import Piece, decode_index, module_id
-from gputool_core.binary.gpumod.layout import MODULE_MAGIC
 from gputool_core.binary.image import Image
 from gputool_core.binary.parallel import TASK_BYTES, batched, ordered_map
 from gputool_core.binary.region import BinaryError
@@ -25,19 +23,17 @@ _CACHED_PIECES = 8
 class DamagedModuleError(BinaryError):
     """A module's bytes are not those that were written."""
 
+    file_size = 0  # Set if the damage keeps the module from opening.
+
 
 class NewerFormatError(InputError):
     """A later gputool wrote the module."""
 
 
-def is_module(data: Bytes) -> bool:
-    """Either end is enough, so that damage to the other is reported as damage."""
-    start = data[: len(MODULE_MAGIC)]
-    return start == MODULE_MAGIC or data[-len(layout.END_MARK) :] == layout.END_MARK
-
-
 class ModuleFile:
     def __init__(self, data: Bytes, source: str) -> None:
+        from gputool_core.binary.gpumod.index import decode_index, module_id  # Loads msgspec.
+
         self._data = data
         self.source = source
         index_offset, encoded = self._read_index()
@@ -46,7 +42,7 @@ class ModuleFile:
         except ValueError as error:
             raise self._damaged(index_offset, f"the index is invalid: {error}") from error
         self.module_id = module_id(encoded)
-        sizes = (each.stored_size for each in self.index.pieces)
+        sizes = (piece.stored_size for piece in self.index.pieces)
         self._offsets = list(accumulate(sizes, initial=layout.HEADER.size))
         if self._offsets[-1] != index_offset:
             message = f"the index starts here, but its pieces end at {self._offsets[-1]:#x}"
@@ -65,7 +61,7 @@ class ModuleFile:
 
     def _read_index(self) -> tuple[int, bytes]:
         data = self._data
-        if not is_module(data):
+        if not layout.is_module(data):
             raise BinaryError("this is not a gputool module", self.source)
         header, end = data[: layout.HEADER.size], len(data) - layout.TRAILER.size
         if len(header) == layout.HEADER.size:
@@ -89,7 +85,7 @@ class ModuleFile:
 
     def _check_header(self, header: bytes) -> None:
         magic, version = layout.HEADER.unpack(header)
-        if magic != MODULE_MAGIC or version == 0:
+        if magic != layout.MODULE_MAGIC or version == 0:
             raise self._damaged(0, "the module's header is damaged")
         if version > layout.VERSION:
             raise NewerFormatError(
@@ -100,13 +96,14 @@ class ModuleFile:
 
     def _images(self) -> Iterator[Image]:
         pieces = self.index.pieces
+        sizes = [piece.size for piece in pieces]
         read_piece = lru_cache(_CACHED_PIECES)(self._read_piece)
         contents: dict[tuple[int, ...], Callable[[], Bytes]] = {}
         counted: set[int] = set()
         for image, numbers in self.index.images:
             new = set(numbers) - counted  # A shared piece is counted for its first image.
             counted |= new
-            content = partial(_Joined, read_piece, numbers, pieces)
+            content = partial(_Joined, read_piece, numbers, sizes)
             yield image._replace(
                 stored_size=sum(pieces[number].stored_size for number in new),
                 compression=self.index.compression,
@@ -153,7 +150,9 @@ class ModuleFile:
         ]
 
     def _damaged(self, offset: int, message: str) -> DamagedModuleError:
-        return DamagedModuleError(f"at offset {offset:#x}: {message}", self.source)
+        error = DamagedModuleError(f"at offset {offset:#x}: {message}", self.source)
+        error.file_size = len(self._data)
+        return error
 
 
 def _place(image: Image, offset: int) -> str:
@@ -164,8 +163,8 @@ def _place(image: Image, offset: int) -> str:
 
 
 def _owners(images: list[Image]) -> str:
-    names = listed(list(dict.fromkeys(each.name for each in images)), most=2)
-    tiles = {each.tile for each in images if each.tile is not None}
+    names = listed(list(dict.fromkeys(image.name for image in images)), most=2)
+    tiles = {image.tile for image in images if image.tile is not None}
     return f"{name_tiles(tiles)} ({names})" if tiles else names
 
 
@@ -173,11 +172,11 @@ class _Joined:
     """An image's bytes. A slice reads only the pieces that it touches."""
 
     def __init__(
-        self, read_piece: Callable[[int], bytes], numbers: Sequence[int], pieces: Sequence[Piece]
+        self, read_piece: Callable[[int], bytes], numbers: Sequence[int], sizes: Sequence[int]
     ) -> None:
         self._read_piece = read_piece
         self._numbers = numbers
-        self._starts = list(accumulate((pieces[each].size for each in numbers), initial=0))
+        self._starts = list(accumulate((sizes[number] for number in numbers), initial=0))
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -69,7 +69,7 @@ def write_module(
     header = layout.HEADER.pack(MODULE_MAGIC, layout.VERSION)
     write(header)
     unseen = _new_pieces([*distinct.values()], progress)
-    tasks = batched(unseen, lambda each: len(each[1]), TASK_BYTES // 2)
+    tasks = batched(unseen, lambda task: len(task[1]), TASK_BYTES // 2)
     pieces = []
     for piece, stored in chain.from_iterable(ordered_map(partial(_store, compression), tasks)):
         write(stored)
@@ -79,7 +79,7 @@ def write_module(
     stored = compress(index, Compression.ZSTD)
     if len(stored) >= len(index) or not is_plausible(len(stored), len(index)):
         stored = index
-    offset = len(header) + sum(each.stored_size for each in pieces)
+    offset = len(header) + sum(piece.stored_size for piece in pieces)
     place = layout.INDEX_PLACE.pack(offset, len(stored), len(index))
     write(stored + layout.TRAILER.pack(place, layout.seal(header, stored, place), layout.END_MARK))
     return Written(module_id(index), offset + len(stored) + layout.TRAILER.size)
@@ -88,7 +88,11 @@ def write_module(
 @lru_cache(maxsize=256)  # Most tiles are laid out alike.
 def _cut(size: int, extents: tuple[Extent, ...]) -> list[list[Span]]:
     """Cut at the segments' ends, so that equal segments of different images give equal pieces."""
-    ends = {0, size, *(end for e in extents for end in (e.offset, e.offset + e.file_size))}
+    ends = {
+        0,
+        size,
+        *(end for extent in extents for end in (extent.offset, extent.offset + extent.file_size)),
+    }
     spans = (
         (start, min(start + layout.LARGEST_PIECE, last))
         for first, last in pairwise(sorted(ends))
@@ -123,8 +127,8 @@ def _store(compression: Compression, batch: list[tuple[str, bytes]]) -> list[tup
     for digest, data in batch:
         packed = compress(data, compression)
         if len(packed) < len(data):
-            piece = Piece(digest, len(data), compression, len(packed), sha256(packed).hexdigest())
+            piece = Piece(digest, len(data), compression, sha256(packed).hexdigest(), len(packed))
             results.append((piece, packed))
         else:
-            results.append((Piece(digest, len(data), Compression.NONE, len(data), digest), data))
+            results.append((Piece(digest, len(data), Compression.NONE, digest, len(data)), data))
     return results

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
+from gputool_core.errors import option
 from gputool_core.progress import Progress
 from gputool_core.ptx.lexer import PtxError
 from gputool_core.ptx.syntax import PtxModule
@@ -101,7 +102,9 @@ def _assemble(
     while repaired := _repair(attempt, done.printed):
         attempt, done = repaired, _run_on(ptxas, job, repaired, seconds, stop)
     if done.status is None:
-        return Unbuildable(f"{name} did not finish in {seconds:g} s (see --ptxas-timeout)")
+        return Unbuildable(
+            f"{name} did not finish in {seconds:g} s (see {option('ptxas_timeout')})"
+        )
 
     output = PtxasOutput.parse(done.printed)
     entries = {entry.name: entry for entry in output.entries}
@@ -127,7 +130,10 @@ def _notes(module: PtxModule, name: str, recorded: Recorded, attempt: _Attempt) 
         yield Note(f"ptxas was given {' '.join(recorded.passed)}, as the binary records.")
     if recorded.ignored:
         ignored = " ".join(recorded.ignored)
-        yield Note(f"The binary records {ignored}, which only --ptxas-arg passes on.", warning=True)
+        yield Note(
+            f"The binary records {ignored}, which only {option('ptxas_arg')} passes on.",
+            warning=True,
+        )
     if attempt.version:
         written = "{}.{}".format(*module.version)
         yield Note(
@@ -192,7 +198,7 @@ def _run_on(
 def _only_too_much_smem(output: PtxasOutput) -> bool:
     """ptxas still prints the figures then, and the launch verdict explains them better."""
     messages = [error.message for error in output.errors]
-    return bool(messages) and all("uses too much shared data" in each for each in messages)
+    return bool(messages) and all("uses too much shared data" in message for message in messages)
 
 
 def _check_complete(job: Job, name: str, entries: dict[str, Entry]) -> None:
@@ -202,8 +208,8 @@ def _check_complete(job: Job, name: str, entries: dict[str, Entry]) -> None:
             raise PtxasError(f"{name} printed no figures for {kernel}", job.module.source.name)
         if Arch.parse(entry.arch).number != job.arch.number:
             raise PtxasError(
-                f"{name} built for {entry.arch}, not {job.arch}; choose the target with --arch, "
-                "not --ptxas-arg"
+                f"{name} built for {entry.arch}, not {job.arch}; choose the target with "
+                f"{option('arch')}, not {option('ptxas_arg')}"
             )
 
 

@@ -42,11 +42,11 @@ def sort_recorded(options: Sequence[str], given: Sequence[str] = ()) -> Recorded
 
 
 def is_relocatable(arguments: Sequence[str]) -> bool:
-    return any(_name(each) in ("c", "compile-only") for each in arguments)
+    return any(_name(argument) in ("c", "compile-only") for argument in arguments)
 
 
 def is_debug(arguments: Sequence[str]) -> bool:
-    return any(_name(each) in ("g", "device-debug") for each in arguments)
+    return any(_name(argument) in ("g", "device-debug") for argument in arguments)
 
 
 def _name(option: str) -> str:

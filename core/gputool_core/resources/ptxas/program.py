@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from gputool_core.errors import option
 from gputool_core.resources.errors import PtxasError
 
 HOW_TO_GET_PTXAS = "put ptxas on PATH, or install gputool with its `ptxas` extra"
@@ -46,8 +47,8 @@ def find_ptxas(path: str | os.PathLike[str] | None, arguments: Sequence[str] = (
     version = re.search(r"\bV(\d+(?:\.\d+)+)", run([found, "--version"], _VERSION_SECONDS).output)
     if not version:
         raise PtxasError(
-            "this does not answer --version as ptxas does; name a working one with --ptxas, "
-            "or use --registers-from estimate",
+            "this does not answer --version as ptxas does; name a working one with "
+            f"{option('ptxas')}, or use {option('registers_from', 'estimate')}",
             found,
         )
     return Ptxas(found, version[1], tuple(arguments))

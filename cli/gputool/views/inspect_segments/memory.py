@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gputool.terminal.output import can_draw, screen_width
-from gputool.views.modules import wording
+from gputool.views.inspect_segments import labels
 from gputool.views.page import Section
 from gputool.views.table import Column, Table
 from gputool_core.binary.elf import PF_W, PF_X, Extent
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.tiles import format_tiles
-from gputool_core.inspection.listing import Listed
+from gputool_core.inspection.listing import ListedImage
 from gputool_core.module.parts import format_flags
 from gputool_core.module.targets import GENERIC, TARGETS, Target
 
@@ -48,13 +48,13 @@ def has_addresses(image: Image) -> bool:
 
 
 def memory_sections(
-    listed: Sequence[Listed], target_name: str | None, is_capped: bool
+    listed: Sequence[ListedImage], target_name: str | None, is_capped: bool
 ) -> Iterator[Section]:
-    layouts = [each for each in _layouts(listed) if each.extents]
+    layouts = [layout for layout in _layouts(listed) if layout.extents]
     if not layouts:
         yield ["No segments."]
         return
-    on_tiles = any(each.image.tile is not None for each in listed)
+    on_tiles = any(item.image.tile is not None for item in listed)
     label = Column("Tiles" if on_tiles else "Image", folds=not on_tiles)
     yield from _maps(layouts, label, TARGETS.get(target_name or "", GENERIC), is_capped)
     rows = [
@@ -62,19 +62,19 @@ def memory_sections(
         for layout in layouts
         for place, (extent, names) in enumerate(zip(layout.extents, layout.images, strict=True))
     ]
-    shown, rest = wording.first_rows(rows, is_capped, _NARROW_IT)
+    shown, rest = labels.first_rows(rows, is_capped, _NARROW_IT)
     columns = [label, *SEGMENT_COLUMNS, Column("Image", folds=True)]
     yield [Table(columns, shown) if on_tiles else Table(columns[:-1], [row[:-1] for row in shown])]
     yield rest
 
 
-def _layouts(listed: Sequence[Listed]) -> Iterator[_Layout]:
+def _layouts(listed: Sequence[ListedImage]) -> Iterator[_Layout]:
     by_tile: dict[int, list[tuple[Extent, str]]] = defaultdict(list)
     for image, segments, _ in listed:
         if image.tile is None:
             yield _Layout(image.name, segments or (), [[]] * len(segments or ()))
         else:
-            by_tile[image.tile] += [(each, image.name) for each in segments or ()]
+            by_tile[image.tile] += [(segment, image.name) for segment in segments or ()]
     alike: dict[tuple[tuple[int, ...], ...], list[int]] = defaultdict(list)
     for tile, placed in sorted(by_tile.items()):
         placed.sort()
@@ -96,16 +96,16 @@ def _maps(
     if is_bounded:
         start, end = target.base, target.base + target.tile_bytes
     else:
-        extents = [each for layout in layouts for each in layout.extents]
-        start = min(each.address for each in extents)
-        end = max(start + 1, *(each.address + each.memory_size for each in extents))
-    shown, rest = wording.first_rows(layouts, is_capped, _NARROW_IT)
-    beside = _BESIDE_THE_MAP + max(len(each.label) for each in shown) - len("0-1471")
+        extents = [extent for layout in layouts for extent in layout.extents]
+        start = min(extent.address for extent in extents)
+        end = max(start + 1, *(extent.address + extent.memory_size for extent in extents))
+    shown, rest = labels.first_rows(layouts, is_capped, _NARROW_IT)
+    beside = _BESIDE_THE_MAP + max(len(layout.label) for layout in shown) - len("0-1471")
     width = min(max((screen_width() or 100) - beside, _MAP_WIDTHS[0]), _MAP_WIDTHS[1])
     marks = "█▓▒░·" if can_draw("█▓▒░·") else "#=+-."
     rows = []
     for layout in shown:
-        used = sum(each.memory_size for each in layout.extents)
+        used = sum(extent.memory_size for extent in layout.extents)
         free = [f"{target.tile_bytes - used:,}"] if is_bounded else []
         picture = "".join(marks[cell] for cell in _cells(layout.extents, start, end, width))
         rows.append([layout.label, f"{used:,}", *free, picture])
@@ -123,11 +123,12 @@ def _cells(extents: Sequence[Extent], start: int, end: int, width: int) -> list[
     """Each cell shows what fills most of it, and is free only if nothing touches it."""
     filled = [[0] * _FREE for _ in range(width)]
     span = end - start
-    for each in extents:
-        use = _CODE if each.flags & PF_X else _WRITABLE if each.flags & PF_W else _READ_ONLY
+    for extent in extents:
+        use = _CODE if extent.flags & PF_X else _WRITABLE if extent.flags & PF_W else _READ_ONLY
         # Scaled by the width, so that a cell is `span` long and the arithmetic stays whole.
         low, middle, high = (
-            (each.address + size - start) * width for size in (0, each.file_size, each.memory_size)
+            (extent.address + size - start) * width
+            for size in (0, extent.file_size, extent.memory_size)
         )
         for kind, first, last in ((use, low, middle), (_ZEROED, middle, high)):
             for cell in range(max(first // span, 0), min(-(-last // span), width)):

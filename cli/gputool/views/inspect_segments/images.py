@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from gputool.views.modules import wording
-from gputool.views.modules.memory import SEGMENT_COLUMNS, segment_cells
+from gputool.views.inspect_segments import labels
+from gputool.views.inspect_segments.memory import SEGMENT_COLUMNS, segment_cells
 from gputool.views.page import Section
 from gputool.views.table import Column, Table, bar
 from gputool_core.binary.cuda.cubin import Cubin, CubinSection
 from gputool_core.binary.elf import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE
 from gputool_core.binary.image import Image
-from gputool_core.inspection.listing import Listed
+from gputool_core.inspection.listing import ListedImage
 from gputool_core.quantities import size_text
 
 _BAR_WIDTH = 16
@@ -27,32 +27,38 @@ def image_table(images: Sequence[Image]) -> Table:
         Column("Stored", numeric=True),
         Column("Codec"),
     ]
-    if any(each.location for each in images):
+    if any(image.location for image in images):
         columns.append(Column("Location", folds=True))
     rows = [
         [
-            each.name,
-            wording.kind(each) + (" {}.{}".format(*each.ptx_version) if each.ptx_version else ""),
-            str(each.arch or "-"),
-            f"{each.size:,}",
-            f"{each.stored_size:,}",
-            each.compression,
-            each.location or "-",
+            image.name,
+            labels.kind(image) + (" {}.{}".format(*image.ptx_version) if image.ptx_version else ""),
+            str(image.arch or "-"),
+            f"{image.size:,}",
+            f"{image.stored_size:,}",
+            image.compression,
+            image.location or "-",
         ][: len(columns)]
-        for each in images
+        for image in images
     ]
     return Table(columns, rows)
 
 
 def totals(images: Sequence[Image], is_capped: bool) -> Iterator[Section]:
     """Sizes by architecture and, if the images lie in several places, by place."""
-    by_arch = sorted(images, key=lambda e: (e.arch.preference if e.arch else (0, 0), e.kind))
+    by_arch = sorted(
+        images, key=lambda image: (image.arch.preference if image.arch else (0, 0), image.kind)
+    )
     columns = [Column("Arch"), Column("Kind")]
-    yield [_totals_table(by_arch, columns, lambda e: (str(e.arch or "-"), wording.kind(e)))]
-    if len({each.location for each in images}) > 1:
+    yield [
+        _totals_table(by_arch, columns, lambda image: (str(image.arch or "-"), labels.kind(image)))
+    ]
+    if len({image.location for image in images}) > 1:
         columns = [Column("Location", folds=True)]
-        table = _totals_table(images, columns, lambda e: (e.location or "-",), largest_first=True)
-        rows, rest = wording.first_rows(table.rows, is_capped, "they are smaller")
+        table = _totals_table(
+            images, columns, lambda image: (image.location or "-",), largest_first=True
+        )
+        rows, rest = labels.first_rows(table.rows, is_capped, "they are smaller")
         yield [Table(table.columns, rows)]
         yield rest
 
@@ -66,13 +72,13 @@ def _totals_table(
     groups: dict[tuple[str, ...], list[Image]] = defaultdict(list)
     for image in images:
         groups[key(image)].append(image)
-    stored = {labels: sum(each.stored_size for each in group) for labels, group in groups.items()}
+    stored = {labels: sum(image.stored_size for image in group) for labels, group in groups.items()}
     largest = max(stored.values()) or 1
     rows = [
         [
             *labels,
             f"{len(groups[labels]):,}",
-            size_text(sum(each.size for each in groups[labels])),
+            size_text(sum(image.size for image in groups[labels])),
             size_text(stored[labels]),
             bar(stored[labels] / largest, _BAR_WIDTH),
         ]
@@ -82,7 +88,7 @@ def _totals_table(
     return Table([*columns, *figures, Column("")], rows)
 
 
-def segment_sections(listed: Sequence[Listed]) -> Iterator[Section]:
+def segment_sections(listed: Sequence[ListedImage]) -> Iterator[Section]:
     rows = [
         ["" if place else image.name, *segment_cells(extent)]
         for image, segments, _ in listed
@@ -97,8 +103,8 @@ def section_table(cubin: Cubin, show_all: bool) -> Table:
         sections = _folded(sections)
     columns = [Column("Section", folds=True), Column("File size", True), Column("Size", True)]
     rows = [
-        [each.name, f"{each.file_size:,}", f"{each.size:,}", _flags(each.flags)]
-        for each in sections
+        [section.name, f"{section.file_size:,}", f"{section.size:,}", _flags(section.flags)]
+        for section in sections
     ]
     return Table([*columns, Column("Flags")], rows)
 
@@ -109,7 +115,11 @@ def _flags(flags: int) -> str:
 
 def _folded(sections: list[CubinSection]) -> list[CubinSection]:
     """`.text.a` and `.text.b` become `.text.* (2)`."""
-    functions = {e.name.removeprefix(".text.") for e in sections if e.name.startswith(".text.")}
+    functions = {
+        section.name.removeprefix(".text.")
+        for section in sections
+        if section.name.startswith(".text.")
+    }
     families: dict[str, list[CubinSection]] = defaultdict(list)
     for section in sections:
         prefix, _, last = section.name.rpartition(".")
@@ -117,8 +127,8 @@ def _folded(sections: list[CubinSection]) -> list[CubinSection]:
     return [
         CubinSection(
             f"{name} ({len(family):,})" if len(family) > 1 else family[0].name,
-            sum(each.file_size for each in family),
-            sum(each.size for each in family),
+            sum(section.file_size for section in family),
+            sum(section.size for section in family),
             family[0].flags,
         )
         for name, family in families.items()

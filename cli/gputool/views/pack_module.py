@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from gputool.terminal.output import printable, show, show_json
 from gputool.terminal.status import ExitStatus
-from gputool.views.modules import wording
+from gputool.views.inspect_segments import labels
+from gputool.views.report import Report
 from gputool_core.binary.image import Image
 from gputool_core.errors import GputoolError, OutputError
 from gputool_core.files import atomic_write
@@ -34,10 +34,10 @@ class Destination:
             raise GputoolError(_NOT_TO_A_TERMINAL)
 
     def refuse_to_replace(self, inputs: Iterable[str | Path]) -> None:
-        for each in () if self._is_dash else inputs:
+        for path in () if self._is_dash else inputs:
             with suppress(OSError):
-                if self._path.samefile(each):
-                    raise GputoolError(f"{each} is both an input and the output; name another")
+                if self._path.samefile(path):
+                    raise GputoolError(f"{path} is both an input and the output; name another")
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -62,19 +62,22 @@ class Destination:
             raise OutputError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def show_packed(
-    path: str, size: int, images: Sequence[Image], module: Module | None, as_json: bool
-) -> None:
-    input_size = sum(each.size for each in images)
-    if as_json:
-        file = {"path": path, "format": "module" if module else "fatbin", "size": size}
-        identity = {name: getattr(module, name, None) for name in _IDENTITY}
-        show_json({**file, "images": len(images), "input_size": input_size, **identity})
-        return
+def packed_report(
+    path: str, size: int, images: Sequence[Image], module: Module | None, warnings: Sequence[str]
+) -> Report:
+    input_size = sum(image.size for image in images)
+    fields: dict[str, object] = {
+        "path": path,
+        "format": "module" if module else "fatbin",
+        "size": size,
+    }
+    fields |= {"images": len(images), "input_size": input_size}
+    fields |= {name: getattr(module, name, None) for name in _IDENTITY}
     what = f"module for {module.target}" if module else "fatbin"
     sizes = f"{size_text(size)} from {size_text(input_size)}"
-    lines = [f"{path}: {what}, {sizes}, with {wording.holdings(images)}"]
+    lines = [f"{path}: {what}, {sizes}, with {labels.holdings(images)}"]
     if module:
         lines.append(f"Toolchain:    {module.toolchain or 'not recorded'}")
         lines.append(f"Module id:    {module.module_id}")
-    show(*map(printable, lines))
+    rows = [*fields], [[*fields.values()]]
+    return Report(lambda medium: [lines], lambda: fields, lambda: rows, warnings=warnings)

@@ -1,4 +1,4 @@
-"""Sizes, counts and the limit on a table's length, said the same way everywhere."""
+"""Labels for figures and images, and the limit on a table's length."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -35,9 +35,9 @@ def kind(image: Image) -> str:
 def holdings(images: Iterable[Image]) -> str:
     """`2 cubins, 1 PTX image`, or `4 ELF images on tiles 0-3`."""
     images = list(images)
-    counts = Counter(each.kind for each in images)
-    text = ", ".join(counted(counts[each], noun) for each, noun in _KINDS.items() if counts[each])
-    tiles = {each.tile for each in images if each.tile is not None}
+    counts = Counter(image.kind for image in images)
+    text = ", ".join(counted(counts[kind], noun) for kind, noun in _KINDS.items() if counts[kind])
+    tiles = {image.tile for image in images if image.tile is not None}
     return f"{text} on {name_tiles(tiles)}" if tiles else text or "no device code"
 
 

@@ -1,74 +1,93 @@
 """An inspection as JSON and CSV."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
-from gputool.terminal.output import JSON_SCHEMA
-from gputool.views.table import csv_text
+from gputool.terminal.output import JSON_SCHEMA, with_flags
+from gputool.views.report import CsvRows
 from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.elf import Extent
 from gputool_core.binary.image import Image
+from gputool_core.binary.parallel import batched
+from gputool_core.checks import Status
 from gputool_core.inputs.formats import Format
-from gputool_core.inspection.listing import Listed
-from gputool_core.inspection.run import Inspection, Request
+from gputool_core.inspection.listing import ListedImage
+from gputool_core.inspection.run import InspectedFile, InspectionResult
 from gputool_core.module.toolchain import package_hash
 
+_WRITE_BYTES = 1 << 16
 _IMAGE_FIELDS = ("name", "kind", "arch", "tile", "location", "compression", "stored_size", "size")
 _SEGMENT_FIELDS = ("address", "file_size", "memory_size", "flags")
 _KERNEL_FIELDS = ("name", "registers", "static_smem", "barriers", "stack", "code_size")
 
 
-def json_lines(inspections: Sequence[Inspection], extra: Mapping[str, object]) -> Iterator[str]:
+def json_pieces(result: InspectionResult) -> Iterator[str]:
     """One object, an image to a line: indenting all of a large library would double the run."""
-    failures = [
-        {"path": each.contents.path, "gate": gate, "message": message, "details": details}
-        for each in inspections
-        for gate, _, message, details in each.failures
-    ]
+    return map("".join, batched(_json_lines(result), len, _WRITE_BYTES))
+
+
+def _json_lines(result: InspectionResult) -> Iterator[str]:
     yield f'{{\n  "schema": {JSON_SCHEMA},\n  "files": ['
-    for count, inspection in enumerate(inspections):
-        fields = "".join(_field(*each, depth=3) + "," for each in _file(inspection).items())
+    for count, file in enumerate(result.files):
+        fields = "".join(_field(*item, depth=3) + "," for item in _file(file).items())
         yield f'{"," if count else ""}\n    {{{fields}\n      "images": ['
-        is_cubin = inspection.contents.format is Format.CUBIN
-        for place, listed in enumerate(inspection.listed):
+        is_cubin = file.contents.format is Format.CUBIN
+        for place, listed in enumerate(file.listed):
             yield f"{',' if place else ''}\n        {json.dumps(_image(listed, is_cubin))}"
         yield "\n      ]\n    }"
-    rest = {"failures": failures, **extra}
-    yield "\n  ]" + "".join("," + _field(*each, depth=1) for each in rest.items()) + "\n}\n"
+    rest: dict[str, object] = {"failures": _checks(result, Status.FAILED)}
+    if result.diff:
+        from gputool.views.inspect_segments.diff import diff_object
+
+        rest["diff"] = diff_object(result.diff)
+    yield "\n  ]" + "".join("," + _field(*item, depth=1) for item in rest.items()) + "\n}\n"
 
 
-def inspection_csv(inspections: Sequence[Inspection], request: Request) -> str:
+def csv_rows(result: InspectionResult) -> CsvRows:
     """A row for each kernel if they were asked for, else each segment if so, else each image."""
-    listed = [(each.contents.path, item) for each in inspections for item in each.listed]
+    if result.diff:
+        from gputool.views.inspect_segments.diff import diff_rows
+
+        return diff_rows(result.diff)
+    request = result.request
+    listed = [(file.contents.path, item) for file in result.files for item in file.listed]
     owner = ("path", "image", "arch", "tile")
     if request.kernels:
-        return csv_text(
+        return (
             (*owner, *_KERNEL_FIELDS),
             (
-                (*_owner(path, image), *(getattr(each, field) for field in _KERNEL_FIELDS))
+                (*_owner(path, image), *(getattr(kernel, field) for field in _KERNEL_FIELDS))
                 for path, (image, _, kernels) in listed
-                for each in kernels or ()
+                for kernel in kernels or ()
             ),
         )
     if request.segments or request.loadable_only:
-        return csv_text(
+        return (
             (*owner, *_SEGMENT_FIELDS),
             (
-                (*_owner(path, image), *_segment(each).values())
+                (*_owner(path, image), *_segment(segment).values())
                 for path, (image, segments, _) in listed
-                for each in segments or ()
+                for segment in segments or ()
             ),
         )
     rows = ((path, *_basics(item.image).values()) for path, item in listed)
-    return csv_text(("path", *_IMAGE_FIELDS), rows)
+    return (("path", *_IMAGE_FIELDS), rows)
+
+
+def _checks(result: InspectionResult, status: Status) -> list[dict[str, object]]:
+    checks = (check for file in result.files for check in file.checks if check.status is status)
+    return [
+        {"path": c.subject, "gate": c.rule, "message": with_flags(str(c)), "details": c.details}
+        for c in checks
+    ]
 
 
 def _field(name: str, value: object, depth: int) -> str:
     return f'\n"{name}": {json.dumps(value, indent=2)}'.replace("\n", "\n" + "  " * depth)
 
 
-def _file(inspection: Inspection) -> dict[str, object]:
-    contents, module = inspection.contents, inspection.contents.module
+def _file(file: InspectedFile) -> dict[str, object]:
+    contents, module = file.contents, file.contents.module
     return {
         "path": contents.path,
         "format": contents.format,
@@ -77,7 +96,7 @@ def _file(inspection: Inspection) -> dict[str, object]:
         "package_hash": module and package_hash(module.index.toolchain),
         "toolchain": module and module.index.toolchain,
         "target": module and module.index.target,
-        "coverage": [each._asdict() for each in inspection.coverage],
+        "coverage": [counts._asdict() for counts in file.coverage],
     }
 
 
@@ -90,7 +109,7 @@ def _basics(image: Image) -> dict[str, object]:
     return fields | {"arch": image.arch and str(image.arch)}
 
 
-def _image(listed: Listed, with_sections: bool) -> dict[str, object]:
+def _image(listed: ListedImage, with_sections: bool) -> dict[str, object]:
     image, segments, kernels = listed
     record = _basics(image) | {
         "fatbin": image.fatbin,
@@ -101,7 +120,7 @@ def _image(listed: Listed, with_sections: bool) -> dict[str, object]:
     if segments is not None:
         record["segments"] = [*map(_segment, segments)]
     if with_sections:
-        record["sections"] = [each._asdict() for each in image.cubin().sections()]
+        record["sections"] = [section._asdict() for section in image.cubin().sections()]
     if kernels is not None:
         record["kernels"] = [*map(_kernel, kernels)]
     return record
@@ -112,12 +131,4 @@ def _segment(extent: Extent) -> dict[str, int]:
 
 
 def _kernel(kernel: Kernel) -> dict[str, object]:
-    return {
-        "name": kernel.name,
-        "registers": kernel.registers,
-        "static_smem": kernel.static_smem,
-        "reserved_smem": kernel.reserved_smem,
-        "barriers": kernel.barriers,
-        "stack": kernel.stack,
-        "code_size": kernel.code_size,
-    }
+    return {field: getattr(kernel, field) for field in (*_KERNEL_FIELDS, "reserved_smem")}

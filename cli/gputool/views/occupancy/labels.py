@@ -1,14 +1,14 @@
-"""Short phrases for an answer's figures. Each keeps its doubt: a range, a bound or a `?`."""
+"""Formats figures, marking estimates with `~` and upper bounds with `≤`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from gputool.terminal.output import at_most
+from gputool.terminal.output import at_most, with_flags
 from gputool_core.devices import Device
 from gputool_core.names import listed, short_name
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.model import Limiter
-from gputool_core.occupancy.obstacles import Verdict
+from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.resources.kernel import KernelResources, RegisterSource
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 
@@ -20,13 +20,13 @@ BLOCK_SOURCES = {
     BlockSource.BASELINE: "from the baseline",
     BlockSource.BEST: "the best size, as no --block was given",
 }
-VERDICTS = {
-    Verdict.OK: "fits",
-    Verdict.NEEDS_OPT_IN: "needs opt-in",
-    Verdict.FAILS: "cannot launch",
-    Verdict.UNCERTAIN: "uncertain",
+STATUSES = {
+    LaunchStatus.OK: "fits",
+    LaunchStatus.NEEDS_OPT_IN: "needs opt-in",
+    LaunchStatus.FAILS: "cannot launch",
+    LaunchStatus.UNCERTAIN: "uncertain",
 }
-VERDICT_STYLES = {Verdict.OK: "green", Verdict.FAILS: "bold red"}
+STATUS_STYLES = {LaunchStatus.OK: "green", LaunchStatus.FAILS: "bold red"}
 
 
 def occupancy_style(fraction: float) -> str:
@@ -46,27 +46,27 @@ def device_name(device: Device) -> str:
     return f"{device.name} ({', '.join(filter(None, details))})"
 
 
-def is_estimated(report: KernelOccupancy) -> bool:
-    return report.kernel.register_usage.source is RegisterSource.ESTIMATE
+def is_estimated(row: KernelOccupancy) -> bool:
+    return row.kernel.register_usage.source is RegisterSource.ESTIMATE
 
 
-def registers(report: KernelOccupancy) -> str:
-    count, low, high, _ = report.kernel.register_usage
-    return f"~{count} ({low}-{high})" if is_estimated(report) else str(count)
+def registers(row: KernelOccupancy) -> str:
+    count, low, high, _ = row.kernel.register_usage
+    return f"~{count} ({low}-{high})" if is_estimated(row) else str(count)
 
 
-def doubt(report: KernelOccupancy) -> str:
+def inexact_mark(row: KernelOccupancy) -> str:
     """What goes before a count of blocks or a percentage that is not exact."""
-    if report.verdict is Verdict.FAILS:
+    if row.status is LaunchStatus.FAILS:
         return ""
-    low, high = report.occupancy_range
-    return (at_most() if report.is_upper_bound else "") + ("~" if low != high else "")
+    low, high = row.occupancy_range
+    return (at_most() if row.is_upper_bound else "") + ("~" if low != high else "")
 
 
-def occupancy(report: KernelOccupancy) -> str:
-    low, high = report.occupancy_range
+def occupancy(row: KernelOccupancy) -> str:
+    low, high = row.occupancy_range
     spread = f" ({percent(low).removesuffix('%')}-{percent(high)})" if low != high else ""
-    return doubt(report) + percent(report.result.occupancy) + spread
+    return inexact_mark(row) + percent(row.result.occupancy) + spread
 
 
 def register_source(kernel: KernelResources) -> str:
@@ -88,36 +88,36 @@ def more_rows(total: int, shown: int | None) -> list[str]:
     return [f"And {hidden:,} more; pipe the output to get them all."] if hidden > 0 else []
 
 
-def kernel_labels(reports: Sequence[KernelOccupancy]) -> list[str]:
+def kernel_labels(rows: Sequence[KernelOccupancy]) -> list[str]:
     """Short names, with the signature only where overloads would look alike."""
-    symbols = Counter(map(short_name, {report.kernel.name for report in reports}))
-    shorts = (short_name(report.kernel.name) for report in reports)
+    symbols = Counter(map(short_name, {row.kernel.name for row in rows}))
+    shorts = (short_name(row.kernel.name) for row in rows)
     return [
-        short if symbols[short] == 1 else report.kernel.demangled
-        for report, short in zip(reports, shorts, strict=True)
+        short if symbols[short] == 1 else row.kernel.demangled
+        for row, short in zip(rows, shorts, strict=True)
     ]
 
 
-def signature(report: KernelOccupancy) -> str:
-    return "A kernel" if report.kernel.source is None else report.kernel.demangled
+def signature(row: KernelOccupancy) -> str:
+    return "A kernel" if row.kernel.source is None else row.kernel.demangled
 
 
-def subjects(reports: Sequence[KernelOccupancy]) -> list[str]:
-    """What tells each report from the others: its kernel, its device or both."""
-    parts = [kernel_labels(reports), [report.device.name for report in reports]]
+def subjects(rows: Sequence[KernelOccupancy]) -> list[str]:
+    """What tells each row from the others: its kernel, its device or both."""
+    parts = [kernel_labels(rows), [row.device.name for row in rows]]
     telling = [part for part in parts if len(set(part)) > 1] or parts[:1]
     return [" on ".join(words) for words in zip(*telling, strict=True)]
 
 
-def grouped_notes(reports: Sequence[KernelOccupancy], warnings: bool) -> list[str]:
-    """Each note once, after the reports that it is about unless it is about them all."""
+def grouped_notes(rows: Sequence[KernelOccupancy], warnings: bool) -> list[str]:
+    """Each note once, after the rows that it is about unless it is about them all."""
     about: dict[str, list[str]] = {}
-    for report, subject in zip(reports, subjects(reports), strict=True):
-        for note in report.notes:
+    for row, subject in zip(rows, subjects(rows), strict=True):
+        for note in row.notes:
             if note.warning is warnings:
-                about.setdefault(note.text, []).append(subject)
+                about.setdefault(with_flags(note.text), []).append(subject)
     return [
-        text if len(names) == len(reports) else f"{some(names)}: {text}"
+        text if len(names) == len(rows) else f"{some(names)}: {text}"
         for text, names in about.items()
     ]
 

@@ -1,1 +1,0 @@
-"""What `inspect-segments` and `pack-module` show."""

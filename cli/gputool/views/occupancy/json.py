@@ -1,0 +1,135 @@
+"""Occupancy as JSON and CSV, for scripts. A field's name and meaning never change."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from gputool.terminal.output import with_flags
+from gputool.views.report import CsvRows
+from gputool_core.checks import CheckResult, Status
+from gputool_core.occupancy.sweep import Sweep
+from gputool_core.occupancy_check.result import OccupancyResult
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
+
+if TYPE_CHECKING:
+    from gputool_core.occupancy_check.comparison import BaselineComparison
+
+_CSV_FIELDS = (
+    *("name", "demangled", "source", "location", "arch", "device", "block_size", "block_size_from"),
+    *("registers", "registers_low", "registers_high", "registers_from"),
+    *("static_smem", "dynamic_smem", "barriers", "stack", "spill_stores", "spill_loads"),
+    *("active_blocks", "active_warps", "occupancy", "occupancy_low", "occupancy_high"),
+    *("occupancy_is_upper_bound", "limiters", "launch", "max_block_size", "best_block_size"),
+    *("max_cooperative_grid", "waves", "last_wave_fill", "ptxas", "advice", "notes"),
+)
+_SWEEP_FIELDS = ("first", "last", "active_blocks", "active_warps", "occupancy")
+
+
+def result_object(result: OccupancyResult, sweeps: Sequence[Sweep]) -> dict[str, object]:
+    kernels = [_kernel_object(row) for row in result.rows]
+    for kernel, sweep in zip(kernels, sweeps, strict=False):
+        steps = [dict(zip(_SWEEP_FIELDS, row, strict=True)) for row in _sweep_rows(sweep)]
+        kernel["sweep"] = {"axis": sweep.axis, "steps": steps}
+    return {
+        "kernels": kernels,
+        "failures": [*map(_check_object, result.checks_with(Status.FAILED))],
+        "undecided": [*map(_check_object, result.checks_with(Status.UNDECIDED))],
+        "comparison": result.comparison and _comparison_object(result.comparison),
+        "ptxas": result.ptxas and result.ptxas._asdict(),
+        "left_out": [*map(with_flags, result.left_out)],
+    }
+
+
+def _check_object(check: CheckResult) -> dict[str, object]:
+    message = with_flags(str(check))
+    return {"kernel": check.subject, "device": check.device, "gate": check.rule, "message": message}
+
+
+def _comparison_object(comparison: "BaselineComparison") -> dict[str, object]:
+    from msgspec import to_builtins
+
+    changes = [
+        to_builtins(change._asdict()) | {"reasons": [*map(with_flags, change.reasons)]}
+        for change in comparison.changes
+    ]
+    return {"changes": changes, "notes": comparison.notes}
+
+
+def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
+    kernel, result, waves = row.kernel, row.result, row.waves
+    usage = kernel.register_usage
+    return {
+        "name": kernel.name,
+        "demangled": kernel.demangled,
+        "source": kernel.source,
+        "location": kernel.location,
+        "arch": str(kernel.arch),
+        "device": row.device.name,
+        "block_size": row.launch.block_size,
+        "block_size_from": row.block_size_from,
+        "registers": usage.registers,
+        "registers_range": [usage.low, usage.high],
+        "registers_from": usage.source,
+        "static_smem": kernel.static_smem,
+        "dynamic_smem": row.dynamic_smem,
+        "barriers": kernel.barriers,
+        "stack": kernel.stack,
+        "spill_stores": kernel.spill_stores,
+        "spill_loads": kernel.spill_loads,
+        "cluster_shape": kernel.bounds.reqnctapercluster,
+        "active_blocks": result.active_blocks,
+        "active_warps": result.active_warps,
+        "occupancy": result.occupancy,
+        "occupancy_range": row.occupancy_range,
+        "occupancy_is_upper_bound": row.is_upper_bound,
+        "limiters": result.limiters,
+        "limits": dict(result.limits),
+        "launch": row.status,
+        "max_block_size": row.max_block_size,
+        "best_block_size": row.best_block_size,
+        "sms": row.device.sm_count,
+        "max_cooperative_grid": row.max_cooperative_grid,
+        "grid": row.request.grid,
+        "waves": waves and waves.waves,
+        "last_wave_blocks": waves and waves.last_wave_blocks,
+        "last_wave_fill": waves and waves.last_wave_fill,
+        "slots_used": waves and waves.slots_used,
+        "advice": row.advice,
+        "notes": [with_flags(note.text) for note in row.notes],
+    }
+
+
+def csv_rows(result: OccupancyResult, sweeps: Sequence[Sweep]) -> CsvRows:
+    if sweeps:
+        return (
+            ("name", "arch", "device", "registers_from", "axis", *_SWEEP_FIELDS),
+            (
+                (kernel.name, str(kernel.arch), row.device.name, source, sweep.axis, *step)
+                for row, sweep in zip(result.rows, sweeps, strict=True)
+                for kernel, source in [(row.kernel, row.kernel.register_usage.source)]
+                for step in _sweep_rows(sweep)
+            ),
+        )
+    flat = (_flat_record(row) for row in result.rows)
+    return (_CSV_FIELDS, ([record[field] for field in _CSV_FIELDS] for record in flat))
+
+
+def _flat_record(row: KernelOccupancy) -> dict[str, object]:
+    usage, (version, arguments) = row.kernel.register_usage, row.kernel.toolchain
+    return _kernel_object(row) | {
+        "registers_low": usage.low,
+        "registers_high": usage.high,
+        "occupancy_low": row.occupancy_range[0],
+        "occupancy_high": row.occupancy_range[1],
+        "occupancy_is_upper_bound": str(row.is_upper_bound).lower(),
+        "limiters": "+".join(row.result.limiters),
+        "ptxas": version and " ".join([version, *arguments]),
+        "advice": " ".join(row.advice),
+        "notes": " ".join(with_flags(note.text) for note in row.notes),
+    }
+
+
+def _sweep_rows(sweep: Sweep) -> list[tuple[float, ...]]:
+    return [
+        (first, last, result.active_blocks, result.active_warps, result.occupancy)
+        for first, last, result in sweep.steps
+    ]

@@ -1,0 +1,49 @@
+"""The TOML file that gives kernels their launches by name. docs/occupancy.md describes it."""
+
+from math import prod
+from typing import Annotated
+
+import msgspec
+
+from gputool_core.errors import InputError, RuleError
+from gputool_core.quantities import read_shape, read_size
+from gputool_core.resources.launch_request import LaunchRequest
+from gputool_core.schemas import convert
+from gputool_core.text import check_version, decode_toml
+
+LAUNCHES_VERSION = 1
+
+_Shape = int | str | list[int | str] | None
+
+
+class _LaunchTable(msgspec.Struct, forbid_unknown_fields=True):
+    kernel: str
+    block: _Shape = None
+    dynamic_smem: int | float | str | None = None
+    carveout: Annotated[int, msgspec.Meta(ge=0, le=100)] | None = None
+    grid: _Shape = None
+
+
+class _LaunchFile(msgspec.Struct, forbid_unknown_fields=True):
+    launch: list[_LaunchTable]
+
+
+def parse_launches(data: bytes, source: str) -> dict[str, LaunchRequest]:
+    """Return the launch for each kernel pattern, in the file's order. Raises InputError."""
+    document = decode_toml(data, source)
+    check_version(document.pop("version", LAUNCHES_VERSION), LAUNCHES_VERSION, source)
+    launches: dict[str, LaunchRequest] = {}
+    for number, table in enumerate(convert(document, _LaunchFile, source).launch, 1):
+        try:
+            smem = None if table.dynamic_smem is None else read_size(table.dynamic_smem)
+            block, grid = _shape(table.block), _shape(table.grid)
+        except RuleError as error:
+            raise InputError(str(error), f"{source}, launch {number}") from error
+        request = LaunchRequest(block, smem, table.carveout, grid=prod(grid) if grid else None)
+        launches.setdefault(table.kernel, request)
+    return launches
+
+
+def _shape(value: _Shape) -> tuple[int, ...] | None:
+    text = "x".join(map(str, value)) if isinstance(value, list) else value
+    return None if text is None else read_shape(text, 3)

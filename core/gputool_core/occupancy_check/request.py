@@ -1,0 +1,79 @@
+"""What the user asks of `occupancy`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from gputool_core.devices import ARCHITECTURES, Device, find_device
+from gputool_core.errors import RuleError, option
+from gputool_core.names import Patterns
+from gputool_core.occupancy_check.limits import Limits
+from gputool_core.resources.kernel import KernelResources
+from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
+from gputool_core.resources.launch_request import LaunchRequest
+from gputool_core.resources.variant import LaunchMetadata
+
+if TYPE_CHECKING:
+    from gputool_core.occupancy_check.baseline import Baseline
+
+EVERY_ARCHITECTURE = "all"
+
+
+@dataclass(frozen=True)
+class OccupancyRequest:
+    device_names: Sequence[str] = ()  # None at all means each kernel's own target.
+    sms: int | None = None
+    patterns: Sequence[str] = ()  # Of the kernels wanted.
+    launch: LaunchRequest = LaunchRequest()
+    launches: Mapping[str, LaunchRequest] = field(default_factory=dict)  # By kernel pattern.
+    limits: Limits = Limits()
+    baseline: Baseline | None = None
+
+    def __post_init__(self) -> None:
+        has_sm_counts = self.devices and all(device.sm_count for device in self.devices)
+        if self.launch.grid and not (self.sms or has_sm_counts):
+            way_out = f"name a GPU, as in {option('arch', 'H100')}, or give {option('sms')}"
+            raise RuleError("sm-count", f"{option('grid')} needs the number of SMs: {way_out}")
+
+    @property
+    def is_gated(self) -> bool:
+        return self.limits != Limits() or self.baseline is not None
+
+    @property
+    def asked_devices(self) -> Sequence[str]:
+        return self.device_names or (self.baseline.devices if self.baseline else ())
+
+    @cached_property
+    def named_devices(self) -> list[Device]:
+        names = (name for name in self.asked_devices if name.lower() != EVERY_ARCHITECTURE)
+        return [*map(find_device, names)]
+
+    @cached_property
+    def devices(self) -> list[Device]:
+        wants_all = EVERY_ARCHITECTURE in map(str.lower, self.asked_devices)
+        others = ARCHITECTURES.values() if wants_all else ()
+        return list(dict.fromkeys([*self.named_devices, *others]))
+
+    @cached_property
+    def launch_patterns(self) -> Patterns:
+        return Patterns(self.launches)
+
+    def occupancy_of(
+        self, kernel: KernelResources, device: Device, metadata: LaunchMetadata | None = None
+    ) -> KernelOccupancy:
+        """A launch file overrides the options, and those override a framework's metadata."""
+        request = self.launch
+        if matching := self.launch_patterns.matching(kernel.name):
+            request = request.overridden_by(self.launches[matching[0]])
+        block_from = BlockSource.GIVEN if request.block else BlockSource.METADATA
+        if metadata:
+            # With warp specialisation the kernel demands more threads than the metadata counts.
+            agrees = not kernel.bounds.reqntid or kernel.bounds.max_threads == metadata.block_size
+            block = (metadata.block_size,) if agrees else None
+            request = LaunchRequest(block, metadata.dynamic_smem).overridden_by(request)
+        if self.sms:
+            device = replace(device, sm_count=self.sms, sm_count_source="given")
+        return KernelOccupancy(kernel, device, request, block_from)

@@ -1,0 +1,28 @@
+"""What `occupancy` found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gputool_core.checks import CheckResult, Status
+from gputool_core.occupancy_check.request import OccupancyRequest
+from gputool_core.resources.kernel_occupancy import KernelOccupancy
+from gputool_core.resources.ptxas.program import Ptxas
+
+if TYPE_CHECKING:
+    from gputool_core.occupancy_check.comparison import BaselineComparison
+
+
+@dataclass(frozen=True)
+class OccupancyResult:
+    request: OccupancyRequest
+    rows: Sequence[KernelOccupancy]  # One for each kernel and device.
+    checks: Sequence[CheckResult]  # Only those that did not pass.
+    ptxas: Ptxas | None = None  # Given only if it produced some of the figures.
+    left_out: Sequence[str] = ()  # Sentences about code that has no row.
+    comparison: BaselineComparison | None = None
+
+    def checks_with(self, status: Status) -> list[CheckResult]:
+        return [check for check in self.checks if check.status is status]
