@@ -50,6 +50,9 @@ class Arch:
         """Of the variants that a GPU can run, it takes the one where this is greatest."""
         return self.number, _SPECIFICITY.index(self.suffix)
 
+    def __lt__(self, other: "Arch") -> bool:
+        return self.preference < other.preference
+
     def ptx_runs_on(self, gpu: "Arch") -> bool:
         """The rule that `ptxas --help` gives under --gpu-name."""
         code = self.renumbered

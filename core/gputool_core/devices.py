@@ -19,14 +19,8 @@ MAX_REGISTERS_PER_THREAD = 255
 MAX_BARRIERS_PER_BLOCK = 16
 
 _POSITIVE_FIELDS = (
-    "max_warps_per_sm",
-    "max_blocks_per_sm",
-    "regs_per_sm",
-    "regs_per_block",
-    "register_partitions",
-    "smem_alloc_unit",
-    "barriers_per_sm",
-    "sm_count",
+    *("max_warps_per_sm", "max_blocks_per_sm", "regs_per_sm", "regs_per_block"),
+    *("register_partitions", "smem_alloc_unit", "barriers_per_sm", "sm_count"),
 )
 
 
@@ -181,7 +175,10 @@ _GPU_BY_KEY = {_gpu_key(name): device for name, device in GPUS.items()} | {
 
 
 def find_device(name: str) -> Device:
-    """Look up an architecture (`sm_90`, `9.0`, `sm_90a`) or a GPU (`H100`, `RTX 4090`)."""
+    """Look up an architecture (`sm_90`, `9.0`, `sm_90a`) or a GPU (`H100`, `RTX 4090`).
+
+    Raises RuleError, with the rule `unknown-device`, for any other name.
+    """
     if gpu := _GPU_BY_KEY.get(_gpu_key(name)):
         return gpu
     with suppress(RuleError):

@@ -223,3 +223,11 @@ def test_a_kernel_with_an_empty_name_is_compared(tmp_path):
     changes = gputool("inspect-segments", tmp_path / "k.cubin", "--diff", cubin, "--json").json
     found = {each["name"]: each["change"] for each in changes["diff"]["kernels"]}
     assert found == {"": "added", "bounded": "removed"}
+
+
+def test_a_folder_is_listed_file_by_file(tmp_path):
+    for path in (CUBIN, ZSTD, BINARIES / "README.md"):
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    files = inspect(tmp_path, "--json").json["files"]
+    assert files == inspect(tmp_path / CUBIN.name, tmp_path / ZSTD.name, "--json").json["files"]
+    assert len(files) == 2

@@ -56,10 +56,11 @@ def statuses(outcome):
         ([SAMPLE, "--max-registers", 64], 1, "more than 64"),
         ([DATA / "ptxas_logs" / "spills.log", "--no-spills"], 1, "via_callee, tight: it spills 84"),
         (["--arch", "sm_86", "--registers", 64, "--min-occupancy", "66.7%"], 0, "Gate passed"),
-        # An estimate decides only when its whole range lies on one side.
-        ([SAMPLE, *ESTIMATE, "--max-registers", 200], 0, "Gate passed"),
-        ([SAMPLE, *ESTIMATE, "--max-registers", 32], 1, "at least"),
-        ([SAMPLE, *ESTIMATE, "--max-registers", 100], 2, "count them with ptxas"),
+        # An estimate decides nothing, however far it lies from the limit.
+        ([SAMPLE, *ESTIMATE, "--max-registers", 255], 2, "count them with ptxas"),
+        ([SAMPLE, *ESTIMATE, "--max-registers", 1], 2, "count them with ptxas"),
+        ([SAMPLE, *ESTIMATE, "--min-occupancy", "1%"], 2, "count them with ptxas"),
+        ([SAMPLE, *ESTIMATE, "--min-occupancy", "100%"], 2, "count them with ptxas"),
         ([SAMPLE, *ESTIMATE, "--no-spills"], 2, "only ptxas knows"),
         ([SAMPLE, "--registers-from", "declared", "--max-registers", 32], 2, "with ptxas"),
         # Nor does a figure that the input lacks.
@@ -191,13 +192,12 @@ def test_an_estimate_cannot_pass_a_baseline(compare):
     assert (outcome.status, "ptxas" in outcome.err) == (2, True)
 
 
-def test_estimates_are_compared_only_with_those_of_the_same_version(tmp_path):
-    path, light, heavy = tmp_path / "b.json", module(kernel(hold(20))), module(kernel(hold(150)))
-    gputool("occupancy", *ESTIMATE, "--block", 256, "--save-baseline", path, stdin=light)
-    assert gputool("occupancy", *ESTIMATE, "--baseline", path, stdin=heavy).status == 1
-    first_version = DATA / "formats" / "baseline_v1_estimated.json"
-    outcome = gputool("occupancy", *ESTIMATE, "--baseline", first_version, stdin=heavy)
-    assert (outcome.status, "another version" in outcome.out + outcome.err) == (2, True)
+@pytest.mark.parametrize("held", [20, 150])
+def test_a_stored_baseline_of_estimates_opens_and_decides_nothing(held):
+    stored = DATA / "formats" / "baseline_v1_estimated.json"
+    outcome = gputool("occupancy", "--baseline", stored, "--json", stdin=module(kernel(hold(held))))
+    (change,) = outcome.json["comparison"]["changes"]
+    assert (outcome.status, change["before"]["registers_from"]) == (2, "estimate")
 
 
 def test_a_baseline_that_matches_nothing_cannot_pass(compare):
@@ -229,7 +229,6 @@ def test_a_version_1_baseline_still_opens(tmp_path, encoding):
     ("old", "new", "said"),
     [
         ('"version": 1', '"version": 2', "upgrade"),
-        ('"version": 1', '"version": 1, "estimator": "2"', "`estimator`"),
         ('"gputool-baseline"', '"other"', "not a baseline"),
         ('"kernels": [', '<<<<<<< HEAD\n"kernels": [', "line 5"),
         ('"block_size": 256', '"block_size": 0', "`block_size`"),

@@ -157,11 +157,15 @@ def test_a_launch_file_gives_each_kernel_its_own_launch(tmp_path, encoding):
     [
         ("[[launch]", 2, "not valid TOML"),
         ("version = 2", 2, "upgrade"),
-        ("[gemm]\nblock = 1", 2, "only [[launch]] tables"),
-        ('[[launch]]\nkernel = "*"\nblok = 1', 2, "'blok' is no key"),
+        ("[gemm]\nblock = 1", 2, "unknown key 'gemm'; use launch"),
+        (
+            '[[launch]]\nkernel = "*"\nblok = 1',
+            2,
+            "launch 1: unknown key 'blok'; did you mean block?",
+        ),
         ('[[launch]]\nkernel = "*"\nblock = [16, 0]', 2, "not a shape"),
         ('[[launch]]\nkernel = "*"\ndynamic_smem = -1', 2, "not a size"),
-        ('[[launch]]\nkernel = "gem"\nblock = 1', 0, "No kernel matches the launch for 'gem'"),
+        ('[[launch]]\nkernel = "gem"\nblock = 1', 2, "no kernel matches 'gem'"),
     ],
 )
 def test_a_wrong_launch_file_is_explained(tmp_path, text, status, said):

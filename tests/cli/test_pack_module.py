@@ -85,7 +85,11 @@ def test_a_fatbin(tmp_path):
         ([], "", "<stdin>: it is empty"),
         ([], ".version 8.0\n.target sm_80\n.entry k() {", "<stdin>, line 3"),
         (["--manifest", "-"], "[[input]]\nadress = 1", "input 1: unknown key 'adress'; did you"),
-        (["--manifest", "-"], "[[input]]\npath = 'a'\naddress = '1'", "address is '1'"),
+        (
+            ["--manifest", "-"],
+            "[[input]]\npath = 'a'\naddress = '1'",
+            "input 1: `address` is '1': expected `int",
+        ),
         (["--manifest", "-"], "version = 2", "upgrade"),
         (["--manifest", "-"], "[[input", "not valid TOML"),
     ],
@@ -145,8 +149,6 @@ def test_a_module_named_like_a_fatbin_gets_a_warning(tmp_path):
     assert "add --fatbin" in outcome.err
 
 
-def test_source_code_and_folders_are_told_the_way_out(tmp_path):
+def test_source_code_is_told_the_way_out(tmp_path):
     packing = gputool("pack-module", SAMPLES / "kernels.cu", "-o", tmp_path / "k.gpumod")
     assert (packing.status, "compile it first" in packing.err) == (2, True)
-    inspecting = gputool("inspect-segments", SAMPLES)
-    assert (inspecting.status, "is a folder" in inspecting.err) == (2, True)

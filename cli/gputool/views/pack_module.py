@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from gputool.terminal.status import ExitStatus
 from gputool.views.inspect_segments import labels
-from gputool.views.report import Report
+from gputool.views.report import Report, csv_rows
 from gputool_core.binary.image import Image
 from gputool_core.errors import GputoolError, OutputError
 from gputool_core.files import atomic_write
@@ -79,5 +79,6 @@ def packed_report(
     if module:
         lines.append(f"Toolchain:    {module.toolchain or 'not recorded'}")
         lines.append(f"Module id:    {module.module_id}")
-    rows = [*fields], [[*fields.values()]]
-    return Report(lambda medium: [lines], lambda: fields, lambda: rows, warnings=warnings)
+    return Report(
+        lambda medium: [lines], lambda: fields, lambda: csv_rows([fields]), warnings=warnings
+    )

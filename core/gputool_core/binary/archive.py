@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from struct import Struct
 
-from gputool_core.binary.region import Region, decode_name, padded
+from gputool_core.binary.region import Region, decode_name
+from gputool_core.quantities import round_up
 
 ARCHIVE_MAGIC = b"!<arch>\n"
 THIN_ARCHIVE_MAGIC = b"!<thin>\n"
@@ -24,7 +25,7 @@ def archive_members(region: Region) -> Iterator[tuple[str, Region]]:
             raise region.error(offset, "this should be the header of an archive member")
         name, start, size = name.rstrip(), offset + _HEADER.size, int(digits)
         region.check(start, size, "an archive member")
-        header_offset, offset = offset, padded(start + size, 2)
+        header_offset, offset = offset, round_up(start + size, 2)
         if name == b"//":
             long_names = region[start : start + size]
             continue

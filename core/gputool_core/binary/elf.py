@@ -115,7 +115,7 @@ class Elf:
         return int(max(segments_end, self._sections_at + self._section_count * self._section_bytes))
 
     def check_section_table(self) -> None:
-        """It comes last as a rule, so this finds a truncated file without reading it."""
+        """Raise BinaryError if the file is truncated: the section table is usually at its end."""
         size = self._section_count * self._section_bytes
         self.region.check(self._sections_at, size, "the section header table")
 

@@ -8,7 +8,7 @@ _ALWAYS_ALLOWED = 1 << 31
 
 
 class ExpansionLimits:
-    """Each item is checked alone too; this stops many plausible ones from adding up."""
+    """Counts a file's members and entries, which are each within limits but may add up."""
 
     def __init__(self, file_size: int, source: str) -> None:
         self._source = source

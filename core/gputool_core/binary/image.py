@@ -1,4 +1,4 @@
-"""One piece of device code, wherever it was found."""
+"""An image: one cubin, PTX module or other piece of device code, and where it was found."""
 
 from collections.abc import Callable
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""A stretch of a file. Every read is checked against its end, and every error has an offset."""
+"""A range of a file's bytes. Every read is checked against its end, and every error has an offset."""
 
 from collections.abc import Iterator
 from struct import Struct
@@ -78,7 +78,3 @@ class Region:
 
 def decode_name(raw: bytes) -> str:
     return raw.decode(errors="backslashreplace")
-
-
-def padded(size: int, unit: int) -> int:
-    return size + -size % unit

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import zip_longest
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 from zlib import crc32
 
 from gputool_core.arch import Arch
-from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.parallel import ordered_map
 from gputool_core.binary.region import Region
@@ -123,16 +123,17 @@ class _Build:
         if isinstance(content, bytes) and image.kind is Kind.CUBIN:
             for kernel in image.cubin(content).kernels():
                 code = content[kernel.code_offset : kernel.code_offset + kernel.code_size]
+                figures = KernelFigures(*attrgetter(*KernelFigures._fields)(kernel))
                 name = stable_symbol(kernel.name)
                 self.spellings[name] = kernel.name
-                self.kernels[name, image.arch].append((_figures(kernel), crc32(code)))
+                self.kernels[name, image.arch].append((figures, crc32(code)))
             return
         for segment in image.extents():
-            figures = SegmentFigures(segment.file_size, segment.memory_size, segment.flags)
+            sizes = SegmentFigures(segment.file_size, segment.memory_size, segment.flags)
             digest = digest_of(
                 Region(content, image.source).part(segment.offset, segment.file_size, "a segment")
             )
-            self.segments[image.tile, segment.address].append((figures, digest))
+            self.segments[image.tile, segment.address].append((sizes, digest))
 
     @property
     def archs(self) -> set[Arch | None]:
@@ -158,16 +159,8 @@ def _read(image: Image) -> tuple[Bytes, str]:
     return content, digest_of(content)
 
 
-def _figures(kernel: Kernel) -> KernelFigures:
-    return KernelFigures(*(getattr(kernel, name) for name in KernelFigures._fields))
-
-
-def _rank(arch: Arch | None) -> tuple[int, int]:
-    return arch.preference if arch else (0, 0)
-
-
 def _image_changes(old: _Build, new: _Build) -> Iterator[ImageDiff]:
-    for key in sorted({*old.images, *new.images}, key=lambda key: (_rank(key[1]), key[0])):
+    for key in sorted({*old.images, *new.images}, key=lambda key: (key[1] or Arch(0), key[0])):
         sides = old.images.get(key, []), new.images.get(key, [])
         before, after = (
             ImageTotals(
@@ -188,7 +181,7 @@ def _kernel_changes(old: _Build, new: _Build) -> Iterator[KernelDiff]:
     if len(old.archs) == len(new.archs) == 1:  # One target each: compare them, even if they differ.
         (arch,) = new.archs
         earlier = {(name, arch): kernels for (name, _), kernels in old.kernels.items()}
-    for key in sorted({*earlier, *new.kernels}, key=lambda key: (_rank(key[1]), key[0])):
+    for key in sorted({*earlier, *new.kernels}, key=lambda key: (key[1] or Arch(0), key[0])):
         name = spellings[key[0]]
         for before, after in _unmatched(earlier.get(key, []), new.kernels.get(key, [])):
             yield KernelDiff(name, key[1], before, after)

@@ -13,7 +13,7 @@ from gputool_core.progress import Progress
 
 
 def extract_images(images: Sequence[Image], folder: Path, progress: Progress) -> None:
-    """Nothing that exists is replaced or followed; a file that is already right is left be."""
+    """Write each image into the folder. Raises OutputError if another file has its name."""
     paths = [folder / safe_name(image.name) for image in images]
     missing = []
     for image, path in zip(images, paths, strict=True):

@@ -59,7 +59,7 @@ class ImageFilter(NamedTuple):
     def _nothing_matches(self, images: list[Image], archs: list[Arch], present: set[Arch]) -> str:
         wanted = [*map(str, archs), *([name_tiles(self.tiles)] if self.tiles else [])]
         tiles = {image.tile for image in images if image.tile is not None}
-        offered = [str(built) for built in sorted(present, key=lambda arch: arch.preference)]
+        offered = [str(built) for built in sorted(present)]
         offered += [name_tiles(tiles)] if tiles else []
         others = f"there are images for {listed(offered, 20)}" if offered else "none names either"
         return f"no image is built for {' or '.join(wanted)}; {others}"
@@ -74,7 +74,7 @@ def list_images(
     kernels: bool,
     progress: Progress,
 ) -> Iterator[ListedImage]:
-    """Segments are given unasked where nothing need be decompressed for them."""
+    """Yield each image with its figures. Segments that need no decompression are always given."""
     is_plain = contents.format in (Format.MODULE, Format.CUBIN)
 
     def unpack(batch: Sequence[Image]) -> list[bytes | None]:

@@ -8,14 +8,14 @@ from gputool_core.binary.compression import Compression, compress
 from gputool_core.binary.cuda import fatbin
 from gputool_core.binary.cuda.cubin import Cubin
 from gputool_core.binary.image import Image, Kind
-from gputool_core.binary.region import padded
 from gputool_core.binary.storage import chunks, spool
 from gputool_core.errors import InputError, RuleError
 from gputool_core.inputs.ptx_images import plain_ptx
-from gputool_core.module.gather import Gathered
+from gputool_core.module.gather import PartImages
 from gputool_core.module.parts import Part
 from gputool_core.module.targets import find_target
 from gputool_core.progress import Progress
+from gputool_core.quantities import round_up
 
 _KIND_CODES = {kind: code for code, kind in fatbin.KINDS.items()}
 _64_BIT_LINUX = 0x11
@@ -30,9 +30,9 @@ def fatbin_images(
     """The parts' images in the order given, and warnings."""
     if target and not find_target(target).takes_cuda:
         raise RuleError("target", f"a fatbin is for CUDA, not for {target}")
-    gathered = Gathered(parts)
-    _check_images(gathered.images)
-    return gathered.images, gathered.warnings(knows_target=True)
+    found = PartImages(parts)
+    _check_images(found.images)
+    return found.images, found.warnings(knows_target=True)
 
 
 def _check_images(images: Sequence[Image]) -> None:
@@ -61,7 +61,7 @@ def write_fatbin(
     compression: Compression,
     progress: Progress,
 ) -> int:
-    """Keeps the images' order, as fatbinary does, and returns the size."""
+    """Write the images in the order given, as fatbinary does. Return the size in bytes."""
 
     def entry(count: int, image: Image) -> bytes:
         progress(count, len(images))
@@ -128,4 +128,4 @@ def _pair(length: int, described: bytes) -> bytes:
 
 
 def _padded(data: bytes) -> bytes:
-    return data.ljust(padded(len(data), fatbin.ALIGNMENT), b"\0")
+    return data.ljust(round_up(len(data), fatbin.ALIGNMENT), b"\0")

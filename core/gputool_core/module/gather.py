@@ -1,4 +1,4 @@
-"""Turns parts into images. Only headers are read here; the data waits for the writer."""
+"""Turns parts into images. Only their headers are read; the writer reads their data."""
 
 import os
 import re
@@ -24,7 +24,7 @@ from gputool_core.names import listed
 _PIPED_EXTENSIONS = {Format.PTX: ".ptx", Format.CUBIN: ".cubin", Format.ELF: ".elf"}
 
 
-class Gathered:
+class PartImages:
     """The images of some parts, in the order given."""
 
     def __init__(self, parts: Iterable[Part], tile_pattern: str | None = None) -> None:

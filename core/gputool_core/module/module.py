@@ -1,4 +1,4 @@
-"""All that a program needs on its device, as one value that can be saved and loaded."""
+"""A program's device code, as one value that can be saved and loaded."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -51,18 +51,22 @@ class Module:
         toolchain: str | None = None,
         tile_pattern: str | None = None,
     ) -> None:
-        """Raises RuleError for a host target, or for parts that do not fit together on it."""
+        """Gather the parts for a target such as `cuda` or `ipu-mk2`, by default an inferred one.
+
+        `toolchain` names what built them, and `tile_pattern` finds the tile in a file's name.
+        Raises RuleError for a host target, or for parts that do not fit together on it.
+        """
         from gputool_core.module import rules
-        from gputool_core.module.gather import Gathered
+        from gputool_core.module.gather import PartImages
 
         wanted = None if target is None else find_target(target)
-        gathered = Gathered(parts, tile_pattern)
-        chosen = wanted or rules.infer_target(gathered.images)
-        rules.check_images(gathered.images, chosen)
-        self.images: Sequence[Image] = rules.in_canonical_form(gathered.images)
+        found = PartImages(parts, tile_pattern)
+        chosen = wanted or rules.infer_target(found.images)
+        rules.check_images(found.images, chosen)
+        self.images: Sequence[Image] = rules.in_canonical_form(found.images)
         self.target = chosen.name
         self.toolchain = given_toolchain(toolchain) or recorded_toolchain(self.images)
-        self.warnings: Sequence[str] = gathered.warnings(knows_target=wanted is not None)
+        self.warnings: Sequence[str] = found.warnings(knows_target=wanted is not None)
         self._file: ModuleFile | None = None
 
     @classmethod
@@ -72,7 +76,8 @@ class Module:
         """Load the module that runs from the stream's position to its end.
 
         The stream may then be closed. The package hash is compared with `toolchain`, else with
-        GPUTOOL_TOOLCHAIN, if either is given.
+        GPUTOOL_TOOLCHAIN, if either is given. Raises ToolchainError if it differs,
+        NewerFormatError or DamagedModuleError.
         """
         name = getattr(stream, "name", None)
         source = name if isinstance(name, str) else "<stream>"

@@ -1,4 +1,4 @@
-"""What a module may hold, and the one order and naming of its images."""
+"""Checks what a module may hold, and puts its images in a canonical order."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,10 +1,11 @@
-"""What would raise a launch's occupancy, and how near it is to falling. The model computes all."""
+"""What would raise a launch's occupancy, and how near it is to falling."""
 
 from collections.abc import Iterator
 
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD
 from gputool_core.occupancy.model import Launch, Limiter
 from gputool_core.occupancy.search import most_barriers, most_registers, most_smem
+from gputool_core.quantities import ceil_div, counted
 
 
 def tuning_advice(launch: Launch, best_block_size: int) -> Iterator[str]:
@@ -17,7 +18,7 @@ def tuning_advice(launch: Launch, best_block_size: int) -> Iterator[str]:
 
 def stage_advice(launch: Launch, stages: int) -> str:
     """How deep a pipeline fits, taking the dynamic shared memory as `stages` equal parts."""
-    stage_bytes = -(-launch.dynamic_smem // stages)
+    stage_bytes = ceil_div(launch.dynamic_smem, stages)
     fitting = max(launch.smem_ceiling - launch.static_smem, 0) // stage_bytes
     return f"At {stage_bytes:,} bytes a stage, the most stages that fit is {fitting}."
 
@@ -29,8 +30,7 @@ def percent(fraction: float) -> str:
 
 def _outcome(launch: Launch) -> str:
     result = launch.occupancy()
-    blocks = f"{result.active_blocks} block{'' if result.active_blocks == 1 else 's'}"
-    return f"{blocks} per SM ({percent(result.occupancy)})"
+    return f"{counted(result.active_blocks, 'block')} per SM ({percent(result.occupancy)})"
 
 
 def _gain_a_block(launch: Launch) -> Iterator[str]:

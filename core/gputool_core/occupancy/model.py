@@ -1,6 +1,5 @@
 """Blocks per SM: the least of five limits. Tests hold it equal to NVIDIA's cuda_occupancy.h."""
 
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -14,7 +13,7 @@ from gputool_core.devices import (
     Device,
     find_device,
 )
-from gputool_core.errors import RuleError
+from gputool_core.quantities import ceil_div, checked_integer, round_up
 
 _WARP_REGISTER_UNIT = 256
 _BLOCK_WARP_UNIT = 4  # The launch check rounds to this even on sm_60, which has two partitions.
@@ -54,7 +53,7 @@ class Launch(NamedTuple):
 
     @property
     def warps(self) -> int:
-        return round_up(self.block_size, WARP_SIZE) // WARP_SIZE
+        return ceil_div(self.block_size, WARP_SIZE)
 
     @property
     def smem(self) -> int:
@@ -134,33 +133,17 @@ class Launch(NamedTuple):
         return next((size for size in self.device.smem_configs if size >= needed), 0) // allocated
 
 
-def round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
-
-
 def checked(launch: Launch) -> Launch:
     """Refuse numbers that describe no launch at all, as opposed to one that does not fit."""
-    for name, low, high in (
-        ("block_size", 1, None),
-        ("registers", 0, None),
-        ("static_smem", 0, None),
-        ("dynamic_smem", 0, None),
-        ("barriers", 0, MAX_BARRIERS_PER_BLOCK),
-        ("carveout", 0, 100),
-    ):
-        value = getattr(launch, name)
-        if name == "carveout" and value is None:
-            continue
-        try:
-            number = operator.index(value)
-        except TypeError:
-            raise RuleError(name, f"{name} is {value!r}; use a whole number") from None
-        if number < low or (high is not None and number > high):
-            allowed = f"{low} or more" if high is None else f"{low} to {high}"
-            raise RuleError(name, f"{name} is {number}; use {allowed}")
-        if number is not value:  # NumPy's narrow integers would overflow in the arithmetic.
-            launch = launch._replace(**{name: number})  # type: ignore[arg-type]
-    return launch
+    carveout = launch.carveout
+    return launch._replace(
+        block_size=checked_integer("block_size", launch.block_size),
+        registers=checked_integer("registers", launch.registers, 0),
+        static_smem=checked_integer("static_smem", launch.static_smem, 0),
+        dynamic_smem=checked_integer("dynamic_smem", launch.dynamic_smem, 0),
+        barriers=checked_integer("barriers", launch.barriers, 0, MAX_BARRIERS_PER_BLOCK + 1),
+        carveout=None if carveout in (None, -1) else checked_integer("carveout", carveout, 0, 101),
+    )
 
 
 def compute_occupancy(
@@ -175,18 +158,19 @@ def compute_occupancy(
 ) -> Occupancy:
     """Return what one SM of `device` holds of a kernel.
 
-    Shared memory is in bytes, without the driver's reserved 1 KiB. `carveout` is the preferred
-    percentage of the SM's shared memory (None or -1: all of it). `opt_in` says whether the host
-    raises the kernel's 48 KiB limit when it needs to.
+    Args:
+        device: A Device, or a name such as `H100` or `sm_90`.
+        block_size: Threads per block.
+        registers: 32-bit registers per thread.
+        static_smem: Bytes per block, without the driver's reserved 1 KiB.
+        dynamic_smem: Bytes per block.
+        barriers: The highest barrier id that a block uses, plus one.
+        carveout: The preferred percentage of the SM's shared memory; None or -1 for all of it.
+        opt_in: Whether the host raises the kernel's 48 KiB limit when it needs to.
+
+    Raises:
+        RuleError: The device is unknown, or a number is out of range.
     """
-    if not isinstance(device, Device):
-        device = find_device(str(device))
-    numbers = (
-        block_size,
-        registers,
-        static_smem,
-        dynamic_smem,
-        barriers,
-        None if carveout == -1 else carveout,
-    )
-    return checked(Launch(device, *numbers, opt_in)).occupancy()
+    device = device if isinstance(device, Device) else find_device(str(device))
+    figures = block_size, registers, static_smem, dynamic_smem, barriers, carveout, opt_in
+    return checked(Launch(device, *figures)).occupancy()

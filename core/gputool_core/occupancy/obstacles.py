@@ -15,6 +15,7 @@ from gputool_core.devices import (
 )
 from gputool_core.occupancy.model import Launch
 from gputool_core.occupancy.search import largest_block, most_registers
+from gputool_core.quantities import shape_text
 
 Shape = tuple[int, ...]
 
@@ -76,10 +77,9 @@ def opt_in_advice(launch: Launch) -> str:
     return f"{call}, or keep dynamic shared memory to {room:,} bytes." if room > 0 else f"{call}."
 
 
-def shape_text(shape: Shape) -> str:
-    while len(shape) > 1 and shape[-1] == 1:
-        shape = shape[:-1]
-    return "x".join(map(str, shape))
+def block_text(shape: Shape) -> str:
+    """`16x16` for (16, 16, 1)."""
+    return shape_text(shape).removesuffix("x1").removesuffix("x1")
 
 
 def _largest_block_fix(launch: Launch, rules: KernelRules) -> tuple[str, ...]:
@@ -92,11 +92,11 @@ def _largest_block_fix(launch: Launch, rules: KernelRules) -> tuple[str, ...]:
 def _thread_obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> Iterator[Obstacle]:
     threads, required = launch.block_size, rules.required_shape
     if required and (
-        threads != prod(required) or (len(shape) > 1 and shape_text(shape) != shape_text(required))
+        threads != prod(required) or (len(shape) > 1 and block_text(shape) != block_text(required))
     ):
         yield Obstacle(
-            f"the block is {shape_text(shape)}, but .reqntid demands {shape_text(required)}",
-            (f"Launch it with a block of {shape_text(required)} threads.",),
+            f"the block is {block_text(shape)}, but .reqntid demands {block_text(required)}",
+            (f"Launch it with a block of {block_text(required)} threads.",),
         )
     elif threads > rules.most_threads:
         limit = (

@@ -1,4 +1,4 @@
-"""Turns the model around: the block size, registers or shared memory that give a result."""
+"""Searches for the block size, registers or shared memory that give a wanted occupancy."""
 
 from bisect import bisect_left
 from collections.abc import Callable

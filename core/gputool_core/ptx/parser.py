@@ -128,7 +128,7 @@ def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
         raise lexer.unexpected("a kernel, function or variable")
     elif lexer.accept(".target"):  # A later one may raise the first.
         target = _parse_target(lexer)[0] or module.target
-        module.target = max(module.target, target, key=lambda arch: arch.preference)
+        module.target = max(module.target, target)
     elif lexer.accept(".address_size"):
         module.address_size = lexer.integer()
     elif lexer.accept(".alias"):

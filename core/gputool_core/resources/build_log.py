@@ -54,7 +54,7 @@ class _Linked(NamedTuple):
 
 
 def read_build_log(text: str, source: str, assumed: Arch | None) -> list[Variant]:
-    """`assumed` is the target of an nvlink run whose log names none."""
+    """Return the log's kernels. `assumed` is the target of an nvlink run that names none."""
     outputs, linked = _untangle(list(_tool_lines(text)), source)
     callees_spill = any(
         f.spill_stores for output in outputs for f in output.separate_frames.values()

@@ -1,4 +1,4 @@
-"""What can go wrong between an input and its kernels' figures."""
+"""The errors raised while finding kernels and their figures."""
 
 from gputool_core.errors import GputoolError, InputError
 

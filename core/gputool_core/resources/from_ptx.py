@@ -206,7 +206,7 @@ def _with_ptxas_figures(
 def _not_what_runs(module: PtxModule, arch: Arch) -> Iterator[Note]:
     older = [cubin for cubin in module.machine_code if cubin.cubin_runs_on(arch)]
     if older and arch.number not in {cubin.number for cubin in older}:
-        newest = max(older, key=lambda cubin: cubin.preference)
+        newest = max(older)
         yield Note(
             f"The binary has machine code for {newest}, which an {arch} GPU would run in place of "
             "this PTX. Give gputool the binary itself for those figures.",

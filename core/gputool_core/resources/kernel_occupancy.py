@@ -39,7 +39,7 @@ class BlockSource(StrEnum):
 
 
 class KernelOccupancy:
-    """Each part is worked out when first asked for: a library has thousands of kernels."""
+    """A kernel at one launch. Properties are computed on first use: a library has thousands."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""PTX text in, occupancy out. The interface follows OxiCUDA's type of the same name."""
+"""The occupancy of the kernels in PTX text. The interface follows OxiCUDA's type of the same name."""
 
 import os
 from collections.abc import Sequence
@@ -43,9 +43,17 @@ class OccupancyFromPtx:
         ptxas: str | os.PathLike[str] | None = None,
         ptxas_args: Sequence[str] = (),
     ) -> "OccupancyFromPtx":
-        """Read PTX, counting registers by `auto`, `ptxas`, `estimate` or `declared`.
+        """Read PTX and count its kernels' registers.
 
-        Raises NoKernelError if it has no `.entry`, and PtxError if it is not valid PTX.
+        Args:
+            text: One PTX module or several, or what `cuobjdump -ptx` prints.
+            registers_from: `auto`, `ptxas`, `estimate` or `declared`.
+            ptxas: The assembler to use. By default, one that knows the PTX is looked for.
+            ptxas_args: The build's flags, such as `-maxrregcount=64`.
+
+        Raises:
+            NoKernelError: It has no `.entry`.
+            PtxError: It is not valid PTX.
         """
         parsed = cls()
         if not isinstance(text, str | bytes):
@@ -76,7 +84,10 @@ class OccupancyFromPtx:
     def estimate_for(
         self, name: str, sm_major: int, sm_minor: int, block_size: int, shared_memory: int = 0
     ) -> Occupancy:
-        """Occupancy at a compute capability. `shared_memory` is dynamic, in bytes per block."""
+        """Occupancy at a compute capability. `shared_memory` is dynamic, in bytes per block.
+
+        `block_size` counts threads. Raises as `estimate_with_info` does.
+        """
         return self.estimate_with_info(name, f"{sm_major}.{sm_minor}", block_size, shared_memory)
 
     def estimate_with_info(

@@ -121,5 +121,5 @@ def unrunnable_sentences(unrunnable: Sequence[Choice]) -> list[str]:
 
 
 def targets_of(variants: Iterable[Variant]) -> str:
-    targets = sorted({variant.arch for variant in variants}, key=lambda arch: arch.preference)
+    targets = sorted({variant.arch for variant in variants})
     return ", ".join(map(str, targets))

@@ -1,10 +1,8 @@
 import json
+import random
 import re
-from contextlib import suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gputool_core.arch import Arch
 from gputool_core.errors import InputError
@@ -86,11 +84,16 @@ def test_nvlink_alone_needs_to_be_told_the_architecture():
     assert figures(text, Arch(90))[0][1:4] == ("sm_90", 246, 1024)
 
 
-@given(st.sampled_from(list(LOGS)), st.randoms(use_true_random=False))
-def test_a_damaged_log_raises_only_our_own_errors(name, rng):
-    words = re.findall(r"\w+|\W", LOGS[name])
-    for _ in range(6):
-        place = rng.randrange(len(words))
-        words[place : place + rng.randint(0, 30)] = rng.choices(words, k=rng.randint(0, 2))
-    with suppress(InputError):
-        assert all(each.code.registers >= 0 for each in read_build_log("".join(words), "log", None))
+@pytest.mark.parametrize("name", LOGS)
+def test_a_damaged_log_is_read_or_refused_and_both_happen(name):
+    rng, outcomes = random.Random(name), set()
+    for _ in range(300):
+        words = re.findall(r"\w+|\W", LOGS[name])
+        for _ in range(rng.randint(1, 6)):
+            place = rng.randrange(len(words))
+            words[place : place + rng.randint(0, 30)] = rng.choices(words, k=rng.randint(0, 2))
+        try:
+            outcomes.add("read" if read_build_log("".join(words), "log", None) else "empty")
+        except InputError:
+            outcomes.add("refused")
+    assert outcomes >= {"read", "refused"}

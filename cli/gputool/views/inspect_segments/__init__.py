@@ -1,6 +1,6 @@
 """What `inspect-segments` shows."""
 
-from gputool.views.inspect_segments.json import csv_rows, json_pieces
+from gputool.views.inspect_segments.json import inspection_rows, json_pieces
 from gputool.views.inspect_segments.page import page
 from gputool.views.report import Report
 from gputool_core.inspection.run import InspectionResult
@@ -13,7 +13,7 @@ def inspection_report(result: InspectionResult) -> Report:
     return Report(
         page=lambda medium: page(result, medium),
         json=lambda: json_pieces(result),
-        csv=lambda: csv_rows(result),
+        csv=lambda: inspection_rows(result),
         checks=[check for file in result.files for check in file.checks],
         warnings=warnings,
         describe=lambda check: f"{check.subject}: {check.rule}: {check}",

@@ -43,7 +43,7 @@ def _json_lines(result: InspectionResult) -> Iterator[str]:
     yield "\n  ]" + "".join("," + _field(*item, depth=1) for item in rest.items()) + "\n}\n"
 
 
-def csv_rows(result: InspectionResult) -> CsvRows:
+def inspection_rows(result: InspectionResult) -> CsvRows:
     """A row for each kernel if they were asked for, else each segment if so, else each image."""
     if result.diff:
         from gputool.views.inspect_segments.diff import diff_rows

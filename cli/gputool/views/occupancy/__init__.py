@@ -1,7 +1,7 @@
 """What `occupancy` shows."""
 
 from gputool.views.occupancy import gates, labels
-from gputool.views.occupancy.json import csv_rows, result_object
+from gputool.views.occupancy.json import result_object, result_rows
 from gputool.views.occupancy.page import page
 from gputool.views.report import Report
 from gputool_core.occupancy.sweep import Axis
@@ -13,7 +13,7 @@ def occupancy_report(result: OccupancyResult, axis: Axis | None) -> Report:
     return Report(
         page=lambda medium: page(result, sweeps, medium),
         json=lambda: result_object(result, sweeps),
-        csv=lambda: csv_rows(result, sweeps),
+        csv=lambda: result_rows(result, sweeps),
         checks=result.checks,
         warnings=[*result.left_out, *labels.grouped_notes(result.rows, warnings=True)],
         describe=lambda check: gates.check_lines([check], result)[0],

@@ -6,7 +6,7 @@ from gputool.views.occupancy import labels
 from gputool.views.page import facts
 from gputool.views.table import Styled, Table, bar
 from gputool_core.occupancy.advice import percent
-from gputool_core.occupancy.obstacles import LaunchStatus, shape_text
+from gputool_core.occupancy.obstacles import LaunchStatus, block_text
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
@@ -71,7 +71,7 @@ def _inputs(row: KernelOccupancy) -> Iterator[Row]:
     if kernel.stack:
         yield "Stack", f"{kernel.stack:,} bytes"
     if kernel.bounds.reqnctapercluster:
-        yield "Cluster", f"{shape_text(kernel.bounds.reqnctapercluster)} blocks"
+        yield "Cluster", f"{block_text(kernel.bounds.reqnctapercluster)} blocks"
 
 
 def _whole_gpu(row: KernelOccupancy) -> Iterator[Row]:

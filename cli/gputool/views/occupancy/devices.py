@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from gputool.views.page import Heading, Section
-from gputool.views.report import Report
+from gputool.views.report import Report, csv_rows
 from gputool.views.table import Column, Table
 from gputool_core.devices import ARCHITECTURES, GPUS, KIB, Device
 
@@ -11,7 +11,6 @@ from gputool_core.devices import ARCHITECTURES, GPUS, KIB, Device
 def devices_report() -> Report:
     architectures = [_record(device) for device in ARCHITECTURES.values()]
     gpus = [_record(device) for device in GPUS.values()]
-    fields = [field for field in gpus[0] if field != "smem_configs"]
     page: list[Section] = [
         [Heading("Architectures")],
         [_architecture_table()],
@@ -23,7 +22,7 @@ def devices_report() -> Report:
     return Report(
         page=lambda medium: page,
         json=lambda: {"architectures": architectures, "gpus": gpus},
-        csv=lambda: (fields, ([record[f] for f in fields] for record in architectures + gpus)),
+        csv=lambda: csv_rows(architectures + gpus),
     )
 
 

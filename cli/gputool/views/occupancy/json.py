@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gputool.terminal.output import with_flags
-from gputool.views.report import CsvRows
+from gputool.views.report import CsvRows, csv_rows
 from gputool_core.checks import CheckResult, Status
 from gputool_core.occupancy.sweep import Sweep
 from gputool_core.occupancy_check.result import OccupancyResult
@@ -98,7 +98,7 @@ def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
     }
 
 
-def csv_rows(result: OccupancyResult, sweeps: Sequence[Sweep]) -> CsvRows:
+def result_rows(result: OccupancyResult, sweeps: Sequence[Sweep]) -> CsvRows:
     if sweeps:
         return (
             ("name", "arch", "device", "registers_from", "axis", *_SWEEP_FIELDS),
@@ -109,8 +109,7 @@ def csv_rows(result: OccupancyResult, sweeps: Sequence[Sweep]) -> CsvRows:
                 for step in _sweep_rows(sweep)
             ),
         )
-    flat = (_flat_record(row) for row in result.rows)
-    return (_CSV_FIELDS, ([record[field] for field in _CSV_FIELDS] for record in flat))
+    return csv_rows([*map(_flat_record, result.rows)], _CSV_FIELDS)
 
 
 def _flat_record(row: KernelOccupancy) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Too many kernels for a screen: how they are spread, and which are the worst."""
+"""A summary of more kernels than fit a screen: their spread of occupancy, and the worst."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -38,7 +38,7 @@ class AttributeReader:
         self._ids = bytes(ids)
 
     def read(self, elf: Elf, section: Section) -> list[tuple[int, bytes]]:
-        """Each id with its data, or with its two value bytes."""
+        """Return each wanted record's id with its data, or with its two value bytes."""
         data = elf.region.read(section.offset, section.size, "an attribute section")
         records = []
         position = 0
@@ -55,7 +55,7 @@ class AttributeReader:
         return records
 
     def read_pairs(self, elf: Elf, section: Section) -> Iterable[tuple[int, ...]]:
-        """Each id with its two words. Other ids may come too."""
+        """Return each record that holds two words, as (id, word, word), whatever its id."""
         data = elf.region.read(section.offset, section.size, "an attribute section")
         count, rest = divmod(len(data), _PAIR_RECORD.size)
         # As a rule all records are of this one shape, and then they can be unpacked at once.

@@ -83,7 +83,7 @@ class Cubin:
 
     @cached_property
     def arch(self) -> Arch:
-        """A fatbin's label, where there is one, is surer of the suffix."""
+        """The target. Only a note records an `f` suffix, so prefer a fatbin's label."""
         specific = bool(self.elf.flags & (0x800 if self._is_old_abi else 0x8))
         if compatibility := self.elf.find(".nv.compat"):
             records = _COMPATIBILITY.read(self.elf, compatibility)
@@ -115,7 +115,7 @@ class Cubin:
         ]
 
     def kernels(self) -> list[Kernel]:
-        """In the order of the symbol table. Device functions are left out."""
+        """The kernels, in the order of the symbol table. Device functions are left out."""
         elf, names = self.elf, self.elf.section_names
         # A kernel's sections name its code section in `info`.
         infos: dict[int, Section] = {}
@@ -144,7 +144,7 @@ class Cubin:
         ]
 
     def function_registers(self) -> dict[str, int]:
-        """Of every function that has a count of its own, device functions included."""
+        """Registers per thread of each function that has a count, device functions included."""
         registers, _ = self._figures(self.elf.find(".nv.info"))
         functions = self._functions(kernels_only=False)
         return {name: registers[symbol] for symbol, name, _ in functions if symbol in registers}

@@ -20,8 +20,9 @@ from gputool_core.binary.compression import (
 from gputool_core.binary.elf import Elf
 from gputool_core.binary.expansion_limits import ExpansionLimits
 from gputool_core.binary.image import FatbinEntry, Image, Kind
-from gputool_core.binary.region import BinaryError, Region, decode_name, padded
+from gputool_core.binary.region import BinaryError, Region, decode_name
 from gputool_core.binary.storage import Bytes
+from gputool_core.quantities import round_up
 
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 HEADER = Struct("<4sHHQ")  # Magic, version, header size, and the size of the entries.
@@ -234,7 +235,7 @@ def _extras(head: Region, header: EntryHeader) -> tuple[str | None, bytes, int]:
     except BinaryError:
         if header.kind in KINDS:  # An unknown kind may use these fields in its own way.
             raise
-    return identifier, options, padded(end, ALIGNMENT)
+    return identifier, options, round_up(end, ALIGNMENT)
 
 
 def _unpacked(payload: _Payload) -> Bytes:

@@ -1,4 +1,4 @@
-"""Has ptxas assemble modules, repairing what it would refuse for no good reason."""
+"""Assembles modules with ptxas, first repairing a `.version` or a missing `-c` that it refuses."""
 
 import os
 import re
