@@ -16,6 +16,8 @@ def convert(document: object, schema: type[Schema], source: str) -> Schema:
     """Return the document as `schema`. Raises InputError, with the key at fault and the way out."""
     try:
         return msgspec.convert(document, schema)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object!r:.40} is not valid text", source) from error
     except msgspec.ValidationError as error:
         cause, _, path = str(error).partition(" - at `$")
         value: Any = document

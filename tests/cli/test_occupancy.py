@@ -130,8 +130,8 @@ def test_an_estimate_whose_range_holds_both_outcomes_is_uncertain():
     args = ["occupancy", "--registers-from", "estimate", "--block", 1024, "--json"]
     outcome = gputool(*args, stdin=module(kernel(hold(57))))
     (row,) = outcome.json["kernels"]
-    assert (outcome.status, row["launch"], row["occupancy_range"]) == (0, "uncertain", [0, 0.5])
-    assert "may fail" in outcome.err
+    assert (outcome.status, row["launch"], row["occupancy_range"]) == (2, "uncertain", [0, 0.5])
+    assert "may not launch" in outcome.err
     assert gputool(*args, stdin=module(kernel(hold(200)))).status == 1
 
 

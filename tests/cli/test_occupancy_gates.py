@@ -291,3 +291,33 @@ def test_a_mistyped_launch_pattern_leaves_a_gate_undecided(tmp_path):
     (tmp_path / "l.toml").write_text('[[launch]]\nkernel = "saxpi"\nblock = 32')
     args = ["--launches", tmp_path / "l.toml", "--kernel", "saxpy", "--min-occupancy", "75%"]
     assert gputool("occupancy", SAMPLE, *args).status == 2
+
+
+@pytest.mark.parametrize("part", [("--kernel", "a"), ("--baseline", "b.json", "--arch", "A100")])
+def test_refreshing_part_of_a_baseline_keeps_the_rest(tmp_path, part):
+    def save(registers, *args):
+        build = log(a=registers, b=registers) + log("sm_90", a=registers, b=registers)
+        gputool("occupancy", *args, "--save-baseline", "b.json", stdin=build, cwd=tmp_path)
+        return [
+            row["registers"] for row in json.loads((tmp_path / "b.json").read_text())["kernels"]
+        ]
+
+    assert save(64) == [64] * 4
+    assert save(32, *part) == ([32, 32, 64, 64] if "a" in part else [32, 64, 32, 64])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "occupancy d/a.ptx --save-baseline d/a.ptx",
+        "occupancy --save-baseline d/a.ptx d/b.ptx",
+        "occupancy d --svg d/a.ptx",
+        "pack-module d -o d/a.ptx",
+    ],
+)
+def test_no_output_replaces_an_input(tmp_path, words):
+    (tmp_path / "d").mkdir()
+    for name in ("a.ptx", "b.ptx"):
+        shutil.copy(SAMPLE, tmp_path / "d" / name)
+    assert gputool(*words.split(), cwd=tmp_path).status == 2
+    assert (tmp_path / "d" / "a.ptx").read_bytes() == SAMPLE.read_bytes()

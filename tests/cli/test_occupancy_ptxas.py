@@ -136,7 +136,9 @@ def test_a_slow_ptxas_is_stopped_at_the_time_limit(tmp_path):
     assert "did not finish in 1 s" in outcome.err
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)]
+)
 def test_an_interruption_leaves_no_process_or_file(tmp_path, stop, status):
     record, scratch = tmp_path / "pids", tmp_path / "scratch"
     scratch.mkdir()
@@ -144,7 +146,7 @@ def test_an_interruption_leaves_no_process_or_file(tmp_path, stop, status):
     process = subprocess.Popen(
         [*COMMAND, "occupancy", FORMS / "57_cuobjdump_modules.ptx", "--ptxas", slow],
         env=environment(TMPDIR=str(scratch)),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     )
     while process.poll() is None and not (record.exists() and record.read_text()):
         time.sleep(0.02)

@@ -78,7 +78,7 @@ def test_a_fatbin(tmp_path):
     [
         ([PTX, "--target", "cpu"], "", "host target"),
         (["0=old@0", "0=old@2", "-o", "new"], "", "overlap on tile 0"),
-        (["0=old@0"], "", "both an input and the output"),
+        (["0=old@0"], "", "old: it is an input"),
         ([BINARIES / "README.md"], "", "TILES=PATH@ADDRESS"),
         ([f"3={CUBIN}"], "", "CUDA code has no tile"),
         (["missing.elf"], "", "missing.elf: cannot read it"),

@@ -52,7 +52,7 @@ def test_no_gpu_hides_another():
     [("sm_91", "sm_90"), ("sm_80a", "sm_80"), ("H1000", "H100"), ("RTX 4090 Ti", "RTX 4090")],
 )
 def test_an_unknown_name_is_an_error_with_the_nearest_match(name, nearest):
-    with pytest.raises(RuleError, match=f"the nearest is {nearest};"):
+    with pytest.raises(RuleError, match=f"the nearest is {nearest}\\b"):
         find_device(name)
 
 

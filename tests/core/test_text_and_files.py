@@ -133,7 +133,7 @@ def test_a_kernel_matches_by_any_spelling_but_not_by_a_fragment():
         "*sca*",
         "void ns::*(float*, int)",
     ):
-        assert Patterns([pattern]).matching(symbol) == {pattern}, pattern
+        assert Patterns([pattern]).matching(symbol) == [pattern], pattern
     assert not Patterns(["sca", "scale<int>"]).matching(symbol)
 
 

@@ -23,8 +23,8 @@ from gputool_core.inspection.run import InspectionRequest
 from gputool_core.inspection.run import run as run_inspection
 from gputool_core.module import Module, Part
 from gputool_core.module.manifest import read_manifest
-from gputool_core.occupancy_check.baseline import baseline_text, parse_baseline, record_of
-from gputool_core.occupancy_check.launch_file import parse_launches
+from gputool_core.occupancy_check.baseline import baseline_text, read_baseline, record_of
+from gputool_core.occupancy_check.launch_file import read_launches
 from gputool_core.occupancy_check.request import OccupancyRequest
 from gputool_core.occupancy_check.run import run
 from gputool_core.progress import no_progress
@@ -40,6 +40,7 @@ DATA, SAMPLES = ROOT / "tests" / "data", ROOT / "samples"
 LARGEST_SEED = 1 << 15
 
 _LOG = (DATA / "ptxas_logs" / "spills.log").read_bytes()
+_FATBIN = (SAMPLES / "kernels.fatbin").read_bytes()
 _EVERYTHING = InspectionRequest(ImageFilter(None, ()), segments=True, kernels=True, verify=True)
 _RING = ring_layout.Geometry(size=256, lanes=2)
 _SIDE_FIELDS = (
@@ -129,11 +130,11 @@ def manifest(data):
 
 
 def launches(data):
-    return occupancy(_LOG, launches=parse_launches(data, "fuzzed"))
+    return occupancy(_FATBIN, launches=read_launches(Input("fuzzed", lambda: data)))
 
 
 def baseline(data):
-    return occupancy(_LOG, baseline=parse_baseline(data, "fuzzed"))
+    return occupancy(_LOG, baseline=read_baseline(Input("fuzzed", lambda: data)))
 
 
 def descriptor(data):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
-from gputool.terminal.options import FormatOption, JsonFlag, chosen_format, size_option
+from gputool.terminal.options import FormatOption, JsonFlag, chosen_format, size_option, text_option
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
@@ -30,12 +30,10 @@ def inspect_segments(
         ),
     ] = None,
     tile: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TILES", help="Only these tiles: 7, 0-1471 or 0,2,4."),
+        list[str] | None, text_option("TILES", "Only these tiles: 7, 0-1471 or 0,2,4.")
     ] = None,
     arch: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A", help="Only images built for this architecture. Repeatable."),
+        list[str] | None, text_option("A", "Only images built for this architecture. Repeatable.")
     ] = None,
     loadable: Annotated[
         bool, typer.Option("--loadable", help="Only segments that have bytes in the file.")
@@ -44,29 +42,24 @@ def inspect_segments(
         bool, typer.Option("--segments", help="Give every image's segments, even in a library.")
     ] = False,
     kernels: Annotated[
-        bool,
-        typer.Option("--kernels", help="Give each kernel's registers, memory and code size."),
+        bool, typer.Option("--kernels", help="Give each kernel's registers, memory and code size.")
     ] = False,
     extract: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write each image there, under its name.")
+        Path | None, text_option("DIR", "Write each image there, under its name.")
     ] = None,
-    diff: Annotated[
-        str | None, typer.Option(metavar="OTHER", help="Show what changed since this build.")
-    ] = None,
+    diff: Annotated[str | None, text_option("OTHER", "Show what changed since this build.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Gate: check every byte.")] = False,
     toolchain: Annotated[
         str | None,
-        typer.Option(
-            metavar="TEXT",
-            help="Gate: the module must come from this toolchain. Default: $GPUTOOL_TOOLCHAIN.",
+        text_option(
+            "TEXT", "Gate: the module must come from this toolchain. Default: $GPUTOOL_TOOLCHAIN."
         ),
     ] = None,
     no_check_hash: Annotated[
         bool, typer.Option("--no-check-hash", help="Accept a module from any toolchain.")
     ] = False,
     require_arch: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A", help="Gate: every fatbin must have code for it. Repeatable."),
+        list[str] | None, text_option("A", "Gate: every fatbin must have code for it. Repeatable.")
     ] = None,
     max_size: Annotated[int | None, size_option("Gate: no file may be larger.")] = None,
     output_format: FormatOption = None,

@@ -1,14 +1,13 @@
 """`gputool occupancy`"""
 
 import re
-from collections.abc import Mapping
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from gputool.terminal.inputs import named_input, named_or_piped
+from gputool.terminal.inputs import STDIN, named_input, named_or_piped
 from gputool.terminal.options import (
     FormatOption,
     JsonFlag,
@@ -16,16 +15,13 @@ from gputool.terminal.options import (
     count_option,
     parse_shape,
     size_option,
+    text_option,
 )
 from gputool.terminal.output import save_text, warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
-
-if TYPE_CHECKING:
-    from gputool_core.occupancy_check.baseline import Baseline
-    from gputool_core.occupancy_check.result import OccupancyResult
-    from gputool_core.resources.launch_request import LaunchRequest
+from gputool_core.files import SVG
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
@@ -63,35 +59,27 @@ def occupancy(
     ] = None,
     kernel: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="GLOB", help="Only kernels of this mangled or plain name. Repeatable."
-        ),
+        text_option("GLOB", "Only kernels of this mangled or plain name. Repeatable."),
     ] = None,
     block: Annotated[
         str | None,
-        typer.Option(
-            metavar="N|XxYxZ", help="Threads per block. Default: .reqntid, .maxntid, or the best."
-        ),
+        text_option("N|XxYxZ", "Threads per block. Default: .reqntid, .maxntid, or the best."),
     ] = None,
     dynamic_smem: Annotated[int | None, size_option("Dynamic shared memory per block.")] = None,
     stages: Annotated[
         int | None, count_option("The dynamic memory holds N equal stages: say how many fit.")
     ] = None,
     carveout: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PERCENT", help="The preferred shared memory carve-out. Default: all."
-        ),
+        str | None, text_option("PERCENT", "The preferred shared memory carve-out. Default: all.")
     ] = None,
     no_opt_in: Annotated[
         bool, typer.Option("--no-opt-in", help="The host never raises the 48 KiB limit.")
     ] = False,
     launches: Annotated[
-        str | None,
-        typer.Option(metavar="FILE.toml", help="Block size and dynamic memory by kernel name."),
+        str | None, text_option("FILE.toml", "Block size and dynamic memory by kernel name.")
     ] = None,
     grid: Annotated[
-        str | None, typer.Option(metavar="N|XxYxZ", help="Blocks in the grid: show its waves.")
+        str | None, text_option("N|XxYxZ", "Blocks in the grid: show its waves.")
     ] = None,
     sms: Annotated[
         int | None, count_option("The GPU's SMs. Default: those of a named GPU.")
@@ -101,14 +89,11 @@ def occupancy(
         typer.Option(help="auto takes a binary's or log's own, else ptxas, else the estimate."),
     ] = "auto",
     ptxas: Annotated[
-        str | None,
-        typer.Option(metavar="PATH", help="Default: from PATH, CUDA_HOME or the ptxas extra."),
+        str | None, text_option("PATH", "Default: from PATH, CUDA_HOME or the ptxas extra.")
     ] = None,
     ptxas_arg: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="ARG", help="A flag of your build, such as -maxrregcount=64. Repeatable."
-        ),
+        text_option("ARG", "A flag of your build, such as -maxrregcount=64. Repeatable."),
     ] = None,
     ptxas_timeout: Annotated[
         int | None, count_option("Seconds that ptxas may take per module. Default: 600.")
@@ -121,7 +106,7 @@ def occupancy(
         int | None, count_option("With no file: barriers. Default: 1.", lowest=0)
     ] = None,
     min_occupancy: Annotated[
-        str | None, typer.Option(metavar="50%", help="Gate: fail below this occupancy.")
+        str | None, text_option("50%", "Gate: fail below this occupancy.")
     ] = None,
     max_registers: Annotated[
         int | None, count_option("Gate: fail above this many registers.")
@@ -130,19 +115,16 @@ def occupancy(
         bool, typer.Option("--no-spills", help="Gate: fail on any spill.")
     ] = False,
     baseline: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Gate: fail on real harm since this baseline."),
+        str | None, text_option("FILE", "Gate: fail on real harm since this baseline.")
     ] = None,
     save_baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save this build's figures as a baseline.")
+        Path | None, text_option("FILE", "Save this build's figures as a baseline.")
     ] = None,
     sweep: Annotated[
         Literal["block", "registers", "smem"] | None,
         typer.Option(help="Chart occupancy as this figure varies."),
     ] = None,
-    svg: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the sweep (default: all three).")
-    ] = None,
+    svg: Annotated[Path | None, text_option("FILE", "Draw the sweep (default: all three).")] = None,
     list_devices: Annotated[
         bool, typer.Option("--list-devices", help="List the architectures and GPUs.")
     ] = False,
@@ -173,6 +155,15 @@ def occupancy(
     if stages and not dynamic_smem:
         raise GputoolError("--stages divides the dynamic shared memory, so give --dynamic-smem too")
     threads = None if block is None else parse_shape(block, "--block", most_dimensions=3)
+    stored, launch_table = None, {}
+    if baseline or save_baseline:
+        from gputool_core.occupancy_check import baseline as baselines  # Loads msgspec.
+
+        stored = baselines.read_baseline(named_input(baseline)) if baseline else None
+    if launches:
+        from gputool_core.occupancy_check.launch_file import read_launches
+
+        launch_table = read_launches(named_input(launches))
     request = OccupancyRequest(
         device_names=arch or (),
         sms=sms,
@@ -180,20 +171,18 @@ def occupancy(
         launch=LaunchRequest(
             threads, dynamic_smem, _percent(carveout), not no_opt_in, _blocks(grid), stages
         ),
-        launches=_read_launches(launches) if launches else {},
+        launches=launch_table,
         limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
-        baseline=_read_baseline(baseline) if baseline else None,
+        baseline=stored,
     )
+    sources = [*(files or ()), launches or STDIN]
     if registers is not None:
-        _refuse_with_calculator(
-            {"a file": files, "--kernel": kernel, "--launches": launches, "--no-spills": no_spills}
-            | {
-                "--ptxas": ptxas,
-                "--ptxas-arg": ptxas_arg,
-                "--registers-from": registers_from != "auto",
-            }
-            | {"--baseline": baseline, "--save-baseline": save_baseline}
-        )
+        others: dict[str, object] = {"a file": files, "--kernel": kernel, "--launches": launches}
+        others |= {"--ptxas": ptxas, "--ptxas-arg": ptxas_arg, "--no-spills": no_spills}
+        others |= {"--registers-from": registers_from != "auto"}
+        others |= {"--baseline": baseline, "--save-baseline": save_baseline}
+        if given := [name for name, value in others.items() if value]:
+            raise GputoolError(f"--registers is for the calculator, and cannot go with {given[0]}")
         result = run_calculator(
             request, registers, static_smem or 0, 1 if barriers is None else barriers
         )
@@ -206,39 +195,17 @@ def occupancy(
             result = run(request, inputs, options, progress)
 
     axis = Axis(sweep) if sweep else None
+    sources += {row.kernel.source for row in result.rows if row.kernel.source}
     if svg:
         from gputool.views.occupancy.chart import sweeps_svg
 
-        save_text(svg, sweeps_svg(result.rows, [axis] if axis else list(Axis)))
-    if save_baseline:
-        _save_baseline(save_baseline, result)
+        picture = sweeps_svg(result.rows, [axis] if axis else list(Axis))
+        save_text(svg, picture, [*sources, baseline or STDIN], SVG)
+    if save_baseline and stored and result.checks:
+        warn(f"{save_baseline} is not written, as the gate did not pass; drop --baseline to accept")
+    elif save_baseline:
+        baselines.save_baseline(save_baseline, result, sources)
     return show_report(occupancy_report(result, axis), output_format)
-
-
-def _refuse_with_calculator(options: Mapping[str, object]) -> None:
-    if given := [name for name, value in options.items() if value]:
-        raise GputoolError(f"--registers is for the calculator, and cannot go with {given[0]}")
-
-
-def _read_baseline(path: str) -> "Baseline":
-    from gputool_core.occupancy_check.baseline import parse_baseline
-
-    return parse_baseline(named_input(path).read(), named_input(path).name)
-
-
-def _read_launches(path: str) -> "dict[str, LaunchRequest]":
-    from gputool_core.occupancy_check.launch_file import parse_launches
-
-    return parse_launches(named_input(path).read(), named_input(path).name)
-
-
-def _save_baseline(path: Path, result: "OccupancyResult") -> None:
-    from gputool_core.occupancy_check.baseline import baseline_text, record_of
-
-    if result.comparison and result.checks:
-        warn(f"{path} is not written, as the gate did not pass; drop --baseline to accept this")
-    else:
-        save_text(path, baseline_text(map(record_of, result.rows), result.request.asked_devices))
 
 
 def _blocks(grid: str | None) -> int | None:

@@ -1,20 +1,23 @@
 """`gputool pack-module`"""
 
 import dataclasses
+import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
-from gputool.terminal.options import Format, FormatOption, JsonFlag, chosen_format
+from gputool.terminal.options import Format, FormatOption, JsonFlag, chosen_format, text_option
 from gputool.terminal.output import warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
+from gputool_core.files import atomic_write, check_output
 
 if TYPE_CHECKING:
-    from gputool_core.module.manifest import Manifest
     from gputool_core.module.parts import Part
 
 EXAMPLES = (
@@ -41,26 +44,22 @@ def pack_module(
     ] = None,
     target: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="cuda, ipu-mk1, ipu-mk2, ipu-c600 or generic. Default: cuda for CUDA code.",
+        text_option(
+            "NAME", "cuda, ipu-mk1, ipu-mk2, ipu-c600 or generic. Default: cuda for CUDA code."
         ),
     ] = None,
     toolchain: Annotated[
         str | None,
-        typer.Option(
-            metavar="TEXT",
-            help="What built the code. Default: $GPUTOOL_TOOLCHAIN, else what the inputs record.",
+        text_option(
+            "TEXT", "What built the code. Default: $GPUTOOL_TOOLCHAIN, else what the inputs record."
         ),
     ] = None,
     tile_pattern: Annotated[
         str | None,
-        typer.Option(
-            metavar="REGEX", help="Finds the tile in an ELF file's name. Default: the last number."
-        ),
+        text_option("REGEX", "Finds the tile in an ELF file's name. Default: the last number."),
     ] = None,
     manifest: Annotated[
-        str | None, typer.Option(metavar="FILE.toml", help="Take inputs and settings from it.")
+        str | None, text_option("FILE.toml", "Take inputs and settings from it.")
     ] = None,
     compress: Annotated[
         Literal["none", "lz4", "zstd"] | None,
@@ -76,59 +75,67 @@ def pack_module(
 
     The file is written whole or not at all, and the same inputs give the same bytes.
     """
-    from gputool.views.pack_module import Destination, packed_report
+    from gputool.views.pack_module import packed_report
     from gputool.views.report import show_report
     from gputool_core.binary.compression import Compression
     from gputool_core.binary.parallel import tune_for_throughput
+    from gputool_core.module.fatbin_writer import fatbin_images, write_fatbin
+    from gputool_core.module.manifest import Manifest, read_manifest
     from gputool_core.module.module import Module
 
     tune_for_throughput()
-    destination = Destination(output)
+    destination = Path("/dev/stdout" if output == "-" else output)
+    is_piped = _is_standard_output(destination)
     output_format = chosen_format(output_format, as_json)
-    if output_format is not Format.TABLE and destination.is_stdout:
+    if output_format is not Format.TABLE and is_piped:
         raise GputoolError("a report and the packed file cannot both go to standard output")
-    settings = _read_manifest(manifest) if manifest else None
-    if inputs or not settings:
+    settings = Manifest()
+    if manifest is not None:
+        file = named_input(manifest)
+        settings = read_manifest(file.read(), file.name, Path(manifest).parent)
+    else:
         named_or_piped(inputs, EXAMPLES[0])
         inputs = inputs or [STDIN]
-    parts = [*(settings.parts if settings else ()), *_parts(inputs or [], manifest)]
+    parts = [*settings.parts, *_parts(inputs or [], manifest)]
     if not parts:
         raise GputoolError(f"{manifest} lists no input; add an [[input]] table")
-    if settings:
-        target, toolchain = target or settings.target, toolchain or settings.toolchain
-        tile_pattern = tile_pattern or settings.tile_pattern
-    destination.refuse_to_replace(
-        [part.source for part in parts if isinstance(part.source, str | Path)]
-    )
+    target, toolchain = target or settings.target, toolchain or settings.toolchain
+    sources = [manifest or STDIN, *(p.source for p in parts if isinstance(p.source, str | Path))]
+    check_output(destination, sources)
 
     module = None
     if fatbin:
-        from gputool_core.module.fatbin_writer import fatbin_images, write_fatbin
-
         if toolchain:
             warn("a fatbin has no place for the toolchain, so it is not recorded")
         images, warnings = fatbin_images(parts, target)
-        with destination.open() as stream, progress_bar("Packing") as progress:
-            size = write_fatbin(stream.write, images, Compression(compress or "none"), progress)
     else:
         if output.lower().endswith(".fatbin"):
             warn(f"{output} will be a gputool module, which CUDA cannot load; add --fatbin")
-        module = Module(parts, target, toolchain, tile_pattern)
+        module = Module(parts, target, toolchain, tile_pattern or settings.tile_pattern)
         images, warnings = module.images, module.warnings
-        with destination.open() as stream, progress_bar("Packing") as progress:
-            size = module.serialize(stream, compress, progress)
-    if destination.is_stdout:
+    sources += {image.source for image in images}
+    try:
+        with atomic_write(destination, sources) as stream, progress_bar("Packing") as progress:
+            if stream.isatty():
+                raise GputoolError("a packed file will not go to a terminal; use -o FILE or a pipe")
+            if module:
+                size = module.serialize(stream, compress, progress)
+            else:
+                size = write_fatbin(stream.write, images, Compression(compress or "none"), progress)
+    except BrokenPipeError:
+        return ExitStatus.PIPE_CLOSED
+    if is_piped:
         for text in warnings:
             warn(text)
         return ExitStatus.FINE
     return show_report(packed_report(output, size, images, module, warnings), output_format)
 
 
-def _read_manifest(argument: str) -> "Manifest":
-    from gputool_core.module.manifest import read_manifest
-
-    source = named_input(argument)
-    return read_manifest(source.read(), source.name, Path(argument).parent)
+def _is_standard_output(path: Path) -> bool:
+    with suppress(OSError):
+        is_same = os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+        return is_same and str(path) != os.devnull
+    return str(path) == "/dev/stdout"
 
 
 def _parts(arguments: list[str], manifest: str | None) -> "list[Part]":

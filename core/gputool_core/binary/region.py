@@ -1,4 +1,4 @@
-"""A range of a file's bytes. Every read is checked against its end, and every error has an offset."""
+"""A range of a file's bytes. Reads are checked against its end, and errors have an offset."""
 
 from collections.abc import Iterator
 from struct import Struct

@@ -21,8 +21,6 @@ from gputool_core.inputs.formats import Format, detect_format
 from gputool_core.module.parts import Part, parse_flags
 from gputool_core.names import listed
 
-_PIPED_EXTENSIONS = {Format.PTX: ".ptx", Format.CUBIN: ".cubin", Format.ELF: ".elf"}
-
 
 class PartImages:
     """The images of some parts, in the order given."""
@@ -73,8 +71,10 @@ class PartImages:
             images = [image._replace(tile=tile) for tile in tiles or (self._lone_tile(image),)]
         elif data is None or found is Format.ARCHIVE:
             images = self._collection(data, source)
-        else:
-            images = _unpacked(data, name, source, part)
+        elif found in (None, Format.LOG, Format.WHEEL) or not (
+            images := _cuda_images(data, name, source, found)
+        ):
+            raise InputError(_why_not_packed(data, source), source)
         if tiles and found is not Format.ELF:
             raise InputError(
                 "TILES= takes one ELF file, or raw bytes with @ADDRESS. CUDA code has no tile, "
@@ -92,7 +92,7 @@ class PartImages:
                 image = self._elf(region, name)
                 images.append(image._replace(tile=self._tile_in_name(path, region.source)))
             elif found in (Format.CUBIN, Format.FATBIN, Format.PTX):
-                images += _unpacked(region, name, region.source)
+                images += _cuda_images(region, name, region.source, found)
             else:
                 self._skipped.append(region.source)
         if not images:
@@ -172,34 +172,15 @@ def _raw_image(part: Part, address: int, data: Bytes, name: str, source: str) ->
     return image_of(data, name, Kind.RAW, source)._replace(known_extents=(extent,))
 
 
-def _unpacked(data: Bytes, name: str, source: str, part: Part | None = None) -> list[Image]:
+def _cuda_images(data: Bytes, name: str, source: str, found: Format) -> list[Image]:
     """The images of PTX, a cubin, a fatbin or another module."""
-    if not len(data):
-        raise InputError(EMPTY_INPUT, source)
-    if part and source.endswith(".toml"):
-        raise InputError(f"give a manifest with {option('manifest')}", source)
-    if detect_format(data) in (None, Format.LOG):
-        if source.endswith(".cu"):
-            raise InputError("this is source code; compile it first, as with `nvcc -cubin`", source)
-        raise InputError(
-            "this is not PTX, a cubin, a fatbin, an ELF file or an archive; "
-            "give raw bytes as TILES=PATH@ADDRESS",
-            source,
-        )
-    contents = read_contents(data, source, name=name)
-    if contents.format is Format.WHEEL:
-        message = "a wheel holds several programs' code; unzip it, and name one library"
-        raise InputError(message, source)
-    if contents.format is Format.FATBIN:
-        return _fatbin_images(contents.images, data, source)
-    if contents.format is Format.MODULE:
-        return list(contents.images)
-    return [image.named(_with_extension(image.name, contents.format)) for image in contents.images]
-
-
-def _fatbin_images(images: Iterable[Image], data: Bytes, source: str) -> list[Image]:
+    images = read_contents(data, source, name=name).images
+    if found is Format.MODULE:
+        return list(images)
+    if not any(image.fatbin for image in images):
+        return [image.named(_with_extension(image.name, found)) for image in images]
     file_digest = digest_of(data)[:12]  # Files may share a name.
-    settled = [
+    return [
         # A compressed image's size counts its padding, and its segments are not yet known.
         image._replace(
             size=len(image.content()),
@@ -208,14 +189,20 @@ def _fatbin_images(images: Iterable[Image], data: Bytes, source: str) -> list[Im
         )
         for image in images
     ]
-    if not settled:
-        raise InputError("the fatbin holds no image", source)
-    return settled
+
+
+def _why_not_packed(data: Bytes, source: str) -> str:
+    if source.endswith(".toml"):
+        return f"give a manifest with {option('manifest')}"
+    if source.endswith(".cu"):
+        return "this is source code; compile it first, as with `nvcc -cubin`"
+    way_out = "unzip a wheel, and give raw bytes as TILES=PATH@ADDRESS"
+    return f"it holds no PTX, cubin or ELF file to pack; {way_out}" if len(data) else EMPTY_INPUT
 
 
 def _with_extension(name: str, found: Format) -> str:
-    is_piped = name.partition(".")[0] == "stdin" and not name.endswith(_PIPED_EXTENSIONS[found])
-    return name + _PIPED_EXTENSIONS[found] if is_piped else name
+    is_piped = name.partition(".")[0] == "stdin" and not name.endswith(f".{found}")
+    return f"{name}.{found}" if is_piped else name
 
 
 def _relabelled(image: Image, label: str) -> Image:

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
 from gputool_core.errors import InputError, option
+from gputool_core.files import FileKind, atomic_write, check_output
+from gputool_core.inputs.files import Input
 from gputool_core.names import stable_symbol
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.resources.kernel import RegisterSource
@@ -15,9 +18,16 @@ from gputool_core.resources.launch_request import LaunchRequest
 from gputool_core.schemas import convert
 from gputool_core.text import check_version, decode_text, with_plain_spaces
 
+if TYPE_CHECKING:
+    from gputool_core.occupancy_check.result import OccupancyResult
+
 BASELINE_FORMAT = "gputool-baseline"
 BASELINE_VERSION = 1
 
+# Zeros between the letters allow for UTF-16.
+_BASELINE_FILE = FileKind(
+    "a baseline", b"(?s).*" + b"\\0*".join(bytes([c]) for c in BASELINE_FORMAT.encode())
+)
 _Figure = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -96,6 +106,30 @@ def record_of(row: KernelOccupancy) -> Record:
     )
 
 
+def save_baseline(path: Path, result: "OccupancyResult", inputs: Sequence[str]) -> None:
+    """Write the result's figures. Stored kernels that the request did not ask about are kept.
+
+    Raises OutputError if the path is one of `inputs`, or holds something other than a baseline.
+    """
+    check_output(path, inputs, _BASELINE_FILE)
+    request, records = result.request, [*map(record_of, result.rows)]
+    devices = request.asked_devices
+    if (
+        request.is_partial
+        and path.is_file()
+        and not str(path).startswith("/dev/")
+        and path.stat().st_size
+    ):
+        stored = read_baseline(Input(str(path)))
+        kept = [old for old in stored.kernels if not request.asks_about(old.name, old.device)]
+        if kept and (devices or stored.devices):
+            devices = [*(devices or {new.device for new in records})]
+            devices = [*{*devices, *(stored.devices or (old.device for old in kept))}]
+        records += kept
+    with atomic_write(path, inputs, _BASELINE_FILE) as stream:
+        stream.write(baseline_text(records, devices).encode())
+
+
 def baseline_text(records: Iterable[Record], devices: Sequence[str]) -> str:
     """JSON with one sorted line for each kernel, so that a diff shows just those that changed."""
     lines = sorted({json.dumps(msgspec.to_builtins(record)) for record in records})
@@ -105,10 +139,11 @@ def baseline_text(records: Iterable[Record], devices: Sequence[str]) -> str:
     return f'{{\n{fields}  "kernels": [\n{kernels}\n  ]\n}}\n'
 
 
-def parse_baseline(data: bytes, source: str) -> Baseline:
+def read_baseline(file: Input) -> Baseline:
     """Read a baseline file of any version so far. Raises InputError."""
+    source = file.name
     try:
-        document = json.loads(with_plain_spaces(decode_text(data, source)))
+        document = json.loads(with_plain_spaces(decode_text(file.read(), source)))
     except json.JSONDecodeError as error:
         raise InputError(f"this is not a baseline: {error.msg}", source, error.lineno) from error
     except (ValueError, RecursionError) as error:

@@ -1,7 +1,7 @@
 """Compares a build with a baseline, and fails only on real harm."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gputool_core.checks import CheckResult, Status
 from gputool_core.errors import GputoolError
-from gputool_core.names import Patterns, short_name
+from gputool_core.names import short_name
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check.baseline import Baseline, Record, key_of, record_of
 from gputool_core.occupancy_check.gates import Gate, registers_doubt, spills_doubt
@@ -71,7 +71,7 @@ def against_baseline(
     baseline: Baseline,
     rows: Sequence[KernelOccupancy],
     unrunnable: Sequence[Choice],
-    patterns: Sequence[str],
+    is_asked_about: Callable[[str, str], bool],
 ) -> tuple[list[KernelOccupancy], BaselineComparison]:
     """Return the rows, now at the stored launch where none was given, and the comparison."""
     shown, compared, notes = [], [], []
@@ -85,7 +85,7 @@ def against_baseline(
                 row.kernel, row.device, stored.request._replace(block=row.shape)
             )
         shown.append(stored)
-    changes = _changes(baseline, compared, unrunnable, patterns)
+    changes = _changes(baseline, compared, unrunnable, is_asked_about)
     return shown, BaselineComparison(changes, list(dict.fromkeys([*notes, *_notes(changes)])))
 
 
@@ -157,18 +157,17 @@ def _changes(
     baseline: Baseline,
     pairs: Sequence[tuple[Record | None, KernelOccupancy]],
     unrunnable: Sequence[Choice],
-    patterns: Sequence[str],
+    is_asked_about: Callable[[str, str], bool],
 ) -> list[KernelChange]:
-    """`pairs` holds each kernel at its stored launch; `patterns` limit what counts as removed."""
+    """`pairs` holds each kernel at its stored launch."""
     changes = list(dict.fromkeys(_change(before, row) for before, row in pairs))
     paired = {before.identity for before, _ in pairs if before}
     lost = {key_of(choice.variant.name, choice.device.arch.number) for choice in unrunnable}
-    wanted = Patterns(patterns)
     for before in baseline.kernels:
         if before.identity not in paired and before.key in lost:
             reason = f"it no longer has code that {before.device} can run"
             changes.append(KernelChange(Outcome.REGRESSED, *before.key, before, None, (reason,)))
-        elif before.identity not in paired and (not patterns or wanted.matching(before.name)):
+        elif before.identity not in paired and is_asked_about(*before.key):
             changes.append(KernelChange(Outcome.REMOVED, *before.key, before, None))
     if all(change.status in (Outcome.ADDED, Outcome.REMOVED) for change in changes):
         raise GputoolError(

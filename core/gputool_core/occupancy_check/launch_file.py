@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from gputool_core.errors import InputError, RuleError
+from gputool_core.inputs.files import Input
 from gputool_core.quantities import read_shape, read_size
 from gputool_core.resources.launch_request import LaunchRequest
 from gputool_core.schemas import convert
@@ -28,9 +29,9 @@ class _LaunchFile(msgspec.Struct, forbid_unknown_fields=True):
     launch: list[_LaunchTable]
 
 
-def parse_launches(data: bytes, source: str) -> dict[str, LaunchRequest]:
+def read_launches(file: Input) -> dict[str, LaunchRequest]:
     """Return the launch for each kernel pattern, in the file's order. Raises InputError."""
-    document = decode_toml(data, source)
+    source, document = file.name, decode_toml(file.read(), file.name)
     check_version(document.pop("version", LAUNCHES_VERSION), LAUNCHES_VERSION, source)
     launches: dict[str, LaunchRequest] = {}
     for number, table in enumerate(convert(document, _LaunchFile, source).launch, 1):

@@ -61,6 +61,21 @@ class OccupancyRequest:
     def launch_patterns(self) -> Patterns:
         return Patterns(self.launches)
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether it asks about only some of the kernels, or of a baseline's devices."""
+        return bool(self.patterns or (self.baseline and self.device_names))
+
+    def asks_about(self, symbol: str, architecture: str) -> bool:
+        """Whether a kernel for `sm_90`, say, is among the kernels and devices asked for."""
+        on_devices = {f"sm_{device.arch.number}" for device in self.devices} or {architecture}
+        is_named = not self.patterns or self._kernel_patterns.matching(symbol)
+        return bool(is_named) and architecture in on_devices
+
+    @cached_property
+    def _kernel_patterns(self) -> Patterns:
+        return Patterns(self.patterns)
+
     def occupancy_of(
         self, kernel: KernelResources, device: Device, metadata: LaunchMetadata | None = None
     ) -> KernelOccupancy:

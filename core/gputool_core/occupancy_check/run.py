@@ -74,7 +74,7 @@ def run(
         from gputool_core.occupancy_check.comparison import against_baseline
 
         rows, comparison = against_baseline(
-            request.baseline, rows, chosen.unrunnable, request.patterns
+            request.baseline, rows, chosen.unrunnable, request.asks_about
         )
     unread = [*map(str, found.unread)]
     if chosen.unmodelled:

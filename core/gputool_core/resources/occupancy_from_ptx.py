@@ -1,4 +1,4 @@
-"""The occupancy of the kernels in PTX text. The interface follows OxiCUDA's type of the same name."""
+"""The occupancy of the kernels in PTX text. It follows OxiCUDA's type of the same name."""
 
 import os
 from collections.abc import Sequence

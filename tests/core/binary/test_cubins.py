@@ -54,11 +54,11 @@ def test_figures_equal_the_source(path):
     }
     barriers = {name: k.barriers for name, k in kernels.items() if k.barriers}
     assert barriers == {"smem4096": 1, "dynonly": 1, "bounded": 4}
-    assert kernels["bounded"].max_threads == (256, 1, 1)
-    assert kernels["req"].required_threads == (32, 4, 2)
+    assert kernels["bounded"].launch.max_threads == (256, 1, 1)
+    assert kernels["req"].launch.required_threads == (32, 4, 2)
     if cubin.arch.number >= 90:
-        assert kernels["clus"].cluster_shape == (2, 3, 1)
-        assert kernels["maxclus"].max_cluster_blocks == 4
+        assert kernels["clus"].launch.cluster_shape == (2, 3, 1)
+        assert kernels["maxclus"].launch.max_cluster_blocks == 4
 
 
 @pytest.mark.parametrize("path", CUBINS, ids=lambda path: path.name)
@@ -136,7 +136,7 @@ def test_a_long_attribute_does_not_hide_those_after_it(tmp_path):
     )
     run_tool("ptxas", "-arch=sm_90", "-O0", tmp_path / "k.ptx", "-o", tmp_path / "k.cubin")
     kernel = kernels_of(tmp_path / "k.cubin")["k"]
-    assert (kernel.max_threads, kernel.barriers) == ((96, 1, 1), 3)
+    assert (kernel.launch.max_threads, kernel.barriers) == ((96, 1, 1), 3)
 
 
 @pytest.mark.parametrize("built", ["80", "86", "87", "90a", "100", "100f", "100a", "110", "120"])

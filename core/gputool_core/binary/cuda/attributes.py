@@ -6,8 +6,9 @@ data that follows. NVIDIA documents none of this; the ids were found by experime
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from struct import Struct
+from typing import NamedTuple
 
 from gputool_core.binary.elf import Elf, Section
 
@@ -25,6 +26,7 @@ MAX_CLUSTER_BLOCKS = 0x3F
 # In `.nv.compat`.
 ARCH_SPECIFIC = 0x09
 
+_SHAPES, _SHAPE = (MAX_THREADS, REQUIRED_THREADS, CLUSTER_SHAPE), Struct("<III")
 _WITH_DATA = 4
 _PAIR, _PAIR_RECORD = Struct("<II"), Struct("<xB2xII")
 _PAIR_RECORD_HEAD = ((0, b"\x04"), (2, b"\x08"), (3, b"\0"))  # The format, and a length of 8.
@@ -74,3 +76,30 @@ class AttributeReader:
         other = b"[^%s]" % re.escape(self._ids)
         passed = b"(?:\x04%s(?:%s)|[^\x04]%s..)*+" % (other, _SHORT_DATA, other)
         return re.compile(passed + b"(....)", re.DOTALL).match
+
+
+class LaunchAttributes(NamedTuple):
+    barriers: int
+    max_threads: tuple[int, ...] | None
+    required_threads: tuple[int, ...] | None
+    cluster_shape: tuple[int, ...] | None
+    max_cluster_blocks: int | None
+    explicit_cluster: bool
+
+
+_PER_KERNEL = AttributeReader(BARRIERS, *_SHAPES, MAX_CLUSTER_BLOCKS, EXPLICIT_CLUSTER)
+
+
+def launch_attributes(elf: Elf, info: Section | None) -> LaunchAttributes:
+    """Read a kernel's `.nv.info.KERNEL` section."""
+    return _decode(tuple(_PER_KERNEL.read(elf, info)) if info else ())
+
+
+@lru_cache(maxsize=256)  # A library's kernels have only a few different sets of these.
+def _decode(records: tuple[tuple[int, bytes], ...]) -> LaunchAttributes:
+    values = dict(records)
+    shapes = (values.get(attribute, b"") for attribute in _SHAPES)
+    most, required, cluster = (_SHAPE.unpack(s) if len(s) == _SHAPE.size else None for s in shapes)
+    rank = int.from_bytes(values.get(MAX_CLUSTER_BLOCKS, b"")[:4], "little") or None
+    barriers = int.from_bytes(values.get(BARRIERS, b"")[:1])
+    return LaunchAttributes(barriers, most, required, cluster, rank, EXPLICIT_CLUSTER in values)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from functools import cached_property, lru_cache
+from functools import cached_property
 from struct import Struct
 from typing import NamedTuple
 
@@ -26,22 +26,12 @@ _UNKNOWN_STACK = 0xFFFFFFFF
 _DYNAMIC_SMEM_ALIGNMENT = 16
 
 _SYMBOL_32, _SYMBOL_64 = Struct("<I8xBBH"), Struct("<IBBH16x")
-_WORD, _PAIR, _SHAPE = Struct("<I"), Struct("<II"), Struct("<III")
+_WORD, _PAIR = Struct("<I"), Struct("<II")
 _RELEASE = re.compile(rb"release [0-9.]+, V([0-9.]{1,20})")
 _FAMILY_TARGET = re.compile(rb"-arch sm_[0-9]+f\b")
 
 _PER_MODULE = attributes.AttributeReader(attributes.REGISTERS, attributes.FRAME, attributes.STACK)
-_PER_KERNEL = attributes.AttributeReader(
-    attributes.MAX_THREADS,
-    attributes.REQUIRED_THREADS,
-    attributes.BARRIERS,
-    attributes.CLUSTER_SHAPE,
-    attributes.EXPLICIT_CLUSTER,
-    attributes.MAX_CLUSTER_BLOCKS,
-)
 _COMPATIBILITY = attributes.AttributeReader(attributes.ARCH_SPECIFIC)
-
-Shape = tuple[int, ...]
 
 
 class Kernel(NamedTuple):
@@ -56,11 +46,7 @@ class Kernel(NamedTuple):
     code_size: int
     code_offset: int
     uses_dynamic_smem: bool | None  # A cubin can show that there is none, never that there is.
-    max_threads: Shape | None
-    required_threads: Shape | None
-    cluster_shape: Shape | None
-    explicit_cluster: bool
-    max_cluster_blocks: int | None
+    launch: attributes.LaunchAttributes
     awaits_linking: bool  # Then the figures leave out its callees'.
 
 
@@ -207,7 +193,6 @@ class Cubin:
         stack: int | None,
     ) -> Kernel:
         self.elf.region.check(code.offset, code.size, "a kernel's code")
-        records = tuple(_PER_KERNEL.read(self.elf, info)) if info else ()
         smem = shared.size if shared else 0
         has_reserve = not self.relocatable and self._number >= 90 and smem >= RESERVED_SMEM
         reserved = RESERVED_SMEM if has_reserve else 0
@@ -217,7 +202,7 @@ class Cubin:
             and shared.alignment >= _DYNAMIC_SMEM_ALIGNMENT
             and smem % _DYNAMIC_SMEM_ALIGNMENT == 0
         )
-        launch = _launch_attributes(records)
+        launch = attributes.launch_attributes(self.elf, info)
         if registers is None:
             registers = code.info >> 24 or None  # Before sm_90, the code section has the count too.
         old_barriers = code.flags >> 20 & 0x7F if self._is_old_abi else 0
@@ -231,37 +216,6 @@ class Cubin:
             code.size,
             code.offset,
             None if may_use_dynamic else False,
-            launch.max_threads,
-            launch.required_threads,
-            launch.cluster_shape,
-            launch.explicit_cluster,
-            launch.max_cluster_blocks,
+            launch,
             self.relocatable,
         )
-
-
-class _Launch(NamedTuple):
-    barriers: int
-    max_threads: Shape | None
-    required_threads: Shape | None
-    cluster_shape: Shape | None
-    explicit_cluster: bool
-    max_cluster_blocks: int | None
-
-
-@lru_cache(maxsize=256)  # A library's kernels have only a few different sets of these.
-def _launch_attributes(records: tuple[tuple[int, bytes], ...]) -> _Launch:
-    values = defaultdict(bytes, records)
-    explicit_cluster = attributes.EXPLICIT_CLUSTER in values
-    return _Launch(
-        int.from_bytes(values[attributes.BARRIERS][:1]),
-        _shape(values[attributes.MAX_THREADS]),
-        _shape(values[attributes.REQUIRED_THREADS]),
-        _shape(values[attributes.CLUSTER_SHAPE]),
-        explicit_cluster,
-        int.from_bytes(values[attributes.MAX_CLUSTER_BLOCKS][:4], "little") or None,
-    )
-
-
-def _shape(data: bytes) -> Shape | None:
-    return _SHAPE.unpack(data) if len(data) == _SHAPE.size else None

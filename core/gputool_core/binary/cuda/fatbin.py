@@ -67,20 +67,8 @@ class _Payload(NamedTuple):
     size: int
 
 
-class _Stored(NamedTuple):
-    size: int
-    stored_size: int
-    compression: Compression
-    content: Callable[[], Bytes]
-    verbatim: Region | None
-
-
-class _Place(NamedTuple):
-    source: str
-    stem: str
-    number: int
-    section: str | None
-    limits: ExpansionLimits
+# An image's header, its extras, its size, its stored size, and its content.
+_Part = tuple[EntryHeader, tuple[str | None, bytes, int], int, int, Callable[[], Bytes]]
 
 
 class FatbinReader:
@@ -89,13 +77,13 @@ class FatbinReader:
     def __init__(self, stem: str, limits: ExpansionLimits) -> None:
         self._stem = stem
         self._limits = limits
-        self._count = 0
+        self._number = 1  # Of the fatbin being read.
 
     def read(self, region: Region, section: str | None = None) -> Iterator[Image]:
         """The fatbins that fill a file or a section, with nothing but zeros between them."""
         offset = region.skip_zeros(0)
         while offset < region.size:
-            images, end = self._next(region, offset, section)
+            images, end = self._fatbin(region, offset, section)
             yield from images
             offset = region.skip_zeros(end)
 
@@ -105,99 +93,89 @@ class FatbinReader:
         for offset in region.find_all(_SIGNATURE):
             if offset >= end:
                 with suppress(BinaryError):
-                    images, end = self._next(region, offset, section)
+                    images, end = self._fatbin(region, offset, section)
                     yield from images
 
-    def _next(self, region: Region, start: int, section: str | None) -> tuple[list[Image], int]:
-        place = _Place(region.source, self._stem, self._count + 1, section, self._limits)
-        found = _read_fatbin(region, start, place)
-        self._count += 1
-        return found
+    def _fatbin(self, region: Region, start: int, section: str | None) -> tuple[list[Image], int]:
+        """The images of the fatbin at `start`, and where it ends."""
+        magic, version, header_size, size = region.unpack(HEADER, start, "a fatbin's header")
+        if magic != FATBIN_MAGIC:
+            raise region.error(start, f"a fatbin should start here, not the bytes {magic.hex(' ')}")
+        if version != 1 or header_size < HEADER.size:
+            message = f"unknown fatbin version {version}, with a header of {header_size} bytes"
+            raise region.error(start + 4, message)
+        body = region.part(start + header_size, size, "a fatbin's contents")
+        images: list[Image] = []
+        offset = 0
+        while offset < size:
+            header = EntryHeader(*body.unpack(ENTRY, offset, "an entry's header"))
+            if header.header_size < ENTRY.size:
+                message = f"an entry's header claims {header.header_size} bytes; the least is 64"
+                raise body.error(offset + 4, message)
+            entry = body.part(offset, header.header_size + header.stored_size, "an entry")
+            images += self._entry(entry, header, section)
+            offset += entry.size
+        self._number += 1
+        return images, start + header_size + size
+
+    def _entry(self, entry: Region, header: EntryHeader, section: str | None) -> Iterator[Image]:
+        payload = _payload(entry, header)
+        self._limits.take(payload.size if payload.compression in _CODECS else 0)
+        head = entry.part(0, header.header_size, "a header")
+        if header.kind == _GROUP and payload.compression is not Compression.OPAQUE:
+            parts = self._group_members(head, header, payload)
+        else:
+            parts = iter([_whole_entry(head, header, payload)])
+        for own, (identifier, options, _), size, stored_size, content in parts:
+            kind, arch = KINDS.get(own.kind, Kind.UNKNOWN), _arch(own.number, own.flags)
+            yield Image(
+                name=f"{self._stem}.{self._number}.{arch or 'any'}.{_EXTENSIONS.get(kind, 'bin')}",
+                kind=kind,
+                size=size,
+                stored_size=stored_size,
+                content=content,
+                source=entry.source,
+                arch=arch,
+                compression=payload.compression,
+                section=section,
+                fatbin=str(self._number),
+                for_linking=section == UNLINKED_SECTION,
+                ptx_version=(own.major, own.minor) if kind is Kind.PTX else None,
+                options=tuple(decode_name(options.strip(b"\0")).split()) if options else (),
+                entry=FatbinEntry(
+                    own.kind, own.flags, identifier, entry if own is header else None
+                ),
+            )
+
+    def _group_members(
+        self, head: Region, group: EntryHeader, payload: _Payload
+    ) -> Iterator[_Part]:
+        count, table_size = head.unpack(PAIR, ENTRY.size, "a group's table")
+        table = head.part(ENTRY.size, table_size, "a group's table")
+        offset = PAIR.size
+        for _ in range(count):
+            header = EntryHeader(*table.unpack(ENTRY, offset, "the header of a group's member"))
+            start, size = header.header_size, header.stored_size
+            if start + size > payload.size:
+                message = f"a member ends at byte {start + size:,} of a group of {payload.size:,}"
+                raise table.error(offset, message)
+            self._limits.take(size)  # Members may overlap.
+            extras = _extras(table.part(offset, table.size - offset, "a group's table"), header)
+            # The members are compressed together, so each is given its share.
+            before, after = (
+                group.stored_size * n // (payload.size or 1) for n in (start, start + size)
+            )
+            content = partial(_member_content, payload, start, size, KINDS.get(header.kind))
+            yield header, extras, size, after - before, content
+            offset += extras[-1]
 
 
-def _read_fatbin(region: Region, start: int, place: _Place) -> tuple[list[Image], int]:
-    magic, version, header_size, size = region.unpack(HEADER, start, "a fatbin's header")
-    if magic != FATBIN_MAGIC:
-        raise region.error(start, f"a fatbin should start here, not the bytes {magic.hex(' ')}")
-    if version != 1 or header_size < HEADER.size:
-        message = f"unknown fatbin version {version}, with a header of {header_size} bytes"
-        raise region.error(start + 4, message)
-    body = region.part(start + header_size, size, "a fatbin's contents")
-    images: list[Image] = []
-    offset = 0
-    while offset < size:
-        header = EntryHeader(*body.unpack(ENTRY, offset, "an entry's header"))
-        if header.header_size < ENTRY.size:
-            message = f"an entry's header claims {header.header_size} bytes; the least is 64"
-            raise body.error(offset + 4, message)
-        entry = body.part(offset, header.header_size + header.stored_size, "an entry")
-        images += (_read_group if header.kind == _GROUP else _read_entry)(entry, header, place)
-        offset += entry.size
-    return images, start + header_size + size
-
-
-def _read_entry(entry: Region, header: EntryHeader, place: _Place) -> Iterator[Image]:
-    payload = _payload(entry, header)
+def _whole_entry(head: Region, header: EntryHeader, payload: _Payload) -> _Part:
     size, kind = payload.size, KINDS.get(header.kind)
     if payload.compression is Compression.NONE:
         size = _unpadded_size(payload.stored, kind)
-    place.limits.take(size if payload.compression in _CODECS else 0)
-    identifier, options, _ = _extras(entry.part(0, header.header_size, "a header"), header)
     content = partial(_entry_content, payload, kind)
-    stored = _Stored(size, header.stored_size, payload.compression, content, entry)
-    yield _image(header, stored, identifier, options, place)
-
-
-def _read_group(entry: Region, group: EntryHeader, place: _Place) -> Iterator[Image]:
-    payload = _payload(entry, group)
-    if payload.compression is Compression.OPAQUE:
-        yield from _read_entry(entry, group, place)
-        return
-    place.limits.take(payload.size if payload.compression in _CODECS else 0)
-    head = entry.part(0, group.header_size, "a group's header")
-    count, table_size = head.unpack(PAIR, ENTRY.size, "a group's table")
-    table = head.part(ENTRY.size, table_size, "a group's table")
-    offset = PAIR.size
-    for _ in range(count):
-        header = EntryHeader(*table.unpack(ENTRY, offset, "the header of a group's member"))
-        start, size = header.header_size, header.stored_size
-        if start + size > payload.size:
-            message = f"a member ends at byte {start + size:,} of a group of {payload.size:,}"
-            raise table.error(offset, message)
-        place.limits.take(size)  # Members may overlap.
-        rest = table.part(offset, table.size - offset, "a group's table")
-        identifier, options, header_size = _extras(rest, header)
-        # The members are compressed together, so each is given its share.
-        before, through = (
-            group.stored_size * n // (payload.size or 1) for n in (start, start + size)
-        )
-        content = partial(_member_content, payload, start, size, KINDS.get(header.kind))
-        stored = _Stored(size, through - before, payload.compression, content, None)
-        yield _image(header, stored, identifier, options, place)
-        offset += header_size
-
-
-def _image(
-    header: EntryHeader, stored: _Stored, identifier: str | None, options: bytes, place: _Place
-) -> Image:
-    kind = KINDS.get(header.kind, Kind.UNKNOWN)
-    arch = _arch(header.number, header.flags)
-    return Image(
-        name=f"{place.stem}.{place.number}.{arch or 'any'}.{_EXTENSIONS.get(kind, 'bin')}",
-        kind=kind,
-        size=stored.size,
-        stored_size=stored.stored_size,
-        content=stored.content,
-        source=place.source,
-        arch=arch,
-        compression=stored.compression,
-        section=place.section,
-        fatbin=str(place.number),
-        for_linking=place.section == UNLINKED_SECTION,
-        ptx_version=(header.major, header.minor) if kind is Kind.PTX else None,
-        options=tuple(decode_name(options.strip(b"\0")).split()) if options else (),
-        entry=FatbinEntry(header.kind, header.flags, identifier, stored.verbatim),
-    )
+    return header, _extras(head, header), size, header.stored_size, content
 
 
 @lru_cache(maxsize=256)

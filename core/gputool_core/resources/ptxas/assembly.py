@@ -17,7 +17,7 @@ from gputool_core.resources.errors import PtxasError
 from gputool_core.resources.kernel import Note
 from gputool_core.resources.ptxas.options import Recorded, is_debug, is_relocatable, sort_recorded
 from gputool_core.resources.ptxas.output import Entry, PtxasOutput, Remark
-from gputool_core.resources.ptxas.program import POLL_SECONDS, Ptxas, run
+from gputool_core.resources.ptxas.program import POLL_SECONDS, Finished, Ptxas, run
 
 DEFAULT_TIME_LIMIT = 600.0
 _MAX_ENTRY_LIST = 16384  # Characters; well inside every system's limit on one argument.
@@ -42,12 +42,6 @@ class Assembled(NamedTuple):
 class _Attempt(NamedTuple):
     arguments: tuple[str, ...]
     version: str | None = None  # To claim in place of the module's own.
-
-
-class _Run(NamedTuple):
-    status: int | None  # None if it was stopped.
-    printed: str
-    cubin: bytes
 
 
 class Unbuildable(NamedTuple):
@@ -99,17 +93,17 @@ def _assemble(
     recorded = sort_recorded(job.module.recorded_options, ptxas.arguments)
     attempt = _Attempt((*recorded.passed, *ptxas.arguments))
     done = _run_on(ptxas, job, attempt, seconds, stop)
-    while repaired := _repair(attempt, done.printed):
+    while repaired := _repair(attempt, done.output):
         attempt, done = repaired, _run_on(ptxas, job, repaired, seconds, stop)
     if done.status is None:
         return Unbuildable(
             f"{name} did not finish in {seconds:g} s (see {option('ptxas_timeout')})"
         )
 
-    output = PtxasOutput.parse(done.printed)
+    output = PtxasOutput.parse(done.output)
     entries = {entry.name: entry for entry in output.entries}
     if done.status and not (_only_too_much_smem(output) and entries.keys() >= set(job.kernels)):
-        return _failure(job, name, done.status, output, done.printed, attempt.version)
+        return _failure(job, name, done.status, output, done.output, attempt.version)
     _check_complete(job, name, entries)
     notes = tuple(_notes(job.module, name, recorded, attempt))
     return Assembled(output, entries, attempt.arguments, _function_registers(done.cubin), notes)
@@ -178,7 +172,7 @@ def _job_arguments(job: Job, others: Sequence[str]) -> list[str]:
 
 def _run_on(
     ptxas: Ptxas, job: Job, attempt: _Attempt, seconds: float, stop: threading.Event
-) -> _Run:
+) -> Finished:
     text = _with_modest_ranges(_with_version(job.module.text, attempt.version))
     try:
         with tempfile.TemporaryDirectory(prefix="gputool-") as folder:
@@ -186,11 +180,11 @@ def _run_on(
             # Only file names in debug directives can still hold what ptxas refuses as non-ASCII.
             ptx.write_bytes(text.encode("ascii", errors="replace") + b"\n")
             arguments = _job_arguments(job, attempt.arguments)
-            status, printed = run(
+            status, printed, _ = run(
                 [ptxas.path, str(ptx), "-o", str(cubin), *arguments], seconds, stop
             )
             is_wanted = status == 0 and is_relocatable(arguments) and cubin.exists()
-            return _Run(status, printed, cubin.read_bytes() if is_wanted else b"")
+            return Finished(status, printed, cubin.read_bytes() if is_wanted else b"")
     except OSError as error:
         raise PtxasError(f"cannot write a file for ptxas: {error}; set TMPDIR") from error
 

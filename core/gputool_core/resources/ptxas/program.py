@@ -31,6 +31,7 @@ class Ptxas(NamedTuple):
 class Finished(NamedTuple):
     status: int | None  # None if it was stopped.
     output: str
+    cubin: bytes = b""
 
 
 def find_ptxas(path: str | os.PathLike[str] | None, arguments: Sequence[str] = ()) -> Ptxas | None:
