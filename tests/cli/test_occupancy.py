@@ -132,7 +132,7 @@ def test_an_estimate_whose_range_holds_both_outcomes_is_uncertain():
     (row,) = outcome.json["kernels"]
     assert (outcome.status, row["launch"], row["occupancy_range"]) == (2, "uncertain", [0, 0.5])
     assert "may not launch" in outcome.err
-    assert gputool(*args, stdin=module(kernel(hold(200)))).status == 1
+    assert gputool(*args, stdin=module(kernel(hold(200)))).status == 2
 
 
 def test_declared_registers_never_condemn_a_launch():
