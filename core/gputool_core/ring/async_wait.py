@@ -48,7 +48,7 @@ class AsyncWaiter:
         self._calls += 1
         if self._calls % _CALLS_PER_TURN == 0:
             await asyncio.sleep(0)
-        result = self._end.first_attempt(attempt, timeout)
+        result = self._end.first_attempt(attempt, length, timeout)
         if result is not None:
             return result
         loop = asyncio.get_running_loop()
@@ -70,7 +70,7 @@ class AsyncWaiter:
             result = attempt() if is_ready else None
             if result is None:
                 is_late = time.monotonic_ns() >= deadline
-                result = self._end.attempt_or_give_up(attempt, timeout, is_late)
+                result = self._end.attempt_or_give_up(attempt, length, timeout, is_late)
         return result
 
     def stop(self) -> None:

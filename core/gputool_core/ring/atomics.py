@@ -16,7 +16,7 @@ from gputool_core.ring.errors import RingError
 
 _SYSTEM_CALLS = {"x86_64": (202, 319), "aarch64": (98, 279)}
 SYS_FUTEX, SYS_MEMFD_CREATE = _SYSTEM_CALLS.get(platform.machine(), (-1, -1))
-CLOCK_MONOTONIC = 1
+CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6
 NS_PER_SECOND = 1_000_000_000
 
 
@@ -69,8 +69,19 @@ _clock_gettime = intrinsics.c_function("clock_gettime", "int", "int", "pointer")
 
 
 @subroutine
+def _read_clock(clock_id: int) -> int:
+    time = timespec()
+    _clock_gettime(clock_id, time)
+    return intrinsics.load(time) * NS_PER_SECOND + intrinsics.load(time + 8)
+
+
+@subroutine
 def now_ns() -> int:
     """The clock of `time.monotonic_ns`."""
-    time = timespec()
-    _clock_gettime(CLOCK_MONOTONIC, time)
-    return intrinsics.load(time) * NS_PER_SECOND + intrinsics.load(time + 8)
+    return _read_clock(CLOCK_MONOTONIC)
+
+
+@subroutine
+def coarse_now_ns() -> int:
+    """The same clock, up to a scheduler tick behind, at a fraction of the cost."""
+    return _read_clock(_CLOCK_MONOTONIC_COARSE)

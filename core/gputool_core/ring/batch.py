@@ -10,6 +10,7 @@ from typing import Any
 
 from gputool_core.errors import RuleError
 from gputool_core.ring.errors import RingCorrupt
+from gputool_core.ring.payload import as_bytes
 
 _PREFIX = struct.Struct("<4sI")  # The magic, which ends in the version; the JSON's length.
 _MAGIC = b"GTB1"
@@ -49,7 +50,7 @@ def encode(batch: DataBatch, reply_to: str = "") -> bytes:
         reason = f"a batch's id and metadata must be JSON: {error}"
         raise RuleError("batch-metadata", reason) from error
     text += b" " * (-len(text) % 8)
-    return b"".join([_PREFIX.pack(_MAGIC, len(text)), text, memoryview(batch.data).tobytes()])
+    return b"".join([_PREFIX.pack(_MAGIC, len(text)), text, as_bytes(batch.data)])
 
 
 def decode(frame: bytes | memoryview) -> tuple[DataBatch, str]:

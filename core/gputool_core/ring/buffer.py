@@ -4,22 +4,24 @@ import logging
 import secrets
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import Self
+from typing import Literal, Self
 
 from gputool_core.errors import RuleError
 from gputool_core.jit import compile_for_integers
-from gputool_core.ring import fastcalls, zero_copy
+from gputool_core.ring import failure, fastcalls, zero_copy
 from gputool_core.ring.atomics import require_support
 from gputool_core.ring.batch import DataBatch, decode, encode
-from gputool_core.ring.endpoints import Message, nanoseconds
-from gputool_core.ring.errors import PeerClosed, RingClosed, RingError
+from gputool_core.ring.endpoints import DRAIN, Producer, nanoseconds
+from gputool_core.ring.errors import PeerClosed, PeerDead, RingClosed, RingError
 from gputool_core.ring.fastcalls import as_builtin
 from gputool_core.ring.handle import Handle, HandleRef
 from gputool_core.ring.lanes import announce, read_word
 from gputool_core.ring.layout import Geometry, Role
+from gputool_core.ring.payload import Message
 from gputool_core.ring.peers import Peers
 from gputool_core.ring.segment import SharedSegment
 from gputool_core.ring.stats import RingBufferStats, read_stats
@@ -66,10 +68,28 @@ class RingBuffer:
         self._logger.info("created the ring %r: %d x %d bytes", kernel_id, producers, geometry.size)
 
     @classmethod
-    def attach(cls, kernel_id: str, logger: logging.Logger | None = None, pin: bool = True) -> Self:
-        """Open a ring that any process of this user's has created with `shared=True`."""
+    def attach(
+        cls,
+        kernel_id: str,
+        logger: logging.Logger | None = None,
+        pin: bool = True,
+        *,
+        role: Literal["producer", "consumer"] | None = None,
+    ) -> Self:
+        """Open a ring that any process of this user's has created with `shared=True`.
+
+        A `role` is claimed at once, so that peers notice a death before the first read or write.
+        """
+        if role not in (None, "producer", "consumer"):
+            raise RuleError("ring-role", f"the role is {role!r:.40}; use producer or consumer")
         _check_and_compile(kernel_id)
-        return cls.__new__(cls)._open(SharedSegment.attach(kernel_id), logger, pin)
+        ring = cls.__new__(cls)._open(SharedSegment.attach(kernel_id), logger, pin)
+        with ExitStack() as undo:
+            undo.callback(ring._handle.close)
+            if role:
+                (ring._handle.producer if role == "producer" else ring._handle.consumer)()
+            undo.pop_all()
+        return ring
 
     def duplicate(self) -> Self:
         """Open another handle of this ring, which can claim a lane of its own."""
@@ -121,6 +141,14 @@ class RingBuffer:
         """Wait for one message, and return it with those that are ready, `limit` at most."""
         return self._handle.consumer().read_many(limit, timeout)
 
+    def drain(self, timeout: float | None = None) -> None:
+        """Wait until all that this handle wrote has been read.
+
+        Raises `TimeoutError`, or `PeerDead` if the consumer dies or closes with some of it unread.
+        """
+        if producer := self._claimed_producer():
+            producer.retry(producer.drain_attempt(), DRAIN, timeout)
+
     def reserve(self, length: int, timeout: float | None = None) -> Reservation:
         """Wait for `length` bytes of room. Fill `.data` and `.commit()`, or use `with`."""
         return Reservation(self._handle.producer(), self._handle_ref, length, timeout)
@@ -140,20 +168,39 @@ class RingBuffer:
         """Like `read`. A cancelled call has read nothing."""
         return await self._handle_ref.read_async(timeout)
 
+    async def drain_async(self, timeout: float | None = None) -> None:
+        """Like `drain`."""
+        if producer := self._claimed_producer():
+            waiter = self._handle.async_waiter(producer)
+            await waiter.retry(producer.drain_attempt(), DRAIN, timeout)
+
+    def _claimed_producer(self) -> Producer | None:
+        self._segment.memory()  # Raises once closed.
+        return next((end for end in self._handle.ends if isinstance(end, Producer)), None)
+
     async def submit_batch_async(self, batch: DataBatch) -> None:
         """Send a batch to the ring's worker. Its result comes from `results_async`."""
         now = datetime.now(UTC)
         stamped = replace(batch, submitted_at=now, started_at=None, completed_at=None, error=None)
         await self.write_async(encode(stamped, self._completions().handle.segment.name))
+        self._handle.unanswered_batches += 1
 
     async def results_async(self) -> AsyncIterator[DataBatch]:
-        """Yield the results of this handle's batches, in order, until it or the worker closes."""
+        """Yield the results of this handle's batches, in order, until it or the worker closes.
+
+        Raises `PeerDead` if the worker dies, fails, or closes with some of them unanswered.
+        """
         try:
             completions = self._completions()
             while True:
-                yield decode(await completions.read_async())[0]
-        except (PeerClosed, RingClosed):
+                frame = await completions.read_async()
+                self._handle.unanswered_batches -= 1
+                yield decode(frame)[0]
+        except RingClosed:
             return
+        except PeerClosed as closed:
+            if (missing := self._handle.unanswered_batches) > 0:
+                raise PeerDead(f"{closed}, with {missing:,} of its batches unanswered") from None
 
     def serve(self, function: BatchFunction) -> None:
         """Be the worker: answer each batch with `function(batch)`, until the submitters close."""
@@ -237,16 +284,20 @@ class RingBuffer:
         return self._handle.is_closed
 
     def close(self) -> None:
-        """Give up this handle's roles. The creator's close also removes the ring's name."""
+        """Give up this handle's roles. The creator's close also removes the ring's name.
+
+        While an exception propagates, as in a `finally` block, the peers see this as a death.
+        """
         if not self.closed:
             self._logger.debug("closing a handle of the ring %r", self.kernel_id)
-        self._handle.close()
+        self._handle.close(failure.is_failure_propagating())
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._handle.close(failure.is_failure(error))
+        self.close()  # A subclass may have its own.
 
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         if self._segment.path is None:

@@ -7,25 +7,23 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from gputool_core.errors import RuleError
 from gputool_core.ring import fastcalls, lanes, layout
 from gputool_core.ring.errors import RingBusy, RingTimeout
 from gputool_core.ring.layout import Role, WordBlock
 from gputool_core.ring.locks import FileLock
+from gputool_core.ring.payload import Message, as_bytes
 from gputool_core.ring.peers import Peers, status_of
 from gputool_core.ring.segment import SharedSegment
 from gputool_core.ring.waiting import wait
 
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
-
-Message: TypeAlias = "ReadableBuffer"
 Result = TypeVar("Result")
 
 SLICE_NS = 100_000_000  # The longest sleep, and so how often a waiting end checks on its peer.
 FOREVER_NS = 1 << 62
+DRAIN = layout.LARGEST_SIZE  # As the length to wait for: room for it means an empty lane.
 
 
 def nanoseconds(seconds: float | None, what: str = "timeout") -> int:
@@ -122,7 +120,7 @@ class Endpoint(WordBlock):
         self, attempt: Callable[[], Result | None], length: int, timeout: float | None
     ) -> Result:
         """Call `attempt`, with waits between, until it returns something other than None."""
-        result = self.first_attempt(attempt, timeout)
+        result = self.first_attempt(attempt, length, timeout)
         if result is not None:
             return result
         start, waited, limit = time.monotonic_ns(), 0, nanoseconds(timeout)
@@ -133,22 +131,26 @@ class Endpoint(WordBlock):
                 return result
             waited = time.monotonic_ns() - start
             if not is_ready or waited >= limit:
-                result = self.attempt_or_give_up(attempt, timeout, waited >= limit)
+                result = self.attempt_or_give_up(attempt, length, timeout, waited >= limit)
                 if result is not None:
                     return result
 
     def first_attempt(
-        self, attempt: Callable[[], Result | None], timeout: float | None
+        self, attempt: Callable[[], Result | None], length: int, timeout: float | None
     ) -> Result | None:
         """One lane's messages may cut every sleep short, and must not hide another's death."""
         result = attempt()
         may_be_hidden = result is None and len(self.lanes) > 1
         if may_be_hidden and time.monotonic_ns() - self._looked_at_ns > SLICE_NS // 2:
-            return self.attempt_or_give_up(attempt, timeout, is_late=False)
+            return self.attempt_or_give_up(attempt, length, timeout, is_late=False)
         return result
 
     def attempt_or_give_up(
-        self, attempt: Callable[[], Result | None], timeout: float | None, is_late: bool
+        self,
+        attempt: Callable[[], Result | None],
+        length: int,
+        timeout: float | None,
+        is_late: bool,
     ) -> Result | None:
         self._looked_at_ns = time.monotonic_ns()
         # Peers first: one may publish and then die, and what it published must still be read.
@@ -159,14 +161,17 @@ class Endpoint(WordBlock):
             raise loss
         if result is None and is_late:
             lack = "had no room" if self.role is Role.PRODUCER else "had no message"
+            lack = "had unread messages" if length == DRAIN else lack
             raise RingTimeout(f"the ring {self.segment.name!r} {lack} for {timeout:g} s")
         return result
 
-    def close(self) -> None:
+    def close(self, has_failed: bool) -> None:
+        """Unlocking without announcing the close is what a killed process does."""
         with self.zero_copy_lock:
             if not self[lanes.IS_CLOSED]:
                 self[lanes.IS_CLOSED] = 1
-                self._announce(layout.CLOSED)
+                if not has_failed:
+                    self._announce(layout.CLOSED)
                 self._lock.release()
 
     def disown(self) -> None:
@@ -193,13 +198,36 @@ class Producer(Endpoint):
 
     def prepare(self, message: Message) -> tuple[Message, int]:
         """The message in a form that `push` takes, and its length."""
-        if type(message) is bytes:
-            length = len(message)
-        else:
-            view = memoryview(message)
-            message, length = view if view.c_contiguous else view.tobytes(), view.nbytes
-        self.segment.geometry.check_fits(length)
-        return message, length
+        prepared = message if type(message) is bytes else as_bytes(message)
+        self.segment.geometry.check_fits(len(prepared))
+        return prepared, len(prepared)
+
+    def first_attempt(
+        self, attempt: Callable[[], Result | None], length: int, timeout: float | None
+    ) -> Result | None:
+        if length != DRAIN:
+            self._check_consumer()
+        return attempt()
+
+    def _check_consumer(self) -> None:
+        """Even while there is room. When this is due, the built-in `write` leaves its fast path."""
+        if (now := time.monotonic_ns()) >= self[lanes.NEXT_CHECK_NS]:
+            self[lanes.NEXT_CHECK_NS] = now + SLICE_NS
+            self.peers.raise_new_death()
+
+    def drain_attempt(self) -> Callable[[], bool | None]:
+        """An attempt that succeeds once the consumer has read all that is published now."""
+        tail_at, head_at = (role.side(self.lanes[0]) + layout.POSITION for role in Role)
+        tail = self.segment.word(tail_at)
+
+        def attempt() -> bool | None:
+            self.check_usable()
+            unread = ctypes.c_int64(tail - self.segment.word(head_at)).value
+            if unread > self.segment.geometry.size:
+                raise self.segment.corrupt()
+            return unread <= 0 or None
+
+        return attempt
 
     def attempt(self, prepared: Message) -> bool | None:
         done = self.push(prepared)
@@ -212,6 +240,7 @@ class Producer(Endpoint):
     def write_many(self, messages: list[Message], timeout: float | None) -> None:
         start, limit, written = time.monotonic_ns(), nanoseconds(timeout), 0
         try:
+            self._check_consumer()
             while (written := self._push_many(messages, written)) < len(messages):
                 left = max(limit - (time.monotonic_ns() - start), 0) / 1e9
                 self.write(messages[written], None if timeout is None else left)

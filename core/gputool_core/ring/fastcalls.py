@@ -2,7 +2,7 @@
 
 numba's dispatcher costs several times what a small write does. So these kernels have the C
 signatures of built-in methods, and `PyCFunction_NewEx` wraps their addresses. They see objects as
-integers and call only CPython's stable API, never an object's fields.
+integers and use only CPython's stable ABI.
 
 A built-in keeps the GIL, so each call is atomic among Python threads: that is why threads may
 share a handle. None of them waits, and none explains. It returns `NotImplemented` for anything
@@ -20,27 +20,32 @@ from functools import cache
 from typing import Any
 
 from gputool_core.jit import compile_for_integers, kernel, subroutine
-from gputool_core.jit.intrinsics import c_function, copy, load, scratch
+from gputool_core.jit.intrinsics import c_function, copy, load, load8, scratch
 from gputool_core.ring import lanes
+from gputool_core.ring.atomics import coarse_now_ns
 from gputool_core.ring.lanes import CORRUPT, FIRST_CURSOR, NOT_NOW
 from gputool_core.ring.layout import WordBlock
 
 _METH_O, _METH_NOARGS, _METH_FASTCALL, _METH_KEYWORDS = 0x8, 0x4, 0x80, 0x2
 
 # Where the state holds the addresses of singletons, which cached code cannot have compiled in.
-_NONE, _TRUE, _FALSE, _NOT_IMPLEMENTED, _TIMEOUT = range(64, 104, 8)
+_NONE, _TRUE, _FALSE, _NOT_IMPLEMENTED, _TIMEOUT, _BYTES = range(64, 112, 8)
 _SINGLETONS = {
     _NONE: None,
     _TRUE: True,
     _FALSE: False,
     _NOT_IMPLEMENTED: NotImplemented,
     _TIMEOUT: sys.intern("timeout"),
+    _BYTES: bytes,
 }
+_TYPE_OFFSET = object.__basicsize__ - 8  # `ob_type` ends an object's header in every build.
 
 _state_of = c_function("PyByteArray_AsString", "pointer", "pointer")
 _get_buffer = c_function("PyObject_GetBuffer", "int", "pointer", "pointer", "int")
 _release_buffer = c_function("PyBuffer_Release", "void", "pointer")
 _new_bytes = c_function("PyBytes_FromStringAndSize", "pointer", "pointer", "word")
+_bytes_data = c_function("PyBytes_AsString", "pointer", "pointer")
+_bytes_size = c_function("PyBytes_Size", "word", "pointer")
 _new_int = c_function("PyLong_FromSsize_t", "pointer", "word")
 _int_value = c_function("PyLong_AsSsize_t", "word", "pointer")
 _list_size = c_function("PyList_Size", "word", "pointer")
@@ -53,8 +58,10 @@ _clear_error = c_function("PyErr_Clear", "void")
 _incref = c_function("Py_IncRef", "void", "pointer")
 _decref = c_function("Py_DecRef", "void", "pointer")
 _py_buffer = scratch(80)
-_BUFFER_LENGTH = 16
-_PYBUF_SIMPLE = 0
+_BUFFER_LENGTH, _BUFFER_ITEM_SIZE, _BUFFER_FORMAT = 16, 24, 40
+_PYBUF_SIMPLE, _PYBUF_WITH_FORMAT = 0, 0xC
+_POINTER_BYTES, _OBJECT_FORMAT = 8, ord("O")
+_NEVER_IN_A_POINTER = 0xFF << 48 | 7  # Objects are aligned, and Linux maps them below 2**48.
 
 
 @subroutine
@@ -69,20 +76,51 @@ def _is_barred(end: int) -> bool:
 
 
 @subroutine
-def _stage_object(end: int, message: int, publish: bool) -> int:
+def _may_hold_pointers(buffer: int) -> bool:
+    """Asking for a buffer's format doubles the cost of a write, so rule out most without it."""
+    item_size = load(buffer + _BUFFER_ITEM_SIZE)
+    if item_size == _POINTER_BYTES and load(buffer + _BUFFER_LENGTH):
+        return load(load(buffer)) & _NEVER_IN_A_POINTER == 0
+    return item_size >= _POINTER_BYTES
+
+
+@subroutine
+def _holds_plain_numbers(message: int) -> bool:
+    """Whether its format is one letter, and not that of Python objects."""
     buffer = _py_buffer()
+    if _get_buffer(message, buffer, _PYBUF_WITH_FORMAT):
+        _clear_error()
+        return False
+    code = load(buffer + _BUFFER_FORMAT)
+    is_plain = code != 0 and load8(code) != _OBJECT_FORMAT and load8(code + 1) == 0
+    _release_buffer(buffer)
+    return is_plain
+
+
+@subroutine
+def _stage_object(end: int, message: int, publish: bool) -> int:
+    if load(message + _TYPE_OFFSET) == load(end + _BYTES):  # Faster than its buffer.
+        return _stage_bytes(end, _bytes_data(message), _bytes_size(message), publish)
+    buffer, outcome = _py_buffer(), _NOT_IMPLEMENTED
     if _get_buffer(message, buffer, _PYBUF_SIMPLE):
         _clear_error()
-        return _NOT_IMPLEMENTED
-    cursor, length = end + FIRST_CURSOR, load(buffer + _BUFFER_LENGTH)
+        return outcome
+    if not _may_hold_pointers(buffer) or _holds_plain_numbers(message):
+        outcome = _stage_bytes(end, load(buffer), load(buffer + _BUFFER_LENGTH), publish)
+    _release_buffer(buffer)
+    return outcome
+
+
+@subroutine
+def _stage_bytes(end: int, source: int, length: int, publish: bool) -> int:
+    cursor = end + FIRST_CURSOR
     # Only now, because getting a buffer may run Python code, which may close the ring.
     address = CORRUPT if _is_barred(end) else lanes.find_room(cursor, length)
     if address > 0:
-        copy(address, load(buffer), length)
+        copy(address, source, length)
         lanes.stage(cursor, address, length)
         if publish:
             lanes.publish(cursor)
-    _release_buffer(buffer)
     return _TRUE if address > 0 else _FALSE if address == NOT_NOW else _NOT_IMPLEMENTED
 
 
@@ -138,7 +176,8 @@ def _is_plain_call(end: int, count: int, keywords: int, required: int) -> bool:
 def write(self: int, arguments: int, count: int, keywords: int) -> int:
     """write(data, timeout=None): see RingBuffer.write."""
     end = _state_of(_tuple_item(self, 0))
-    is_plain = _is_plain_call(end, count, keywords, 1)
+    is_check_due = coarse_now_ns() >= load(end + lanes.NEXT_CHECK_NS)
+    is_plain = _is_plain_call(end, count, keywords, 1) and not is_check_due
     if is_plain and _stage_object(end, load(arguments), True) == _TRUE:
         return _answer(end, _NONE)
     return _vectorcall(_tuple_item(self, 1), arguments, count, keywords)

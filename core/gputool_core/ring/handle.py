@@ -1,5 +1,6 @@
 """All that one handle holds, so that it can be given up on a close, at exit, or after a fork."""
 
+import atexit
 import os
 import sys
 import threading
@@ -8,8 +9,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from weakref import WeakSet, finalize
 
-from gputool_core.ring import fastcalls, pinning
-from gputool_core.ring.endpoints import Consumer, Endpoint, Message, Producer
+from gputool_core.ring import failure, fastcalls, pinning
+from gputool_core.ring.endpoints import Consumer, Endpoint, Producer
+from gputool_core.ring.payload import Message
 from gputool_core.ring.segment import SharedSegment
 
 if TYPE_CHECKING:
@@ -33,7 +35,9 @@ class Handle:
 
     def _start_afresh(self) -> None:
         self._pid, self._guard, self._is_changing = os.getpid(), threading.RLock(), False
+        self.has_failed = False  # Its peers are to see its close as a death.
         self.completions: HandleRef | None = None
+        self.unanswered_batches = 0
         self.serving = threading.Lock()  # Held by the handle's one worker.
         self._producer: Producer | None = None
         self._consumer: Consumer | None = None
@@ -71,9 +75,7 @@ class Handle:
 
     def async_waiter(self, end: Endpoint) -> "AsyncWaiter":
         if end not in self._async_waiters:
-            from gputool_core.ring.async_wait import (
-                AsyncWaiter,  # Late, since asyncio is slow to import.
-            )
+            from gputool_core.ring.async_wait import AsyncWaiter  # asyncio is slow to import.
 
             with self.changing():
                 end.check_usable()
@@ -81,9 +83,10 @@ class Handle:
                     self._async_waiters[end] = AsyncWaiter(end)
         return self._async_waiters[end]
 
-    def close(self) -> None:
+    def close(self, has_failed: bool = False) -> None:
         self.reset_after_fork()  # A child may collect a handle before `_after_fork` has reached it.
         with self._guard:
+            self.has_failed |= has_failed
             self.is_closed, self.unpinned_because = True, "the handle is closed"
             if self._is_changing:  # What this call interrupted will finish the job.
                 return
@@ -95,12 +98,12 @@ class Handle:
 
     def _give_up_everything(self) -> None:
         for end in self.ends:
-            end.close()
-        self.segment.close()
+            end.close(self.has_failed)
+        self.segment.close(self.has_failed)
         for waiter in self._async_waiters.values():
             waiter.stop()
         if self.completions:
-            self.completions.handle.close()
+            self.completions.handle.close(self.has_failed)
 
     def reset_after_fork(self) -> None:
         """A forked child's copy becomes a fresh handle: the roles and the file are the parent's."""
@@ -120,7 +123,7 @@ class HandleRef:
 
     def __init__(self, handle: Handle) -> None:
         self.handle = handle
-        finalize(self, handle.close)
+        finalize(self, _close_dropped, handle).atexit = False
 
     def write(self, data: Message, timeout: float | None = None) -> None:
         self.handle.producer().write(data, timeout)
@@ -132,6 +135,18 @@ class HandleRef:
     async def read_async(self, timeout: float | None = None) -> bytes:
         consumer = self.handle.consumer()
         return await self.handle.async_waiter(consumer).retry(consumer.attempt, 0, timeout)
+
+
+def _close_dropped(handle: Handle) -> None:
+    if not handle.is_closed:
+        dropped_by = sys._getframe(1).f_back  # Past `finalize`.
+        handle.close(failure.is_clearing_exception(dropped_by) or failure.is_failure_propagating())
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    for handle in list(_handles):
+        handle.close(failure.has_program_failed())
 
 
 def _after_fork() -> None:

@@ -13,7 +13,7 @@ from gputool_core.ring import atomics, layout
 from gputool_core.ring.layout import PADDING, RECORD_HEADER
 
 # Byte offsets in an end's state.
-IS_CLOSED, IS_BORROWED, IS_PRODUCER, CURSORS_END, TURN = range(0, 40, 8)
+IS_CLOSED, IS_BORROWED, IS_PRODUCER, CURSORS_END, TURN, NEXT_CHECK_NS = range(0, 48, 8)
 FIRST_CURSOR = 128
 CURSOR_BYTES = 128
 

@@ -20,6 +20,7 @@ VERSION = 1
 PREAMBLE = struct.Struct("<8sQQQ")  # Magic, version, the size of a lane, the number of lanes.
 CREATED_NS = 32
 OWNER_CLOSED = 128
+OWNER_FINISHED, OWNER_FAILED = 1, 2  # Its values. Either tells a kernel to return.
 
 FIRST_LANE = 1024
 LANE_BYTES = 1024

@@ -8,6 +8,8 @@ from gputool_core.ring.errors import PeerClosed, PeerDead
 from gputool_core.ring.layout import Role
 from gputool_core.ring.segment import SharedSegment
 
+_OWNER = -1  # In place of a lane.
+
 
 class PeerStatus(IntEnum):
     """In the order in which a new producer prefers lanes: a replacement resumes the dead one's."""
@@ -53,14 +55,24 @@ class Peers:
             ):
                 self._latest_death = {lane: presence}
                 which = f" on lane {lane}" if len(seen) > 1 else ""
-                return PeerDead(f"the {peer}{which} of {ring} has died; another may take its place")
+                return PeerDead(
+                    f"the {peer}{which} of {ring} has died or failed; another may take its place"
+                )
         if statuses == {PeerStatus.CLOSED}:
             return PeerClosed(f"{'every' if len(seen) > 1 else 'the'} {peer} of {ring} has closed")
         if statuses & {PeerStatus.ALIVE, PeerStatus.DEAD} or segment.is_locked(layout.OWNER_LOCK):
             return None
-        if segment.word(layout.OWNER_CLOSED):
+        if segment.word(layout.OWNER_CLOSED) == layout.OWNER_FINISHED:
             return PeerClosed(f"the owner of {ring} has closed it, and it has no {peer}")
-        return PeerDead(f"the owner of {ring} has died, and it has no {peer}")
+        self._latest_death = {_OWNER: 0}
+        return PeerDead(f"the owner of {ring} has died or failed, and it has no {peer}")
+
+    def raise_new_death(self) -> None:
+        """Raise PeerDead for a death that has not been reported yet."""
+        loss = self.loss(awaits_replacement=True)
+        if type(loss) is PeerDead and not self._latest_death.items() <= self._reported.items():
+            self.mark_reported()
+            raise loss
 
     def mark_reported(self) -> None:
         """Note that the last loss has been raised."""

@@ -115,13 +115,15 @@ class SharedSegment:
         self.memory()
         return held == 1
 
-    def close(self) -> None:
+    def close(self, has_failed: bool = False) -> None:
         """The pages are unmapped when the last view of them goes, so no view can dangle."""
         memory, self._memory = self._memory, None
         if memory is None:
             return
         if self.is_owner:
-            memory[layout.OWNER_CLOSED] = 1
+            memory[layout.OWNER_CLOSED] = (
+                layout.OWNER_FAILED if has_failed else layout.OWNER_FINISHED
+            )
             if self.path:
                 shm_files.remove_name(self._descriptor, self.path)
         if self._lock:
@@ -160,6 +162,15 @@ def check_room(needed: int, shared: bool) -> None:
                 f"the ring needs {needed:,} bytes of shared memory, and the limit is the "
                 f"{limit:,} {place}; use a smaller ring or fewer producers"
             )
+
+
+def why_not_shared(geometry: Geometry) -> str | None:
+    """Make a shared ring that never gets a name, and return the error if there is one."""
+    try:
+        SharedSegment.create("trial", geometry, shared=True).close()
+    except RingError as error:
+        return str(error)
+    return None
 
 
 def _anonymous_file() -> int:

@@ -29,7 +29,7 @@ def wait(end: int, length: int, waited_ns: int, spin_ns: int, limit_ns: int) -> 
     for cursor in range(first, last, CURSOR_BYTES):
         ahead = layout.RECORD_HEADER
         if load(end + lanes.IS_PRODUCER):
-            ahead = lanes.room_needed(cursor, length) - load(cursor + lanes.SIZE)
+            ahead = min(lanes.room_needed(cursor, length) - load(cursor + lanes.SIZE), 0)
         store(cursor + TARGET, wrapping_add(load(cursor + lanes.POSITION), ahead))
 
     start = now = atomics.now_ns()

@@ -11,9 +11,9 @@ from weakref import WeakValueDictionary
 from gputool_core.errors import GputoolError, RuleError
 from gputool_core.ring import errors
 from gputool_core.ring.batch import LONGEST_TEXT, DataBatch, decode, encode
-from gputool_core.ring.endpoints import Message
 from gputool_core.ring.handle import Handle, HandleRef
 from gputool_core.ring.layout import OWNER_LOCK, Role
+from gputool_core.ring.payload import Message, as_bytes
 from gputool_core.ring.peers import PeerStatus, status_of
 from gputool_core.ring.segment import SharedSegment
 from gputool_core.ring.zero_copy import Peek
@@ -75,7 +75,7 @@ class Worker:
         result = replace(request, data=b"", started_at=datetime.now(UTC), error=None)
         try:
             data = self._function(replace(request, metadata=deepcopy(request.metadata)))
-            result = replace(result, data=b"" if data is None else memoryview(data).tobytes())
+            result = replace(result, data=b"" if data is None else bytes(as_bytes(data)))
         except BaseException as error:
             if not (self._in_background or isinstance(error, Exception)):
                 raise

@@ -4,7 +4,7 @@ import random
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import llvmlite.binding as llvm
 import pytest
@@ -72,6 +72,25 @@ def test_each_language_sees_the_others_death(peer):
             assert back.read(LONG) == b"x"
         with pytest.raises(PeerDead, match="died"):
             back.read(LONG)
+
+
+def test_a_cpp_exception_is_a_death(peer):
+    with RingBuffer(unique_name(), 256, shared=True) as ring:
+        assert output(peer, "fail", ring.kernel_id) == ["failed"]
+        assert ring.read() == b"first"
+        with pytest.raises(PeerDead, match="died"):
+            ring.read(LONG)
+
+
+def test_a_cpp_writer_drains_and_sees_a_death_while_there_is_room(peer):
+    with (
+        RingBuffer(unique_name(), 1 << 20, shared=True) as ring,
+        running(peer, "send", ring.kernel_id) as writer,
+    ):
+        with suppress(ZeroDivisionError), ring.duplicate() as consumer:
+            assert (consumer.read(LONG), writer.stdout.readline()) == (b"first", "ok\n")
+            raise ZeroDivisionError
+        assert writer.communicate(timeout=LONG)[0] == "peer_dead\n"
 
 
 def test_cpp_reads_the_version_1_image_and_refuses_damage(peer):

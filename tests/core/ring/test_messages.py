@@ -333,8 +333,8 @@ def test_a_dropped_loan_is_cancelled(ring):
 
 
 def test_write_many_counts_whatever_the_error(ring):
-    with pytest.raises(ValueError, match="dtype") as error:
-        ring.write_many([b"a", np.zeros(2, "datetime64[s]")[::-1], b"b"])
+    with pytest.raises(ValueError, match="objects") as error:
+        ring.write_many([b"a", np.zeros(2, object)[::-1], b"b"])
     assert (error.value.written, ring.read_many(9)) == (1, [b"a"])
 
 

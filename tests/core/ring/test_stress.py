@@ -201,3 +201,10 @@ def test_a_role_is_judged_by_the_users_ring_and_not_by_its_own_size():
                 producer.write(stress_message(0, 16, lane))
         outcome = run_stress(StressPlan(name=ring.kernel_id, role="consumer"))
     assert (failures(outcome), outcome.received, outcome.plan.producers) == ([], 2, 2)
+
+
+def test_a_private_run_says_whether_its_ring_could_be_shared(monkeypatch, tmp_path):
+    assert run_stress(StressPlan(messages=10)).why_not_shared is None
+    monkeypatch.setattr("gputool_core.ring.shm_files.FOLDER", tmp_path / "missing")
+    result = run_stress(StressPlan(messages=10))
+    assert (failures(result), "No such file" in result.why_not_shared) == ([], True)

@@ -1,4 +1,5 @@
 // A peer built on the shipped header: `peer echo IN OUT`, `peer dump IN` or `peer wait IN SECONDS`.
+// `peer fail OUT` throws after one message; `peer send OUT` drains one, and then writes slowly.
 // It prints the status that ended it.
 #include <cstdio>
 
@@ -11,9 +12,19 @@ int main(int, char** argv) try {
                          "timeout", "peer_dead", "peer_closed"};
   const std::string task = argv[1];
   const Ring in(argv[2]);
+  Status status;
+  if (task == "fail" || task == "send") {
+    Writer writer(in);
+    writer.write("first", 5);
+    if (task == "fail") throw std::runtime_error("failed");
+    std::puts(names[int(writer.drain())]);
+    std::fflush(stdout);
+    while ((status = writer.write("", 0, 0)) == Status::ok) usleep(10'000);
+    std::puts(names[int(status)]);
+    return 0;
+  }
   Reader reader(in);
   Span message{};
-  Status status;
   if (task == "echo") {
     const Ring out(argv[3]);
     Writer writer(out);

@@ -30,6 +30,8 @@ def as_json(result: StressResult, failures: Sequence[str]) -> dict[str, object]:
         ],
         "pinning": "none" if result.pin_reason else "locked",
         "pinning_reason": result.pin_reason,
+        "can_share": result.why_not_shared is None,
+        "can_share_reason": result.why_not_shared,
         "faults_injected": result.faults_injected,
         "peer_dead_ns": result.slowest_notice_ns,
         "cpu_seconds": result.cpu_seconds,

@@ -37,8 +37,12 @@ def _setup(result: StressResult) -> dict[str, str]:
     if plan.role == "consumer":
         sizes = "from your program"
     ends = f"the {plan.role} alone; " if plan.role else ""
+    shared = "no, but a shared ring of this size can be made here"
+    if result.why_not_shared:
+        shared = f"no, and it CANNOT be shared here: {result.why_not_shared}"
     rows = {
         "ring": f"{size_text(result.ring_size)}{lanes}; {pinning}",
+        "shared": shared if plan.name is None else f"yes, as {plan.name}",
         "messages": f"{sizes}; seed {plan.seed}",
         "ends": f"{ends}{plan.mode}, {plan.api} API; waits {_WAITS[plan.wait]}",
     }

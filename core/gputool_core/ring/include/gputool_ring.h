@@ -21,6 +21,7 @@
 #include <climits>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -44,6 +45,7 @@ constexpr Word version = 1, magic = 0x00676e6972757067;  // "gpuring\0"
 constexpr Word owner_closed = 128, first_lane = 1024, lane_bytes = 1024, side_bytes = 512;
 constexpr Word position = 0, wanted = 128, presence = 136;
 constexpr Word messages = 256, payload_bytes = 264, settled = 272, woke_at_ns = 280;
+constexpr Word owner_finished = 1;  // Any other value of owner_closed but 0: the owner failed.
 constexpr Word vacant = 0, attached = 1, polled = 2, closed = 3;
 constexpr Word record_header = 8, padding = 0xffffffff;
 constexpr int owner_lock = 0, handle_lock = 1, consumer_lock = 2, producer_lock = 3;
@@ -83,9 +85,9 @@ GPUTOOL_RING_BOTH Word header(Word position, Word length) {
   return ~(position >> 3) << 32 | length;
 }
 
-inline std::int64_t now_ns() {
+inline std::int64_t now_ns(clockid_t clock = CLOCK_MONOTONIC) {
   timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec * 1'000'000'000LL + time.tv_nsec;
 }
 
@@ -221,6 +223,15 @@ class Producer : public Cursor {
     return Status::ok;
   }
 
+  // ok once the consumer has read all that was published.
+  GPUTOOL_RING_BOTH Status try_drain() {
+    const Word head = detail::load_acquire(theirs_ + layout::position);
+    if (position_ - head > size_ || head % 8) return Status::corrupt;
+    peer_seen_ = head;
+    target_ = position_;
+    return head == position_ ? Status::ok : Status::not_now;
+  }
+
  private:
   Word start_ = 0;
 };
@@ -301,6 +312,10 @@ class Ring {
 
   bool is_owner_alive() const { return file_.is_locked(layout::owner_lock); }
 
+  bool has_owner_finished() const {
+    return detail::load_acquire(view_.base + layout::owner_closed) == layout::owner_finished;
+  }
+
   // ok if somebody has the role, and not_now if nobody has yet.
   Status status_of(Role role, Word lane) const {
     const Byte* word = view_.side(role, lane) + layout::presence;
@@ -353,7 +368,10 @@ class Claim {
         }
     throw std::runtime_error("the ring has no such role free");
   }
-  ~Claim() { announce(layout::closed, 0); }
+  // Left through an exception, it only unlocks, which peers see as a death.
+  ~Claim() {
+    if (std::uncaught_exceptions() <= exceptions_) announce(layout::closed, 0);
+  }
 
   Word lane() const { return first_; }
 
@@ -371,6 +389,7 @@ class Claim {
   View view_;
   Role role_;
   Word first_ = 0;
+  int exceptions_ = std::uncaught_exceptions();
 };
 
 class Waiter {
@@ -378,8 +397,8 @@ class Waiter {
   // Attempt until the answer is not not_now. A negative timeout means none. With several lanes,
   // or a device for a peer, it naps for a millisecond at a time.
   template <class Attempt>
-  static Status persist(const Ring& ring, Role peer, Word first_lane, Word lanes, Cursor& first,
-                        double timeout_seconds, Attempt attempt) {
+  static Status retry(const Ring& ring, Role peer, Word first_lane, Word lanes, Cursor& first,
+                      double timeout_seconds, Attempt attempt) {
     Status status = attempt();
     if (status != Status::not_now) return status;
     const std::int64_t start = detail::now_ns();
@@ -397,6 +416,19 @@ class Waiter {
       else
         relax();
     }
+  }
+
+  static Status loss_of(const Ring& ring, Role peer, Word first_lane, Word lanes) {
+    Word closed = 0, dead = 0;
+    for (Word lane = first_lane; lane < first_lane + lanes; ++lane) {
+      const Status status = ring.status_of(peer, lane);
+      if (status == Status::ok) return status;
+      closed += status == Status::peer_closed;
+      dead += status == Status::peer_dead;
+    }
+    if (dead) return Status::peer_dead;
+    if (closed == lanes || ring.has_owner_finished()) return Status::peer_closed;
+    return ring.is_owner_alive() ? Status::ok : Status::peer_dead;
   }
 
  private:
@@ -418,19 +450,6 @@ class Waiter {
     syscall(SYS_futex, cursor.theirs_ + layout::position, FUTEX_WAIT,
             std::uint32_t(cursor.peer_seen_), &limit);
   }
-
-  static Status loss_of(const Ring& ring, Role peer, Word first_lane, Word lanes) {
-    Word closed = 0, dead = 0;
-    for (Word lane = first_lane; lane < first_lane + lanes; ++lane) {
-      const Status status = ring.status_of(peer, lane);
-      if (status == Status::ok) return status;
-      closed += status == Status::peer_closed;
-      dead += status == Status::peer_dead;
-    }
-    if (dead) return Status::peer_dead;
-    if (closed == lanes || ring.view().owner_closed()) return Status::peer_closed;
-    return ring.is_owner_alive() ? Status::ok : Status::peer_dead;
-  }
 };
 
 class Writer : Waiter {
@@ -440,15 +459,28 @@ class Writer : Waiter {
         claim_(ring, Role::producer, RunsOn::host),
         lane_(ring.view(), claim_.lane()) {}
 
+  // A dead consumer is looked for every 100 ms, even while there is room.
   Status write(const void* message, Word length, double timeout_seconds = -1) {
-    return persist(ring_, Role::consumer, claim_.lane(), 1, lane_, timeout_seconds,
-                   [&] { return lane_.try_write(message, length); });
+    if (const std::int64_t now = detail::now_ns(CLOCK_MONOTONIC_COARSE); now >= next_check_ns_) {
+      next_check_ns_ = now + 100'000'000;
+      if (loss_of(ring_, Role::consumer, claim_.lane(), 1) == Status::peer_dead)
+        return Status::peer_dead;
+    }
+    return retry(ring_, Role::consumer, claim_.lane(), 1, lane_, timeout_seconds,
+                 [&] { return lane_.try_write(message, length); });
+  }
+
+  // Wait until all that was written has been read.
+  Status drain(double timeout_seconds = -1) {
+    return retry(ring_, Role::consumer, claim_.lane(), 1, lane_, timeout_seconds,
+                 [&] { return lane_.try_drain(); });
   }
 
  private:
   const Ring& ring_;
   Claim claim_;
   Producer lane_;
+  std::int64_t next_check_ns_ = 0;
 };
 
 class Reader : Waiter {
@@ -459,7 +491,7 @@ class Reader : Waiter {
 
   // Wait for a message, which stays valid until release. Lanes take turns.
   Status peek(Span& message, double timeout_seconds = -1) {
-    return persist(ring_, Role::producer, 0, lanes_.size(), lanes_[0], timeout_seconds, [&] {
+    return retry(ring_, Role::producer, 0, lanes_.size(), lanes_[0], timeout_seconds, [&] {
       for (std::size_t tried = 0; tried < lanes_.size(); ++tried, next_turn())
         if (const Status status = lanes_[turn_].try_peek(message); status != Status::not_now)
           return status;

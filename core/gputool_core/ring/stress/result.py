@@ -57,6 +57,7 @@ class StressResult:
     plan: StressPlan
     ring_size: int
     pin_reason: str | None
+    why_not_shared: str | None  # Why no shared ring of this size could be made on this machine.
     seconds: float
     cpu_seconds: float
     load_average: float

@@ -11,7 +11,7 @@ from gputool_core.ring.buffer import RingBuffer
 from gputool_core.ring.errors import RingError, RingExists, RingNotFound
 from gputool_core.ring.layout import Geometry, Role
 from gputool_core.ring.peers import PeerStatus, status_of
-from gputool_core.ring.segment import check_room
+from gputool_core.ring.segment import check_room, why_not_shared
 from gputool_core.ring.shm_files import path_of
 from gputool_core.ring.stats import RingBufferStats, read_stats
 from gputool_core.ring.stress import counters as at
@@ -45,12 +45,14 @@ def run_stress(
         geometry = Geometry.at_least(plan.size, plan.producers)
         plan.check_fits(geometry)
         check_room(geometry.total_bytes, plan.name is not None)
+    # A private ring can pass where a shared one fails: a container's /dev/shm has 64 MiB.
+    problem = None if plan.name else why_not_shared(Geometry.at_least(plan.size, plan.producers))
     compile_kernels(plan)
     with _open_ring(plan) as ring:
         plan.check_fits(ring._segment.geometry)
         if plan.role == "consumer":
             plan = replace(plan, producers=ring.producers)
-        return _Supervisor(plan, ring, progress).run(on_ready)
+        return _Supervisor(plan, ring, progress).run(on_ready, problem)
 
 
 def _open_ring(plan: StressPlan) -> RingBuffer:
@@ -87,7 +89,7 @@ class _Supervisor:
         self._faults = self._moved = 0
         self._began = self._moved_at = time.monotonic()
 
-    def run(self, on_ready: Callable[[], None]) -> StressResult:
+    def run(self, on_ready: Callable[[], None], why_not_shared: str | None) -> StressResult:
         cpu_before = _cpu_seconds()
         try:
             self._runner.start()
@@ -101,7 +103,7 @@ class _Supervisor:
                 self._errors += stall.args
         finally:
             self._runner.stop()
-        return self._outcome(_cpu_seconds() - cpu_before)
+        return self._outcome(_cpu_seconds() - cpu_before, why_not_shared)
 
     def _wait_until_ready(self, on_ready: Callable[[], None]) -> None:
         """Nothing has been tested yet, so what goes wrong here is an error and not a result."""
@@ -228,7 +230,7 @@ class _Supervisor:
             if (reason := self._counters.failure(index))
         ]
 
-    def _outcome(self, cpu_seconds: float) -> StressResult:
+    def _outcome(self, cpu_seconds: float, why_not_shared: str | None) -> StressResult:
         plan, counters, stats = self._plan, self._counters, self._ring.stats()
         finished = [counters[at.actor(index) + at.DONE_NS] / 1e9 for index in self._actors]
         has_consumer = plan.role != "producer"
@@ -255,6 +257,7 @@ class _Supervisor:
             plan=plan,
             ring_size=self._ring.size,
             pin_reason=self._ring.pin_reason,
+            why_not_shared=why_not_shared,
             seconds=max(ended - self._began, 1e-9),
             cpu_seconds=cpu_seconds,
             load_average=os.getloadavg()[0],
