@@ -151,7 +151,7 @@ def test_the_map_is_coloured_and_fits_a_terminal():
     [
         ("--dtype f16 --dims 4096,4096 --box 128x64", "so write --box 64,128"),
         ("--dtype f16 --dims 4096,4096", "needs --box"),
-        ("--dtype fp8 --dims 64 --box 64", "use u8"),
+        ("--dtype fp7 --dims 64 --box 64", "use f16, bf16"),
         (f"{GEMM} --coords 0", "give 2 for rank 2"),
         (f"{GEMM} --other-tx 16", "needs --expect-tx"),
         (f"{GEMM} --filter 3x3", "im2col map"),

@@ -32,9 +32,9 @@ _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,20}|[0-9]{1,24})", re.IGNORECASE)
 def tma_check(
     file: Annotated[
         Text,
-        typer.Argument(help="JSON, CUTLASS's error dump, or hex; - is stdin."),
+        typer.Argument(help="JSON, hex, or CUTLASS's or TensorRT-LLM's dump; - is stdin."),
     ] = None,
-    dtype: Annotated[Text, text_option("TYPE", "u8, f16, bf16, f32, tf32, ...")] = None,
+    dtype: Annotated[Text, text_option("TYPE", "f16, bf16, f32, tf32, e4m3, e2m1, s8, ...")] = None,
     dims: Annotated[Text, text_option("LIST", "The tensor's sizes, in elements.")] = None,
     strides: Annotated[
         Text, text_option("LIST", "Bytes, from dimension 1 on. Default: dense.")

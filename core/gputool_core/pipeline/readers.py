@@ -1,5 +1,6 @@
 """A kernel's producer, one call at a time. What would be a race on a GPU raises Hazard here."""
 
+import itertools
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
@@ -11,18 +12,21 @@ from numpy.typing import NDArray
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import RuleError
 from gputool_core.pipeline.feed import Window, tma_feed
-from gputool_core.quantities import checked_integer
+from gputool_core.quantities import checked_integer, shape_text
 from gputool_core.stage.config import StageMemoryConfig, one_of
 from gputool_core.stage.memory import StridedStageMemory, allocation_of, checked_config
 from gputool_core.stage.placement import Placement
 from gputool_core.swizzle import LINE_BYTES
+from gputool_core.tensormap.arrays import array_fields
 from gputool_core.tensormap.copy_rules import COORDINATE_LIMIT
-from gputool_core.tensormap.tensor_map import TensorMap, array_fields
-from gputool_core.tma.barrier import MBarrier, Transfer, issue
+from gputool_core.tensormap.tensor_map import TensorMap
+from gputool_core.tma.barrier import MBarrier, Transfer, advice_for, issue
 from gputool_core.tma.copies import check_loads
 from gputool_core.tma.faults import Hazard
 from gputool_core.tma.load_kernels import load_each
 from gputool_core.tma.plan import plan_for
+
+_NUMBERS = itertools.count(1)  # They tell apart, in hazards, readers that were given no name.
 
 
 class _State(Enum):
@@ -68,12 +72,9 @@ class _Slot:
     def _progress(self) -> str:
         if self.barrier is None:
             return f"0 of its {self.size} bytes have landed, as it was never filled"
-        advice = f"wait on the barrier with parity {self.barrier.phase & 1}"
-        if self.barrier.tx < self.size:
-            advice = "expect them as you arrive, or the phase ends without them, and then wait"
         return (
             f"its {self.size} bytes are in flight, and its barrier still expects "
-            f"{self.barrier.tx}; {advice}"
+            f"{self.barrier.tx}; {advice_for(self.barrier)}"
         )
 
 
@@ -88,9 +89,11 @@ class _Reader:
         operand: str,
         dtype: str | None,
         padded_channels: int | None,
+        name: str | None,
     ) -> None:
-        # TMA has one 8-bit type, which moves them all.
-        fields = array_fields(tensor, "u8" if dtype in ("s8", "e4m3", "e5m2") else dtype)
+        fields = array_fields(tensor, dtype)
+        if fields["dims"][:1] != tensor.shape[-1:]:
+            raise RuleError("dtype", f"{dtype} is packed; stage its bytes, as u8")
         if tensor.ndim < 2:
             raise RuleError("array", f"the tensor has {tensor.ndim} axes; give 2 or more")
         layout, kind = ("im2col", "im2col") if window else ("tma", "tiled")
@@ -102,9 +105,10 @@ class _Reader:
         self._tensor = as_strided(np.asarray(tensor).view(np.uint8), (span,), (1,))
         self._k_axis = ("right", "left").index(one_of("operand", operand, ("left", "right")))
         self._offsets = self._checked(*offsets)
+        name = name or f"reader {next(_NUMBERS)} ({kind}, {operand}, of {shape_text(tensor.shape)})"
         self._slots = [
             _Slot(
-                f"stage {index} of the {operand} operand's {kind} reader",
+                f"stage {index} of {name}",
                 StridedStageMemory(one_buffer, tensor.dtype, layout, LINE_BYTES),
                 self.expect_tx,
             )
@@ -203,6 +207,7 @@ class TmaIm2colGlobalReader(_Reader):
         operation: str = "forward",
         dtype: str | None = None,
         padded_channels: int | None = None,
+        name: str | None = None,
     ) -> None:
         if not isinstance(params, ConvolutionParams):
             raise RuleError("convolution", f"got {type(params).__name__}; give ConvolutionParams")
@@ -216,6 +221,7 @@ class TmaIm2colGlobalReader(_Reader):
             operand="right" if operation == "weight-grad" else "left",
             dtype=dtype,
             padded_channels=padded_channels,
+            name=name,
         )
 
 
@@ -236,6 +242,7 @@ class TmaTiledGlobalReader(_Reader):
         operand: str = "left",
         dtype: str | None = None,
         padded_channels: int | None = None,
+        name: str | None = None,
     ) -> None:
         super().__init__(
             tensor,
@@ -245,4 +252,5 @@ class TmaTiledGlobalReader(_Reader):
             operand=operand,
             dtype=dtype,
             padded_channels=padded_channels,
+            name=name,
         )

@@ -13,7 +13,7 @@ from gputool_core.tma import plan as at
 from gputool_core.tma.barrier import STATE_WORDS, has_completed, initialise, update
 from gputool_core.tma.load_kernels import load_tile, move_or_fill, source_distance
 from gputool_core.tma.vectors import move128, move_chunk
-from gputool_core.tma.walk import OUTSIDE, ZERO, first_cursor, is_legal, next_run
+from gputool_core.tma.walk import OUTSIDE, ZERO, column_bytes, first_cursor, is_legal_load, next_run
 
 FINISHED = -1
 # The scratch array holds the operands of a copy and of the next, and then the barriers.
@@ -103,7 +103,7 @@ def _fill(port: OperandAddresses, scratch: int, block: int, k: int, k_steps: int
         if port.vector_targets:
             targets = port.vector_targets + operands[at.SMEM_ADDRESS] // CHUNK_BYTES * 8
             credited += _copy_vectors(plan, operands, port.tensor, buffer, targets, ahead)
-        elif is_legal(plan, operands, port.tensor_bytes, port.buffer_bytes):
+        elif is_legal_load(plan, operands, port.tensor_bytes, port.buffer_bytes):
             # A buffer starts the swizzle's pattern, so offsets in it swizzle as addresses do.
             credited += load_tile(plan, operands, port.tensor, buffer, ahead)
     return credited
@@ -115,7 +115,7 @@ def _copy_vectors(
 ) -> int:
     """What a block's threads do with `cp.async`: 16 bytes each, and zeros outside the tensor."""
     rows, row_bytes = plan[at.ROWS], plan[at.ROW_BYTES]
-    column = operands[at.COORDS] * plan[at.ELEMENT_BYTES]
+    column = column_bytes(plan, operands[at.COORDS])
     step, chunks = plan[at.STRIDES] * plan[at.STEPS], row_bytes // CHUNK_BYTES
     row, cursor = ZERO, first_cursor(plan, operands)
     while row < rows:

@@ -1,5 +1,6 @@
 """One copy through a descriptor, and where it puts each element. The emulator moves the bytes."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +34,7 @@ class ElementPlace:
     unswizzled_address: int
     bank: int
     global_offset: int | None  # None outside the tensor.
+    bit: int  # Where a packed value starts in its byte of shared memory.
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,6 @@ class Copy:
     def shared_bytes(self) -> int:
         return self.row_count * self.descriptor.pitch
 
-    @property
-    def element_bytes(self) -> int:
-        return self.descriptor.element_bits // 8
-
     def row_position(self, row: int) -> tuple[int, ...]:
         """The tensor coordinates, from dimension 1 on, of a row of the tile."""
         if self.rows:
@@ -113,9 +111,9 @@ class Copy:
         descriptor = self.descriptor
         unswizzled = descriptor.pattern.apply(smem_address)
         row, byte = divmod(unswizzled - self.smem_address, descriptor.pitch)
-        if not 0 <= row < self.row_count or byte >= descriptor.row_bytes:
+        if not 0 <= row < self.row_count or byte >= descriptor.shared_row_bytes:
             return None
-        column = (byte - byte % CHUNK_BYTES) // self.element_bytes
+        column = byte // CHUNK_BYTES * self.chunk_elements
         first = self.coords[0] + column
         columns = range(max(first, 0), min(first + self.chunk_elements, descriptor.dims[0]))
         inside = len(columns) if self._is_inside(self.row_position(row)) else 0
@@ -123,7 +121,7 @@ class Copy:
 
     @property
     def chunk_elements(self) -> int:
-        return CHUNK_BYTES // self.element_bytes
+        return 8 * CHUNK_BYTES // self.descriptor.data_type.shared_bits
 
     @property
     def line_addresses(self) -> range:
@@ -138,14 +136,18 @@ class Copy:
         row = self._row_at(position)
         if row is None or not 0 <= column < descriptor.row_elements:
             return None
-        unswizzled = self.smem_address + row * descriptor.pitch + column * self.element_bytes
+        # A store takes each 6-bit value from a byte of its own; a load leaves them packed.
+        bits = 8 if self.store and descriptor.data_type.is_padded else descriptor.element_bits
+        chunk, within = divmod(column, self.chunk_elements)
+        byte, bit = divmod(within * bits, 8)
+        unswizzled = self.smem_address + row * descriptor.pitch + chunk * CHUNK_BYTES + byte
         address = descriptor.pattern.apply(unswizzled)
         offset = None
         if 0 <= element[0] < descriptor.dims[0] and self._is_inside(position):
-            strides = (self.element_bytes, *descriptor.strides)
-            offset = sum(index * stride for index, stride in zip(element, strides, strict=True))
+            offset = element[0] * descriptor.element_bits // 8
+            offset += sum(map(operator.mul, position, descriptor.strides))
         bank = address // BANK_BYTES % BANKS
-        return ElementPlace(tuple(element), row, column, address, unswizzled, bank, offset)
+        return ElementPlace(tuple(element), row, column, address, unswizzled, bank, offset, bit)
 
     def _row_at(self, position: tuple[int, ...]) -> int | None:
         if self.rows or self.descriptor.is_im2col:
@@ -205,8 +207,6 @@ def unmodelled(descriptor: Descriptor) -> str | None:
         return "a wide im2col transfer"
     if descriptor.interleave:
         return "an interleaved transfer"
-    if descriptor.data_type.is_packed:
-        return f"a packed ({descriptor.dtype}) transfer"
     return None
 
 

@@ -7,7 +7,7 @@ from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import Copy
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, SPATIAL_AXES, Descriptor
 from gputool_core.tensormap.findings import Finding, error
-from gputool_core.tensormap.rules import CORNER_BITS
+from gputool_core.tensormap.rules import CORNER_BITS, PADDED_GROUP
 
 COORDINATE_LIMIT = 2**31
 
@@ -55,6 +55,12 @@ def check_direction(descriptor: Descriptor, store: bool) -> Iterator[Finding]:
         )
 
 
+def column_multiple(descriptor: Descriptor) -> int:
+    """What `coords[0]` must be a multiple of: a power of two."""
+    in_a_chunk = max(8 * CHUNK_BYTES // descriptor.element_bits, 1)
+    return PADDED_GROUP if descriptor.data_type.is_padded else in_a_chunk
+
+
 def offset_limit(descriptor: Descriptor) -> int:
     return _MAX_WIDE_OFFSET if descriptor.is_wide else (1 << CORNER_BITS[descriptor.rank]) - 1
 
@@ -83,7 +89,7 @@ def _coordinates(copy: Copy) -> Iterator[Finding]:
                 )
     descriptor, column = copy.descriptor, copy.coords[0]
     padded = descriptor.data_type.is_padded
-    multiple = 128 if padded else max(8 * CHUNK_BYTES // descriptor.element_bits, 1)
+    multiple = column_multiple(descriptor)
     if column % multiple and abs(column) < COORDINATE_LIMIT:
         yield error(
             "packed-coordinate" if padded else "coordinate-alignment",
@@ -119,6 +125,8 @@ def _store(copy: Copy) -> Iterator[Finding]:
     descriptor = copy.descriptor
     if not copy.store:
         return
+    if descriptor.is_wide:
+        yield error("wide-store", "wide im2col has no store", "store through an im2col map")
     for name, values in (("coords", copy.coords), ("rows", copy.rows or ())):
         if min(values, default=0) < 0:
             yield error(

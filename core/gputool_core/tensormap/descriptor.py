@@ -50,7 +50,7 @@ class Descriptor:
     l2: int = 0  # The driver's enum: none, 64, 128 or 256 bytes.
 
     def __post_init__(self) -> None:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {field.name: getattr(self, field.name) for field in fields(Descriptor)}
         for name, value in _normalised(values).items():
             object.__setattr__(self, name, value)
 
@@ -62,7 +62,7 @@ class Descriptor:
         given = {name: value for name, value in descriptor.items() if value is not None}
         if (schema := _integer("schema", given.pop("schema", SCHEMA))) != SCHEMA:
             _malformed(f"the descriptor has schema {schema}", "upgrade gputool to read it")
-        known = [field.name for field in fields(cls)]
+        known = [field.name for field in fields(Descriptor)]
         for name in given:
             if name not in known:
                 likely = get_close_matches(str(name), known, n=1) or known
@@ -73,7 +73,7 @@ class Descriptor:
 
     def to_dict(self) -> dict[str, Any]:
         unused = {*(("box",) if self.is_im2col else _IM2COL_FIELDS), *(() if self.l2 else ("l2",))}
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
+        values = ((field.name, getattr(self, field.name)) for field in fields(Descriptor))
         return {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in values
@@ -134,8 +134,13 @@ class Descriptor:
     @property
     def pitch(self) -> int:
         """The bytes between rows in shared memory. A narrow row still takes a whole span."""
-        width = self.row_elements if self.data_type.is_padded else self.row_bytes
+        width = self.shared_row_bytes
         return width if self.interleave else max(width, self.pattern.span)
+
+    @property
+    def shared_row_bytes(self) -> int:
+        """What one row takes of shared memory, with the gaps between packed values."""
+        return self.row_elements if self.data_type.is_padded else self.row_bytes
 
     @property
     def expect_tx(self) -> int:
@@ -161,6 +166,11 @@ class Descriptor:
         """From the tensor's first byte to its last."""
         axes = zip(self.dims[1:], self.strides, strict=True)
         return self.tensor_row_bytes + sum((size - 1) * stride for size, stride in axes)
+
+    @property
+    def dense_bytes(self) -> int:
+        """What the tensor would take with no gap and no overlap."""
+        return self.tensor_row_bytes * math.prod(self.dims[1:])
 
     @property
     def pixel_box(self) -> tuple[range, ...]:

@@ -8,6 +8,7 @@ from gputool_core.devices import ARCHITECTURES, Device
 from gputool_core.quantities import commas
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap import encoding, usage_rules
+from gputool_core.tensormap.architecture import check_architecture, check_small_tensor
 from gputool_core.tensormap.copy import (
     Copy,
     ElementPlace,
@@ -17,13 +18,11 @@ from gputool_core.tensormap.copy import (
 )
 from gputool_core.tensormap.copy_rules import check_copy, check_direction
 from gputool_core.tensormap.descriptor import Descriptor
+from gputool_core.tensormap.driver_errors import INVALID_VALUE, explain_driver_error
 from gputool_core.tensormap.findings import Finding, error, errors_in, warning
 from gputool_core.tensormap.reading import ParsedDescriptor
 from gputool_core.tensormap.rules import check_descriptor, check_placement, is_measurable
 from gputool_core.tensormap.unconfirmed import unconfirmed
-
-_HOPPER, _BLACKWELL = 90, 100
-_INVALID_VALUE = 1  # CUDA_ERROR_INVALID_VALUE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,10 +66,10 @@ def diagnose(found: ParsedDescriptor, use: Usage) -> Diagnosis:
     findings = check_descriptor(descriptor)
     accepted = not errors_in(findings)
     findings += check_placement(found.address or 0)
-    if found.driver_status and not errors_in(findings):
-        findings.append(_unexplained_refusal(found))
+    if found.driver_status and not (found.driver_status == INVALID_VALUE and errors_in(findings)):
+        findings.insert(0, explain_driver_error(found.driver_status, descriptor))
     if use.device:
-        findings += _check_architecture(descriptor, use, use.device)
+        findings += check_architecture(descriptor, use.device, bool(use.rows), use.store)
     if not is_measurable(descriptor):
         return Diagnosis(descriptor, _errors_first(findings))
 
@@ -82,7 +81,9 @@ def diagnose(found: ParsedDescriptor, use: Usage) -> Diagnosis:
     if not accepted:
         return Diagnosis(descriptor, _errors_first(findings))
 
-    has_layout = not faults and not unmodelled(descriptor)
+    findings += check_small_tensor(descriptor, use.device, found.large_bit)
+    is_legal = not faults and not any(check_direction(descriptor, use.store))
+    has_layout = is_legal and not unmodelled(descriptor)
     location = copy.locate(use.element) if use.element and has_layout else None
     if use.element and not location:
         findings.append(_not_located(copy, use.element, has_layout))
@@ -113,22 +114,6 @@ def _check_use(copy: Copy, use: Usage) -> Iterator[Finding]:
         yield from usage_rules.check_convolution(copy, use.convolution)
 
 
-def _check_architecture(descriptor: Descriptor, use: Usage, device: Device) -> Iterator[Finding]:
-    if device.arch.number < _HOPPER:
-        yield error("architecture", f"{device.name} has no TMA", "use sm_90 or later, or cp.async")
-    elif device.arch.number < _BLACKWELL:
-        features = {"wide im2col": descriptor.is_wide, "gather4 or scatter4": use.rows}
-        for feature in filter(features.get, features):
-            yield error("architecture", f"{device.name} has no {feature}", "use sm_100 or later")
-        for name in (descriptor.dtype, descriptor.swizzle):
-            if "_align" in name or "_atom" in name:
-                yield warning(
-                    "architecture",
-                    f"{name} came with Blackwell, and no source shows it working on {device.name}",
-                    "use sm_100 or later",
-                )
-
-
 def _check_fit(copy: Copy, device: Device | None) -> Iterator[Finding]:
     """With no device named, only a tile that fits none draws a warning."""
     largest = device or max(ARCHITECTURES.values(), key=lambda known: known.smem_per_block_optin)
@@ -149,18 +134,6 @@ def _check_fit(copy: Copy, device: Device | None) -> Iterator[Finding]:
             f"{window}",
             f"start it at {(window - copy.shared_bytes) // LINE_BYTES * LINE_BYTES} or below",
         )
-
-
-def _unexplained_refusal(found: ParsedDescriptor) -> Finding:
-    status = found.driver_status
-    if status != _INVALID_VALUE:
-        fix = "look up that CUresult: an earlier kernel may have failed, or no context is current"
-    elif not found.descriptor.address:
-        fix = "the address is 0, which drivers 580 and 610 take and older ones may not: check it"
-    else:
-        fix = "check that the address is device memory, and that the driver knows every enum used"
-    message = f"the driver returned error {status}, but the descriptor breaks no known rule"
-    return warning("driver-error", message, fix)
 
 
 def _not_located(copy: Copy, element: tuple[int, ...], has_layout: bool) -> Finding:

@@ -36,7 +36,7 @@ _FLAGS = {  # name: (lowest bit, bits)
     "large": (21, 1),
 }
 _KNOWN_FLAGS = sum((1 << bits) - 1 << low for low, bits in _FLAGS.values())
-_LARGE_BYTES = 128 * 1024  # Of addressed span, as driver 610 has it; driver 580 counts elements.
+LARGE_BYTES = 128 * 1024  # Of addressed span, as driver 610 has it; driver 580 counts elements.
 _SWIZZLE_128B = 3
 
 
@@ -55,7 +55,7 @@ def encode(descriptor: Descriptor) -> bytes:
         "tf32": data_type.rounds_to_tf32,
         "l2": descriptor.l2,
         "atom": max(swizzle - _SWIZZLE_128B, 0),
-        "large": descriptor.tensor_bytes >= _LARGE_BYTES,
+        "large": descriptor.tensor_bytes >= LARGE_BYTES,
     }
     if descriptor.is_im2col:
         bits = CORNER_BITS[descriptor.rank]
@@ -121,6 +121,11 @@ def decode(raw: bytes) -> dict[str, Any]:
         for corner in corners
     )
     return fields | {"lower": lower, "upper": upper, "channels": inner + 1, "pixels": pixels + 1}
+
+
+def has_large_bit(raw: bytes) -> bool:
+    """Whether bit 85 says that the tensor spans LARGE_BYTES or more."""
+    return bool(_HEAD.unpack_from(raw)[1] >> _FLAGS["large"][0] & 1)
 
 
 def _pack(values: Iterable[int], bits: int) -> int:

@@ -1,4 +1,4 @@
-"""Finds descriptors in what people have at hand: JSON, CUTLASS's error dump, or their bytes."""
+"""Finds descriptors in what people have at hand: JSON, a library's error dump, or their bytes."""
 
 import json
 import re
@@ -8,26 +8,16 @@ from typing import Any
 
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import InputError
-from gputool_core.swizzle import MODES
-from gputool_core.tensormap import encoding
-from gputool_core.tensormap.descriptor import FILLS, INTERLEAVES, Descriptor
-from gputool_core.tensormap.dtypes import DATA_TYPES
+from gputool_core.tensormap import dumps, encoding
+from gputool_core.tensormap.descriptor import Descriptor
 from gputool_core.tensormap.findings import TensorMapError
 from gputool_core.tensormap.rules import check_descriptor
 from gputool_core.tensormap.tensor_map import convolution_fields
 from gputool_core.text import decode_text, with_plain_spaces
 
-_NUMBER = r"0[xX][0-9a-fA-F]{1,16}\b|-?[0-9]{1,20}\b"
-_DUMP_SCALARS = ("format", "dim", "gmem_address", "interleave", "swizzle", "l2Promotion", "oobFill")
-_DUMP_LISTS = ("globalDim", "globalStrides", "boxDim", "elementStrides")
-# No anchor at the start of a line: launchers put a rank or a time there.
-_DUMP_FIELD = re.compile(
-    rf"\b(TMA Desc Addr|initialize the TMA descriptor|{'|'.join(_DUMP_SCALARS + _DUMP_LISTS)})"
-    rf"(?::[^\S\n]*|[^\S\n]+)({_NUMBER}|\(nil\)|[(\[{{][-_0-9, ]{{1,200}}[)\]}}])"
-)
 _XXD_LINE = re.compile(r"[0-9a-f]{7,8}: ((?:[0-9a-f]{2,8} )+) .{1,32}")
 _HEXDUMP_LINE = re.compile(r"[0-9a-f]{8}  ((?:[0-9a-f]{2} +)+)\|.*\|")
-_FORMATS = "give descriptor JSON, CUTLASS's `TMA Desc Addr` dump, or the 128 bytes as hex"
+_FORMATS = "give descriptor JSON, CUTLASS's or TensorRT-LLM's error dump, or the 128 bytes as hex"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +25,7 @@ class ParsedDescriptor:
     descriptor: Descriptor
     address: int | None = None  # Of the 128 bytes themselves, which a dump gives.
     driver_status: int | None = None  # The CUresult, which a dump gives.
+    large_bit: bool | None = None  # Bit 85, which only the bytes give.
 
     @property
     def breaks_a_rule(self) -> bool:
@@ -58,21 +49,35 @@ def read_descriptors(data: bytes, source: str | None = None) -> list[ParsedDescr
     """The different descriptors in the input; at least one. Only a log can hold several."""
     try:
         if _is_raw(data):
-            return [ParsedDescriptor(Descriptor.from_dict(encoding.decode(data)))]
+            return [_from_bytes(data)]
         text = decode_text(data, source).strip()
         text = re.sub(r"\A```\w*\s|```\Z", "", text).strip()  # Pasted from a bug report.
         if not text:
             raise InputError(f"it is empty; {_FORMATS}", source)
         if "globalDim" in text and not re.search(r'"globalDim"\s*:', text):
-            return _read_dumps(text, source)
+            return _distinct(dumps.read_cutlass(text, source))
+        if "tmaFormat:" in text:
+            return _distinct(dumps.read_tensorrt_llm(text, source))
         text = re.sub(r"(?m)^[ \t]*(//|#).*", "", text)  # Lines of comment.
         if (raw := _hex_bytes(text)) is not None:
-            return [ParsedDescriptor(Descriptor.from_dict(encoding.decode(raw)))]
+            return [_from_bytes(raw)]
         if text.lstrip().startswith(("{", "[")):
             return [ParsedDescriptor(_read_json(text, source))]
         raise InputError(f"found no descriptor; {_FORMATS}", source)
     except TensorMapError as error:
         raise InputError(str(error), source) from error
+
+
+def _from_bytes(raw: bytes) -> ParsedDescriptor:
+    descriptor = Descriptor.from_dict(encoding.decode(raw))
+    return ParsedDescriptor(descriptor, large_bit=encoding.has_large_bit(raw))
+
+
+def _distinct(found: Iterable[dumps.Dump]) -> list[ParsedDescriptor]:
+    by_descriptor: dict[Descriptor, ParsedDescriptor] = {}
+    for dump in found:
+        by_descriptor.setdefault(dump.descriptor, ParsedDescriptor(*dump))
+    return list(by_descriptor.values())
 
 
 def _is_raw(data: bytes) -> bool:
@@ -113,57 +118,3 @@ def _hex_bytes(text: str) -> bytes | None:
             is_number = digits != token and len(digits) <= 16  # A word, stored little-endian.
             raw += bytes.fromhex(digits)[:: -1 if is_number else 1]
     return bytes(raw) or None
-
-
-def _read_dumps(text: str, source: str | None) -> list[ParsedDescriptor]:
-    dumps: list[dict[str, list[int]]] = [{}]
-    # A dump quoted in a Python exception has its newlines escaped.
-    for name, value in _DUMP_FIELD.findall(text.replace("\\n", "\n")):
-        if name == "TMA Desc Addr" or (name == "format" and name in dumps[-1]):
-            dumps.append({})
-        digits = re.findall(_NUMBER, value.replace("(nil)", "0"))
-        dumps[-1].setdefault(name, [int(n, 16 if "x" in n.lower() else 10) for n in digits])
-    whole = [dump for dump in dumps if not _lacking(dump)]
-    if not whole:
-        raise InputError(
-            f"the dump has no readable {', '.join(_lacking(max(dumps, key=len)))}; paste one "
-            "whole block, from a single process",
-            source,
-        )
-    by_descriptor: dict[Descriptor, ParsedDescriptor] = {}
-    for found in map(_from_dump, whole):
-        by_descriptor.setdefault(found.descriptor, found)
-    return list(by_descriptor.values())
-
-
-def _lacking(dump: Mapping[str, list[int]]) -> list[str]:
-    lacking = [name for name in _DUMP_SCALARS if len(dump.get(name, ())) != 1]
-    slots = 1 if "dim" in lacking else min(dump["dim"][0], 5)
-    return lacking + [name for name in _DUMP_LISTS if name not in dump or len(dump[name]) < slots]
-
-
-def _from_dump(dump: Mapping[str, list[int]]) -> ParsedDescriptor:
-    def enum(name: str, choices: Iterable[object]) -> object:
-        return dict(enumerate(choices)).get(dump[name][0], f"code {dump[name][0]}")
-
-    rank = max(dump["dim"][0], 0)
-    beyond = [1] * (min(rank, 16) - len(dump["globalDim"]))  # A rank past the five printed slots.
-    descriptor = {
-        "mode": "tiled",
-        "dtype": enum("format", DATA_TYPES),
-        "address": dump["gmem_address"][0],
-        "dims": dump["globalDim"][:rank] + beyond,
-        # The first is the element's size, which the driver is not given.
-        "strides": dump["globalStrides"][1:rank] + [0] * len(beyond),
-        "box": dump["boxDim"][:rank] + beyond,
-        "element_strides": dump["elementStrides"][:rank] + beyond,
-        "interleave": enum("interleave", INTERLEAVES),
-        "swizzle": enum("swizzle", MODES),
-        "oob_fill": enum("oobFill", FILLS),
-        "l2": dump["l2Promotion"][0],
-    }
-    return ParsedDescriptor(
-        Descriptor.from_dict(descriptor),
-        address=next(iter(dump.get("TMA Desc Addr", ())), None),
-        driver_status=next(iter(dump.get("initialize the TMA descriptor", ())), None),
-    )

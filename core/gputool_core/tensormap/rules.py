@@ -7,6 +7,7 @@ and a rule that it does not enforce is a warning.
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from gputool_core.dtypes import ELEMENT_TYPES
 from gputool_core.quantities import ceil_div, counted, either, round_up
 from gputool_core.swizzle import MODES
 from gputool_core.tensormap.descriptor import (
@@ -18,7 +19,7 @@ from gputool_core.tensormap.descriptor import (
     SPATIAL_AXES,
     Descriptor,
 )
-from gputool_core.tensormap.dtypes import DATA_TYPES, stand_in
+from gputool_core.tensormap.dtypes import DATA_TYPES
 from gputool_core.tensormap.findings import Finding, error, warning
 
 MAX_RANK = 5
@@ -31,7 +32,7 @@ _STRIDE_LIMIT = 2**40
 _MAX_DIM = 2**32
 _MAX_DOCUMENTED_DIM = 2**31  # cuda.h 13.5; that of 13.0 says 2^32, as driver 610 does.
 _MAX_ELEMENT_STRIDE = 8
-_PADDED_GROUP = 128
+PADDED_GROUP = 128
 _DESCRIPTOR_ALIGNMENT = 64
 _PACKED_SWIZZLES = {
     "u4_align16": ("none", "128B", "128B_atom32"),
@@ -80,11 +81,9 @@ def _enums(descriptor: Descriptor) -> Iterator[Finding]:
         value = getattr(descriptor, name)
         if value in choices:
             continue
-        names = list(map(str, choices))
+        names = list(map(str, ELEMENT_TYPES if name == "dtype" else choices))
         fix = f"use {either(names)}"
-        if name == "dtype" and stand_in(value):
-            fix = f"use {stand_in(value)}, which moves the same bytes"
-        elif nearest := get_close_matches(str(value), names, n=1, cutoff=0.75):
+        if nearest := get_close_matches(str(value), names, n=1, cutoff=0.75):
             fix += f" (the nearest is {nearest[0]})"
         yield error("enum", f"TMA has no {name} {value!r:.40}", fix)
 
@@ -146,24 +145,30 @@ def _dims(descriptor: Descriptor) -> Iterator[Finding]:
 
 def _strides(descriptor: Descriptor) -> Iterator[Finding]:
     alignment, in_words = _alignment(descriptor)
-    below = padded_below = 0
+    below = padded_below = rows_below = 0
     for axis, stride in enumerate(descriptor.strides):
-        # Padding one stride moves all that lie beyond it.
-        size = descriptor.dims[axis]
-        needed = padded_below * size if stride >= below * size else 0
-        below, padded_below = stride, round_up(max(stride, needed), alignment)
-        name = f"strides[{axis}]"
+        name, fix = f"strides[{axis}]", None
+        if descriptor.dims[axis + 1] == 1:
+            fix = (
+                f"dims[{axis + 1}] is 1, so this stride is never used and the data can stay as it "
+                f"is: pass any multiple of {alignment}, such as {alignment}"
+            )
+        else:  # Padding one stride moves all that lie beyond it.
+            needed = padded_below * rows_below if stride >= below * rows_below else 0
+            below, rows_below = stride, descriptor.dims[axis + 1]
+            padded_below = round_up(max(stride, needed), alignment)
         if not 0 <= stride < _STRIDE_LIMIT:
             yield error(
                 "stride-range",
                 f"{name} is {stride} bytes; the range is 0 to 2^40 - 1",
-                f"use 0 to {_STRIDE_LIMIT - alignment} bytes",
+                fix or f"use 0 to {_STRIDE_LIMIT - alignment} bytes",
             )
         elif stride % alignment:
             yield error(
                 "stride-alignment",
                 f"{name} is {stride} bytes, not a multiple of {in_words}",
-                _stride_in_bytes(descriptor, axis)
+                fix
+                or _stride_in_bytes(descriptor, axis)
                 or f"pad {name if axis else 'the row stride'} to {padded_below} bytes",
             )
 
@@ -179,21 +184,21 @@ def _stride_in_bytes(descriptor: Descriptor, axis: int) -> str | None:
 
 
 def _overlap(descriptor: Descriptor) -> Iterator[Finding]:
+    """From the smallest stride up, so that any order of the dimensions passes."""
     covered = ceil_div(descriptor.dims[0] * descriptor.data_type.bits, 8) if descriptor.rank else 0
-    for axis, stride in enumerate(descriptor.strides):
+    used = [(step, axis) for axis, step in enumerate(descriptor.strides) if step >= 0]
+    for stride, axis in sorted(used, key=lambda pair: (pair[0] == 0, pair)):
         size = descriptor.dims[axis + 1]
-        if size <= 1:  # Such a stride is never used, and libraries leave it zero.
-            continue
-        if 0 <= stride < covered:
+        if size > 1 and stride < covered:  # With one element, the stride is never used.
             enough = round_up(covered, _alignment(descriptor)[0])
             yield warning(
                 "stride-overlap",
-                f"strides[{axis}] is {stride} bytes, less than the {covered} that the dimension "
-                "below it covers; cuda.h forbids that, but the driver takes it",
+                f"strides[{axis}] is {stride} bytes, less than the {covered} that the dimensions "
+                "within it cover; cuda.h forbids that, but the driver takes it",
                 _stride_in_bytes(descriptor, axis)
-                or f"use at least {enough} bytes, unless you mean to overlap, repeat or permute",
+                or f"use at least {enough} bytes, unless you mean to overlap or repeat",
             )
-        covered = stride * size
+        covered += max(size - 1, 0) * stride
 
 
 def _extents(descriptor: Descriptor) -> Iterator[Finding]:
@@ -237,11 +242,11 @@ def _inner_box(descriptor: Descriptor) -> Iterator[Finding]:
     extent, bits = descriptor.inner_extent, descriptor.data_type.bits
     described = f"{name} is {extent} {descriptor.dtype} elements, {extent * bits / 8:g} bytes"
     if descriptor.data_type.is_padded:
-        if extent != _PADDED_GROUP:
+        if extent != PADDED_GROUP:
             yield error(
                 "packed-box",
-                f"{name} is {extent}; {descriptor.dtype} needs exactly {_PADDED_GROUP}",
-                f"use {_PADDED_GROUP} elements",
+                f"{name} is {extent}; {descriptor.dtype} needs exactly {PADDED_GROUP}",
+                f"use {PADDED_GROUP} elements",
             )
         return
     if descriptor.interleave:
@@ -271,7 +276,7 @@ def _inner_box(descriptor: Descriptor) -> Iterator[Finding]:
 
 def _data_type(descriptor: Descriptor) -> Iterator[Finding]:
     data_type = descriptor.data_type
-    multiple = _PADDED_GROUP if data_type.is_padded else 2 if data_type.is_packed else 1
+    multiple = PADDED_GROUP if data_type.is_padded else 2 if data_type.is_packed else 1
     if descriptor.rank and descriptor.dims[0] % multiple:
         yield error(
             "packed-dim",

@@ -10,6 +10,7 @@ def unconfirmed(copy: Copy, overruns: bool) -> Iterator[str]:
         yield f"No source establishes the bytes of {transfer}: it is neither emulated nor drawn."
         yield _size_reading(copy)
         return
+    yield from _packing(copy)
     yield from _layout(copy)
     yield from _values(copy)
     if copy.descriptor.is_im2col:
@@ -27,14 +28,26 @@ def _size_reading(copy: Copy) -> str:
     descriptor = copy.descriptor
     if descriptor.is_wide:
         return "The sizes follow the PTX ISA's text, and leave out any halo rows."
-    if descriptor.interleave:
-        return f"The sizes take each step on dimension 0 as a {descriptor.interleave}-byte group."
-    return "The barrier is taken to count the packed bytes, not their padding in shared memory."
+    return f"The sizes take each step on dimension 0 as a {descriptor.interleave}-byte group."
+
+
+def _packing(copy: Copy) -> Iterator[str]:
+    data_type = copy.descriptor.data_type
+    if data_type.is_packed:
+        yield (
+            f"The packed type {data_type.name} follows the PTX ISA's text. Its values are taken "
+            "to run from the low bit up."
+        )
+    if data_type.is_padded and not copy.store:
+        yield (
+            "The barrier is taken to count the packed bytes, not their padding in shared memory. "
+            "The padding is undefined, and the emulator leaves it alone."
+        )
 
 
 def _layout(copy: Copy) -> Iterator[str]:
     descriptor = copy.descriptor
-    width, swizzle = descriptor.row_bytes, descriptor.swizzle
+    width, swizzle = descriptor.shared_row_bytes, descriptor.swizzle
     if width < descriptor.pitch and (width.bit_count() > 1 or "atom" in swizzle):
         yield (
             f"A {width}-byte row is taken to fill a {descriptor.pitch}-byte span. That was "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gputool_core.errors import RuleError
 from gputool_core.jit import subroutine
-from gputool_core.quantities import checked_integer
+from gputool_core.quantities import checked_integer, counted
 from gputool_core.tma.faults import DeviceFault, Hazard
 
 State = Any  # Indexed by the four names below.
@@ -63,8 +63,6 @@ class MBarrier:
     arrivals than are pending raise DeviceFault, and a wait that can never pass raises Hazard.
     """
 
-    __slots__ = ("_failed_polls", "_in_flight", "_last_target", "_state")
-
     def __init__(self, count: int) -> None:
         count = checked_integer("the count", count, lowest=None, rule="barrier")
         if not 1 <= count <= MAX_COUNT:
@@ -76,6 +74,9 @@ class MBarrier:
         self._in_flight: list[Transfer] = []
         self._last_target: str | None = None
         self._failed_polls = 0
+        # These only shape a hazard's advice.
+        self._has_bytes = self._was_empty = False  # Of this phase, and of the last.
+        self._left_over = 0  # Bytes that nothing had expected when a wait last passed.
 
     @property
     def phase(self) -> int:
@@ -122,6 +123,7 @@ class MBarrier:
         if self._in_flight and not has_completed(self._state, parity) and not self.pending:
             self._land()
         if has_completed(self._state, parity):
+            self._left_over = max(self._unexpected, 0) if self.phase else 0
             return True
         self._failed_polls += 1
         if self._last_target and self._failed_polls >= _ENDLESS_POLLS:
@@ -137,31 +139,29 @@ class MBarrier:
         counts = f"{self.pending} of {self.expected} arrivals and {self.tx} bytes pending"
         return f"<MBarrier in phase {self.phase}, {counts}>"
 
+    @property
+    def _unexpected(self) -> int:
+        """The bytes that have come or are in flight, less those expected."""
+        return sum(transfer.size for transfer in self._in_flight) - self.tx
+
     def _land(self) -> None:
-        brought = sum(transfer.size for transfer in self._in_flight)
-        if brought > self.tx:
+        if self._unexpected > 0:
             raise Hazard(
                 "short_expect",
                 f"{self._bytes_due()}: from run to run, the phase ends with data still in flight, "
-                f"or never; expect {brought - self.tx} bytes more",
+                f"or never; {advice_for(self)}",
             )
-        if brought == self.tx:
+        if not self._unexpected:
             for transfer in self._in_flight:
                 transfer.land()
             self._in_flight.clear()
-            self._update(tx_change=-brought)
+            self._update(tx_change=-self.tx)
 
     def _deadlock(self, parity: int) -> Hazard:
-        surplus = self.tx - sum(transfer.size for transfer in self._in_flight)
         arrivals = f"it lacks {self.pending} of {self.expected} arrivals, " * bool(self.pending)
-        if self.pending and not self._in_flight and not self.tx and self.phase:
+        advice = advice_for(self)
+        if self.pending == self.expected and not self._in_flight and not self.tx and self.phase:
             advice = f"phase {self.phase - 1} is over, and a wait for it takes parity {1 - parity}"
-        elif self.pending:
-            advice = "arrive before waiting, as arrive_expect_tx does"
-        elif surplus > 0:
-            advice = f"expect {surplus} bytes fewer, or issue the missing copy"
-        else:
-            advice = f"expect {-surplus} bytes more"
         return Hazard(
             "deadlock",
             f"phase {self.phase} can never complete: {arrivals}{self._bytes_due()}; {advice}",
@@ -178,8 +178,12 @@ class MBarrier:
         )
 
     def _update(self, arrivals: int = 0, tx_change: int = 0, drops: int = 0) -> None:
+        phase = self.phase
+        self._has_bytes |= tx_change != 0
         if update(self._state, arrivals, tx_change, drops):
             self._failed_polls = 0
+            if self.phase != phase:
+                self._was_empty, self._has_bytes = not self._has_bytes, False
             return
         if arrivals > self.pending:
             raise DeviceFault(
@@ -191,6 +195,32 @@ class MBarrier:
             f"the barrier's byte count would be {self.tx + tx_change}; keep it within "
             f"{MAX_COUNT} either way",
         )
+
+
+def advice_for(barrier: MBarrier) -> str:
+    """What a program must change for the barrier's copies to land in its next wait."""
+    short, left_over = barrier._unexpected, barrier._left_over
+    has_bytes = barrier._in_flight or barrier.tx
+    if barrier._was_empty and has_bytes and (barrier.pending == barrier.expected or left_over):
+        return (
+            f"phase {barrier.phase - 1} ended at its last arrival, before any bytes were expected: "
+            "expect them before that arrival, or with it, as arrive_expect_tx does"
+        )
+    steps = []
+    if 0 < left_over < short:
+        steps.append(
+            f"expect {short - left_over} bytes more in each phase (the other {left_over} are left "
+            "over from earlier ones)"
+        )
+    elif 0 < left_over == short:
+        steps.append(f"expect these {short} bytes in the earlier phase that brought them")
+    elif short > 0:
+        steps.append(f"expect {short} bytes more")
+    elif short < 0:
+        steps.append(f"expect {-short} bytes fewer, or issue the missing copy")
+    if barrier.pending:
+        steps.append(f"add {counted(barrier.pending, 'arrival')}")
+    return ", then ".join([*steps, f"wait with parity {barrier.phase & 1}"])
 
 
 def issue(barrier: MBarrier, transfer: Transfer) -> None:

@@ -1,7 +1,7 @@
 """The copies, as Python calls them. Each checks everything before it writes anything.
 
-`tensor` is a contiguous array of any type whose first byte is at the descriptor's address. `shared`
-is a uint8 array indexed by absolute shared address. Lists run innermost dimension first.
+`tensor` is the array or view that the map describes, or a contiguous array of any type that holds
+it. `shared` is a uint8 array indexed by absolute shared address. Lists run innermost first.
 """
 
 import struct
@@ -16,16 +16,16 @@ from gputool_core.errors import RuleError
 from gputool_core.tensormap.copy_rules import REDUCTIONS
 from gputool_core.tensormap.tensor_map import TensorMap
 from gputool_core.tma import plan as at
-from gputool_core.tma.diagnostics import described_copy, explain_refusal, unusable_array
+from gputool_core.tma.diagnostics import described_copy, explain_refusal
 from gputool_core.tma.faults import DeviceFault
 from gputool_core.tma.load_kernels import REFUSED, Bytes, first_illegal, load_checked, load_each
+from gputool_core.tma.operands import shared_bytes_of, tensor_bytes_of
 from gputool_core.tma.plan import CopyPlan, plan_for
 from gputool_core.tma.reductions import KINDS, OPERATIONS, REPLACE, UNSIGNED
 from gputool_core.tma.store_kernels import store_checked
 
 Operands = Sequence[int] | NDArray[np.integer[Any]]
 
-_BYTE = np.dtype(np.uint8)
 _BATCH_BYTES = 64 << 20  # Between two chances for Ctrl-C.
 _MAX_CLUSTER = 16
 
@@ -50,7 +50,7 @@ def load(
     Raises DeviceFault for what ends a kernel on a GPU, and RuleError for any other mistake.
     """
     plan = plan_for(tensor_map)
-    source, target = _tensor_bytes(tensor, False), _shared_bytes(shared, True)
+    source, target = tensor_bytes_of(tensor_map, tensor, False), shared_bytes_of(shared, True)
     operands = _packed(plan, smem_address, coords, offsets, rows)
     credited = load_checked(plan.words, operands, source, target) if operands else REFUSED
     if credited == REFUSED:
@@ -73,7 +73,7 @@ def load_many(
     is done.
     """
     plan = plan_for(tensor_map)
-    source, target = _tensor_bytes(tensor, False), _shared_bytes(shared, True)
+    source, target = tensor_bytes_of(tensor_map, tensor, False), shared_bytes_of(shared, True)
     table = _operand_table(tensor_map, smem_address, coords, offsets)
     check_loads(tensor_map, table, source.size, target.size)
     batch = max(_BATCH_BYTES // plan.expect_tx, 1)
@@ -114,14 +114,13 @@ def load_multicast(
     """
     plan_for(tensor_map)
     receivers = _receivers(cluster, mask, barrier_rank)
-    source = _tensor_bytes(tensor, False)
-    targets = {rank: _shared_bytes(cluster[rank], True) for rank in receivers}
+    targets = {rank: shared_bytes_of(cluster[rank], True) for rank in receivers}
     credits = [0] * len(cluster)
     # The smallest goes first: whatever it accepts, the others do.
     for rank in sorted(receivers, key=lambda rank: targets[rank].size):
         credited = rank if barrier_rank is None else rank & ~1 | barrier_rank & 1
         credits[credited] += load(
-            tensor_map, source, targets[rank], smem_address, coords, offsets, rows
+            tensor_map, tensor, targets[rank], smem_address, coords, offsets, rows
         )
     return tuple(credits)
 
@@ -141,7 +140,7 @@ def store(
     a row is clipped at the next 16-byte boundary, not at its last element.
     """
     plan = plan_for(tensor_map)
-    target, source = _tensor_bytes(tensor, True), _shared_bytes(shared, False)
+    target, source = tensor_bytes_of(tensor_map, tensor, True), shared_bytes_of(shared, False)
     operands = _packed(plan, smem_address, coords, None, rows)
     operation, kind = REPLACE, KINDS.get(tensor_map.dtype, UNSIGNED)
     if reduce is not None:
@@ -154,26 +153,6 @@ def store(
         copy = described_copy(tensor_map, smem_address, coords, None, rows)
         copy = replace(copy, store=True, reduce=reduce)
         raise explain_refusal(copy, target.size, source.size)
-
-
-def _tensor_bytes(tensor: NDArray[Any], written: bool) -> Bytes:
-    if isinstance(tensor, np.ndarray):
-        flags = tensor.flags
-        if flags.forc and (flags.writeable or not written):
-            try:
-                return np.asarray(tensor).ravel("K").view(_BYTE)
-            except TypeError:  # An array of objects.
-                pass
-    raise unusable_array("the tensor", tensor, written)
-
-
-def _shared_bytes(shared: Bytes, written: bool) -> Bytes:
-    if isinstance(shared, np.ndarray) and shared.dtype == _BYTE:
-        flags = shared.flags
-        if flags.c_contiguous and (flags.writeable or not written):
-            plain = type(shared) is np.ndarray and shared.ndim == 1
-            return shared if plain else np.asarray(shared).ravel()
-    raise unusable_array("shared", shared, written)
 
 
 def _packed(

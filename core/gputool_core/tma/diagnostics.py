@@ -2,28 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from gputool_core.errors import GputoolError, RuleError
 from gputool_core.quantities import checked_integer, checked_integers
 from gputool_core.tensormap.copy import Copy
-from gputool_core.tensormap.copy_rules import FAULT_KINDS, check_copy
+from gputool_core.tensormap.copy_rules import FAULT_KINDS, check_copy, check_direction
 from gputool_core.tensormap.tensor_map import TensorMap
 from gputool_core.tma.faults import DeviceFault
-
-
-def unusable_array(name: str, array: Any, written: bool) -> RuleError:
-    if not isinstance(array, np.ndarray):
-        problem = f"is a {type(array).__name__}; give a NumPy array"
-    elif name == "shared" and array.dtype != np.uint8:
-        problem = f"has type {array.dtype}; give a uint8 array, such as .view(np.uint8)"
-    elif written and not array.flags.writeable:
-        problem = "is read-only; give an array that can be written"
-    elif array.dtype.hasobject:
-        problem = "holds Python objects; give an array of numbers"
-    else:
-        problem = "is not contiguous; give the whole array that it is a view of"
-    return RuleError("array", f"{name} {problem}")
 
 
 def described_copy(
@@ -43,7 +27,7 @@ def explain_refusal(
     copy: Copy, tensor_bytes: int, shared_bytes: int, label: str = ""
 ) -> GputoolError:
     """The error for a copy that a kernel would not do."""
-    if findings := check_copy(copy):
+    if findings := [*check_copy(copy), *check_direction(copy.descriptor, copy.store)]:
         rule, message = findings[0].rule, f"{label}{findings[0]}"
         if rule in FAULT_KINDS:
             return DeviceFault(FAULT_KINDS[rule], message)
@@ -66,5 +50,5 @@ def explain_refusal(
         "tensor-size",
         f"the store overruns into columns {columns.start}..{columns.stop - 1}, past the end of "
         f"the tensor's {tensor_bytes} bytes; a GPU would write there too, so allocate "
-        f"{copy.descriptor.tensor_bytes + len(columns) * copy.element_bytes}",
+        f"{copy.descriptor.tensor_bytes + len(columns) * copy.descriptor.element_bits // 8}",
     )

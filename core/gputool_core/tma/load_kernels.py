@@ -27,7 +27,7 @@ _FLIPS = 0x0808_0808_0808_0808  # The bit of each mask that swaps a chunk's halv
 def load_checked(plan: Integers, operands: Integers | bytes, tensor: Bytes, shared: Bytes) -> int:
     """Do one copy and return the bytes it credits, or do nothing and return REFUSED."""
     plan_words, operand_words = words_at(address_of(plan)), words_at(address_of(operands))
-    if not walk.is_legal(plan_words, operand_words, tensor.size, shared.size):
+    if not walk.is_legal_load(plan_words, operand_words, tensor.size, shared.size):
         return REFUSED
     return load_tile(plan_words, operand_words, address_of(tensor), address_of(shared), ZERO)
 
@@ -37,7 +37,7 @@ def first_illegal(plan: Integers, table: Integers, tensor_bytes: int, shared_byt
     """The index of the first row of operands that may not be loaded, or the number of rows."""
     for index in range(len(table)):
         operands = words_at(address_of(table) + 8 * at.OPERAND_WORDS * index)
-        if not walk.is_legal(words_at(address_of(plan)), operands, tensor_bytes, shared_bytes):
+        if not walk.is_legal_load(words_at(address_of(plan)), operands, tensor_bytes, shared_bytes):
             return index
     return len(table)
 
@@ -58,7 +58,7 @@ def load_each(plan: Integers, table: Integers, tensor: Bytes, shared: Bytes) -> 
 @subroutine
 def source_distance(plan: Words, operands: Words, following: Words) -> int:
     """The bytes from one copy's first row to another's: what to pass `load_tile` as `ahead`."""
-    distance: int = (following[at.COORDS] - operands[at.COORDS]) * plan[at.ELEMENT_BYTES]
+    distance = walk.column_bytes(plan, following[at.COORDS] - operands[at.COORDS])
     for axis in range(at.OUTER_AXES):
         word = at.COORDS + 1 + plan[at.AXES + axis]
         moved = following[word] - operands[word]
@@ -71,7 +71,7 @@ def source_distance(plan: Words, operands: Words, following: Words) -> int:
 def load_tile(plan: Words, operands: Words, tensor: int, shared: int, ahead: int) -> int:
     """Do a copy that `is_legal` passed, prefetching `ahead` bytes past each row that it reads."""
     row_bytes: int = plan[at.ROW_BYTES]
-    column = operands[at.COORDS] * plan[at.ELEMENT_BYTES]
+    column = walk.column_bytes(plan, operands[at.COORDS])
     # The bytes of each row that lie in the tensor. Only `end` can fall within a chunk.
     begin, end = max(-column, 0), min(plan[at.TENSOR_ROW_BYTES] - column, row_bytes)
     rows, row, cursor = walk.row_count(plan, operands), ZERO, walk.first_cursor(plan, operands)
@@ -79,7 +79,10 @@ def load_tile(plan: Words, operands: Words, tensor: int, shared: int, ahead: int
         length, offset, cursor = walk.next_run(plan, operands, cursor, row)
         address = operands[at.SMEM_ADDRESS] + row * plan[at.PITCH]
         source = tensor + offset + column
-        if (offset != OUTSIDE) & (end - begin == row_bytes):
+        is_inside = (offset != OUTSIDE) & (end - begin == row_bytes)
+        if plan[at.IS_PADDED]:
+            _copy_padded(plan, shared, address, source, length, is_inside)
+        elif is_inside:
             _copy_rows(plan, shared, address, source, length, ahead)
         else:
             _copy_edge(plan, shared, address, source, length, begin, end * (offset != OUTSIDE))
@@ -136,6 +139,22 @@ def _copy_edge(
             else:  # The usual case, spared a call.
                 store(target, fill)
                 store(target + _HALF, fill)
+
+
+@subroutine
+def _copy_padded(
+    plan: Words, shared: int, address: int, source: int, rows: int, is_inside: bool
+) -> None:
+    """Spread each 16 packed values to a chunk. A row is a line, and never partly outside."""
+    group_bytes, step = 2 * plan[at.ELEMENT_BITS], plan[at.STRIDES] * plan[at.STEPS]
+    for row in range(rows):
+        line = address + row * LINE_BYTES
+        for chunk in range(LINE_BYTES // CHUNK_BYTES):
+            target = shared + (line + chunk * CHUNK_BYTES ^ swizzle_mask(plan[at.MASKS], line))
+            group = source + row * step + chunk * group_bytes
+            for byte in range(0, group_bytes, 4):
+                word = intrinsics.load32(group + byte) if is_inside else 0
+                intrinsics.store32(target + byte, word)
 
 
 @subroutine

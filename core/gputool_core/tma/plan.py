@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from gputool_core.errors import RuleError
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import GATHERED_ROWS, unmodelled
-from gputool_core.tensormap.copy_rules import offset_limit
+from gputool_core.tensormap.copy_rules import check_direction, column_multiple, offset_limit
 from gputool_core.tensormap.descriptor import Descriptor
 from gputool_core.tensormap.tensor_map import TensorMap
 
@@ -21,8 +21,11 @@ OUTER_AXES = 4  # Dimensions 1 to 4. Those that a map lacks have size 1.
 (
     IS_IM2COL,
     CAN_GATHER,
+    CAN_LOAD,
     CAN_STORE,
-    ELEMENT_BYTES,
+    ELEMENT_BITS,
+    IS_PADDED,  # Each 16 packed values have 16 bytes of shared memory.
+    COLUMN_MULTIPLE,
     ROW_BYTES,
     ROWS,
     PITCH,
@@ -34,7 +37,7 @@ OUTER_AXES = 4  # Dimensions 1 to 4. Those that a map lacks have size 1.
     FLUSHES_SUBNORMALS,
     MAX_OFFSET,
     _SCALARS,
-) = range(15)
+) = range(18)
 # These have a word for each axis of the walk, and AXES says which outer axis that is. The walk runs
 # from FIRSTS to LASTS, counted from a tiled copy's coordinates or from an im2col copy's offsets.
 AXES, SIZES, STRIDES, STEPS, FIRSTS, LASTS, PLAN_WORDS = range(_SCALARS, _SCALARS + 25, OUTER_AXES)
@@ -118,8 +121,12 @@ def flatten(descriptor: Descriptor) -> NDArray[np.int64]:
     words = np.zeros(PLAN_WORDS, np.int64)
     words[IS_IM2COL] = im2col
     words[CAN_GATHER] = descriptor.box[1:] == (1,)
-    words[CAN_STORE] = min((0, *descriptor.lower)) == 0 == max((0, *descriptor.upper))
-    words[ELEMENT_BYTES] = data_type.bits // 8
+    within_image = min((0, *descriptor.lower)) == 0 == max((0, *descriptor.upper))
+    words[CAN_LOAD] = not any(check_direction(descriptor, store=False))
+    words[CAN_STORE] = within_image and not any(check_direction(descriptor, store=True))
+    words[ELEMENT_BITS] = data_type.bits
+    words[IS_PADDED] = data_type.is_padded
+    words[COLUMN_MULTIPLE] = column_multiple(descriptor)
     words[ROW_BYTES] = descriptor.row_bytes
     words[ROWS] = descriptor.rows
     words[PITCH] = descriptor.pitch

@@ -27,7 +27,7 @@ def store_checked(
     if not (legal and plan_words[at.CAN_STORE]):
         return False
     # The hardware clips a row at the next 16-byte boundary, not at its last element.
-    column = operand_words[at.COORDS] * plan_words[at.ELEMENT_BYTES]
+    column = walk.column_bytes(plan_words, operand_words[at.COORDS])
     limit = plan_words[at.TENSOR_ROW_BYTES] + CHUNK_BYTES - 1 & -CHUNK_BYTES
     width = min(limit - column, plan_words[at.ROW_BYTES])
     step = plan_words[at.STRIDES] * plan_words[at.STEPS]
@@ -54,7 +54,15 @@ def store_checked(
 def _store_row(
     plan: Words, target: int, shared: int, address: int, width: int, operation: int, kind: int
 ) -> None:
-    mask, size = swizzle_mask(plan[at.MASKS], address), plan[at.ELEMENT_BYTES]
+    mask, size = swizzle_mask(plan[at.MASKS], address), plan[at.ELEMENT_BITS] >> 3
+    if plan[at.IS_PADDED]:  # Four values of 6 bits, a byte each, pack into 3 bytes.
+        for group in range(width // 3):
+            spread, packed = intrinsics.load32(shared + (address + 4 * group ^ mask)), 0
+            for value in range(4):
+                packed |= (spread >> 8 * value & 0x3F) << 6 * value
+            intrinsics.store16(target + 3 * group, packed)
+            intrinsics.store8(target + 3 * group + 2, packed >> 16)
+        return
     if operation == REPLACE:
         for byte in range(0, width, 8):  # The largest piece that every swizzle keeps whole.
             store(target + byte, load(shared + (address + byte ^ mask)))

@@ -13,7 +13,6 @@ from gputool_core.jit.intrinsics import Words
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.copy import GATHERED_ROWS
 from gputool_core.tensormap.copy_rules import COORDINATE_LIMIT
-from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tma import plan as at
 
 Cursor = tuple[int, int, int, int]
@@ -24,7 +23,7 @@ ZERO = cast(int, np.int64(0))  # For a plain 0, numba would compile the callee a
 
 @subroutine
 def is_legal(plan: Words, operands: Words, tensor_bytes: int, shared_bytes: int) -> bool:
-    """Whether a load breaks no rule and stays within both arrays. `copy_rules` says why not."""
+    """Whether a copy breaks no rule that holds both ways, and stays within both arrays."""
     address, column = operands[at.SMEM_ADDRESS], operands[at.COORDS]
     gathers, im2col = operands[at.GATHERS] != 0, plan[at.IS_IM2COL] != 0
     legal = (
@@ -32,7 +31,7 @@ def is_legal(plan: Words, operands: Words, tensor_bytes: int, shared_bytes: int)
         & (address >= 0)
         & (address <= shared_bytes - row_count(plan, operands) * plan[at.PITCH])
         & (address % LINE_BYTES == 0)
-        & (column * plan[at.ELEMENT_BYTES] % CHUNK_BYTES == 0)
+        & (column & plan[at.COLUMN_MULTIPLE] - 1 == 0)
         & (operands[at.GATHERS] <= plan[at.CAN_GATHER])
     )
     for word in range(at.COORDS, at.GATHERS):
@@ -42,6 +41,18 @@ def is_legal(plan: Words, operands: Words, tensor_bytes: int, shared_bytes: int)
         legal &= gathers | ((offset >= 0) & (offset <= plan[at.MAX_OFFSET]))
         legal &= ~im2col | ((start >= plan[at.FIRSTS + axis]) & (start <= plan[at.LASTS + axis]))
     return bool(legal)
+
+
+@subroutine
+def is_legal_load(plan: Words, operands: Words, tensor_bytes: int, shared_bytes: int) -> bool:
+    """`copy_rules` says why not."""
+    return plan[at.CAN_LOAD] != 0 and is_legal(plan, operands, tensor_bytes, shared_bytes)
+
+
+@subroutine
+def column_bytes(plan: Words, column: int) -> int:
+    offset: int = column * plan[at.ELEMENT_BITS] >> 3
+    return offset
 
 
 @subroutine

@@ -169,7 +169,11 @@ def test_what_tma_cannot_do_is_refused(call, words):
         ("expect fill read", "early_read", "stage 1 .* 512 bytes are in flight.* expects 512"),
         ("expect fill slice", "early_read", "stage 1 .* 512 bytes are in flight"),
         ("expect fill wait1 read", "early_read", "with parity 0"),
-        ("arrive fill wait0 read", "early_read", "expects 0; expect them as you arrive"),
+        ("arrive fill wait0 read", "early_read", "expects 0; .*before that arrival"),
+        ("arrive late fill wait0 read", "early_read", "before that arrival"),
+        ("arrive late fill wait1", "deadlock", "before that arrival"),
+        ("late fill read", "early_read", "add 1 arrival, then wait with parity 0"),
+        ("less fill read", "early_read", "256 bytes more, then wait with parity 0"),
         ("expect fill release", "early_read", "stage 1 .* released too early"),
         ("expect fill wait0 release expect fill wait0 read", "early_read", "with parity 1"),
         ("expect fill wait0 release read", "late_read", "stage 1 .* after its release.* 512"),
@@ -200,6 +204,7 @@ def test_each_hazard_names_the_stage_and_the_bytes(script, kind, words):
         "more": lambda: barrier.arrive_expect_tx(1024),
         "less": lambda: barrier.arrive_expect_tx(256),
         "arrive": barrier.arrive,
+        "late": lambda: barrier.expect_tx(512),
         "fill": lambda: reader.fill_stage(barrier, 1),
         "wait0": lambda: barrier.wait(0),
         "wait1": lambda: barrier.wait(1),
@@ -231,3 +236,13 @@ def test_a_copy_lands_in_the_wait_and_a_hazard_changes_nothing():
     reader.release(0)
     with pytest.raises(Hazard, match="after its release"):
         held[0]
+
+
+def test_two_readers_alike_have_different_names():
+    def hazard(**options):
+        with pytest.raises(Hazard) as raised:
+            im2col(**options).release(0)
+        return str(raised.value)
+
+    assert hazard() != hazard()
+    assert "stage 0 of Q was" in hazard(name="Q")

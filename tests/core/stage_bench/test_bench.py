@@ -11,7 +11,6 @@ from gputool_core.convolution import ConvolutionParams
 from gputool_core.devices import find_device
 from gputool_core.errors import RuleError
 from gputool_core.pipeline import Hazard
-from gputool_core.stage.dtypes import DTYPES
 from gputool_core.stage_bench import timing
 from gputool_core.stage_bench.bench import operands_for, run_bench
 from gputool_core.stage_bench.design import Design
@@ -22,6 +21,7 @@ from gputool_core.stage_bench.suggest import nearest
 from gputool_core.stage_bench.workloads import Convolution, Gemm
 from support import convolution
 
+DTYPES = ["f16", "bf16", "f32", "tf32", "e4m3", "e5m2", "s8", "u8"]
 LAYOUTS = ["tma", "strided", "contiguous-row", "contiguous-col", "ordered"]
 GEMMS = st.builds(Gemm, *[st.integers(1, 150)] * 3)
 CONVOLUTIONS = convolution.convolutions().map(lambda problem: Convolution(*problem))

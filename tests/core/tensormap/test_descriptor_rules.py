@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gputool_core.swizzle import MODES
 from gputool_core.tensormap import TensorMap, TensorMapError
-from gputool_core.tensormap.dtypes import DATA_TYPES
+from gputool_core.tensormap.dtypes import DATA_TYPES, type_name
 from support.tma_vectors import vectors
 from support.toolkit import CUDA
 
@@ -36,7 +36,7 @@ def test_enums_are_in_the_order_of_cuda_h():
     def members(prefix):
         return list(dict.fromkeys(re.findall(rf"^ +CU_TENSOR_MAP_{prefix}_(\w+)", header, re.M)))
 
-    assert members("DATA_TYPE") == [known.driver_name for known in DATA_TYPES.values()]
+    assert list(map(type_name, members("DATA_TYPE"))) == list(DATA_TYPES)
     swizzles = [
         TensorMap(**TILED | {"box": [8, 1, 1]}, swizzle=name) for name in members("SWIZZLE")[:7]
     ]
@@ -46,7 +46,7 @@ def test_enums_are_in_the_order_of_cuda_h():
 @pytest.mark.parametrize(
     ("fields", "rule", "fix"),
     [
-        (TILED | {"dtype": "int8"}, "enum", "use u8"),
+        (TILED | {"dtype": "bf17"}, "enum", "nearest is bf16"),
         (TILED | {"swizzle": "96B"}, "enum", "none, 32B, 64B"),
         (TILED | {"interleave": 8}, "enum", "0, 16 or 32"),
         (TILED | {"oob_fill": "one"}, "enum", "zero or nan"),

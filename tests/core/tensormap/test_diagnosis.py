@@ -38,7 +38,7 @@ def diagnosis(fields, **use):
         (TILED, {"element": (64, 0)}, "warning where", "from 0,0 to 63,7"),
         (TILED, {"device": find_device("A100")}, "error architecture", "no TMA"),
         (WIDE, {"device": HOPPER}, "error architecture", "sm_100"),
-        (U6, {"device": HOPPER}, "warning architecture", "u6_align16"),
+        (U6, {"device": HOPPER}, "error architecture", "no packed types"),
         (HUGE, {"device": HOPPER}, "error shared-size", "at most 454 rows"),
         (HUGE, {}, "warning shared-size", "any known GPU"),
         (TILED, {"device": HOPPER, "smem_address": 233472}, "error shared-size", "232448"),

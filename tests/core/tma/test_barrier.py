@@ -5,6 +5,7 @@ from gputool_core.errors import RuleError
 from gputool_core.jit import kernel
 from gputool_core.tensormap import TensorMap
 from gputool_core.tma import DeviceFault, MBarrier, barrier, plan
+from gputool_core.tma.faults import Hazard
 from gputool_core.tma.load_kernels import load_checked
 from support.tma_vectors import vectors
 
@@ -90,3 +91,17 @@ def test_a_compiled_loop_can_use_the_same_copies_and_barrier():
     assert completed_phases(words, operands, tensor, shared, state, 32) == 0
     assert completed_phases(words, operands, tensor, shared, state, 16) == 3
     assert shared.tolist() == list(range(32, 48))
+
+
+def test_a_shortfall_is_given_for_one_lap_and_not_summed():
+    def run(expected):
+        barrier = MBarrier(1)
+        for lap in range(9):
+            barrier.arrive_expect_tx(expected)
+            barrier.complete_tx(256)
+            barrier.complete_tx(256)
+            barrier.wait(lap % 2)
+
+    with pytest.raises(Hazard, match="expect 256 bytes more in each phase"):
+        run(256)
+    run(256 + 256)

@@ -137,8 +137,6 @@ def test_an_overrun_past_the_array_is_refused_before_any_row_is_written():
     ("fields", "name"),
     [
         ({"dtype": "f16", "box": (8, 8, 1), "interleave": 16}, "interleaved"),
-        ({"dtype": "u4_align8", "box": (32, 8, 1)}, r"packed \(u4_align8\)"),
-        ({"dtype": "u6_align16", "box": (128, 8, 1)}, r"packed \(u6_align16\)"),
         ({"dtype": "f16", "mode": "im2col_wide128", "channels": 32, "swizzle": "64B"}, "wide"),
     ],
 )

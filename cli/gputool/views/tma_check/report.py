@@ -116,6 +116,7 @@ def _location(location: ElementPlace) -> Entry:
     text = f"element {commas(location.element)} is at shared address {location.smem_address}"
     if location.unswizzled_address != location.smem_address:
         text += f" ({location.unswizzled_address} before the swizzle)"
+    text += f", bit {location.bit}" if location.bit else ""
     text += f", bank {location.bank}: tile row {location.row}, column {location.column}; "
     if location.global_offset is None:
         return "where", f"{text}outside the tensor"

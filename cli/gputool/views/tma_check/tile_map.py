@@ -119,6 +119,11 @@ def _heading(copy: Copy, grid: Grid) -> str:
 
 def _legend(copy: Copy, grid: Grid, location: ElementPlace | None, marker: str) -> Iterator[str]:
     yield "A cell is 16 bytes: the tile's row:column of its first element."
+    data_type = copy.descriptor.data_type
+    if data_type.is_padded and not copy.store:
+        yield f"Its 16 values take the first {2 * data_type.bits} bytes; the rest is undefined."
+    elif data_type.is_padded:
+        yield f"Each of its bytes has one value in the low {data_type.bits} bits."
     meanings = {
         "*": f"a cell outside the tensor, which is {'dropped' if copy.store else 'filled'}",
         "+": f"a cell partly outside, which is {'stored whole' if copy.store else 'part filled'}",
