@@ -4,16 +4,18 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from gputool_core.convolution import ConvolutionParams
 from gputool_core.stage_bench.bench import operands_for, run_bench
 from gputool_core.stage_bench.planning import BenchRequest, choose
 from gputool_core.stage_bench.runner import pipelines
 from gputool_core.stage_bench.timing import copier, stage_all
-from gputool_core.stage_bench.workloads import DEFAULT_WORKLOADS
+from gputool_core.stage_bench.workloads import DEFAULT_WORKLOADS, Convolution
 from harness import GPUTOOL, Report, command, median_seconds
 
 GEMM, CONV = DEFAULT_WORKLOADS
 TEN_TIMES = {GEMM: replace(GEMM, m=10 * GEMM.m), CONV: replace(CONV, images=(80, *CONV.images[1:]))}
 NAMES = {GEMM: "GEMM", CONV: "convolution"}
+STEM = Convolution((8, 224, 224, 3), 64, ConvolutionParams((7, 7), stride=2, padding=3))
 ROUNDS = 41
 POOL = ThreadPoolExecutor(1)
 
@@ -76,6 +78,9 @@ def main():
         report.figure(
             "peak memory there / operands and product", peak_over_operands(large), at_most=4
         )
+    print(f" {STEM}")
+    report_speed(report, "TMA, narrow rows", Job(STEM), required=0.6)
+    report_speed(report, "vector copies, narrow rows", Job(STEM, layout="strided"), required=None)
     seconds = median_seconds({"default": command(*GPUTOOL, "stage-bench")}, 3)
     report.figure("seconds for `gputool stage-bench`, cached", seconds["default"], at_most=5)
     report.finish()

@@ -20,11 +20,12 @@ BANKS = 32
 BANK_BYTES = 4
 LINE_BYTES = BANKS * BANK_BYTES  # TMA's patterns move data only within a line.
 _ADDRESS_BITS = 32
+_CUTE = re.compile(r"(?:cute::)?swizzle<([0-9]{1,2}),([0-9]{1,2}),(-?[0-9]{1,2})>(?:\{\})?", re.I)
 
 
 @dataclass(frozen=True, slots=True)
 class Swizzle:
-    """CuTe's `Swizzle<bits, base, shift>`, acting on byte addresses.
+    """CuTe's `Swizzle<bits, base, shift>`, acting on byte addresses. `from_cute` takes elements.
 
     The `bits` bits from `base + shift` up are XORed into those from `base` up. For the 128B mode,
     (3, 4, 3), address 0b101_010_0000 becomes 0b101_111_0000. A negative shift swaps the roles.
@@ -55,6 +56,21 @@ class Swizzle:
         if known is None:
             raise RuleError("swizzle", f"there is no swizzle {name!r}; use {', '.join(MODES)}")
         return MODES[known]
+
+    @staticmethod
+    def from_cute(text: str, element_bits: int) -> Swizzle:
+        """Read `Swizzle<3,3,3>` as CuTe applies it to a layout, where it counts elements."""
+        found = _CUTE.fullmatch(re.sub(r"\s", "", text))
+        if not found:
+            raise RuleError("cute-swizzle", f"{text!r} is not a swizzle such as Swizzle<3,3,3>")
+        bits, base, shift = map(int, found.groups())
+        base += element_bits.bit_length() - 4
+        if bits and base < 0:
+            raise RuleError("cute-swizzle", f"{text} splits bytes; use an M of 1 or more")
+        return Swizzle(bits, base, shift) if bits else MODES["none"]
+
+    def cute_name(self, element_bits: int) -> str:
+        return f"Swizzle<{self.bits},{self.base + 4 - element_bits.bit_length()},{self.shift}>"
 
     @property
     def name(self) -> str | None:

@@ -48,10 +48,11 @@ def test_all_swizzles_are_compared_by_conflicts(bench, tmp_path):
         ("32B", 16, True),
         ("64B", 8, True),
         ("128B", 4, True),
+        ("none", 4, True),  # Padded.
     ]
     assert result["recommended"] == 3
     texts = list(ElementTree.parse(tmp_path / "banks.svg").getroot().itertext())
-    assert sum(text.startswith("wavefront ") for text in texts) == 8 + 4 + 2 + 1
+    assert sum(text.startswith("wavefront ") for text in texts) == 8 + 4 + 2 + 1 + 1
 
 
 def test_among_equals_the_smaller_footprint_wins(bench):
@@ -119,11 +120,12 @@ def test_a_failed_verification_is_exit_1(bench, monkeypatch):
         ("--gemm 65536x65536x64", "memory-limit", "--gemm 16384x32768x64"),
         ("--conv 1x99x8 --filter 8x3 --conv-stride 9", "element-stride", "--layout strided"),
         ("--conv 1x4x8 --filter 8x7", "convolution", "--padding 2"),
-        (
-            "--conv 1x9x9x8 --filter 8x3x3 --conv-stride 2 --pass data-grad",
-            "strided-data-grad",
-            "--conv-stride 1",
-        ),
+        (f"{SMALL} --pad 3", "ldmatrix-padding", "--pad 8"),
+        (f"{SMALL} --pad 8 --layout tma", "tma-padding", "--layout strided"),
+        (f"{SMALL} --swizzle 'Swizzle<3,3,4>' --layout tma", "swizzle", "--layout strided"),
+        (f"{SMALL} --swizzle 'Swizzle<5,1,5>'", "ldmatrix-swizzle", "--read rows"),
+        (f"{SMALL} --swizzle 128B_atom32", "architecture", "--layout strided"),
+        ("--conv 1x8x32 --filter 8x3 --dtype e2m1", "packed-workload", "--dtype e4m3"),
     ],
 )
 def test_an_impossible_design_names_the_rule_and_the_nearest(bench, flags, rule, nearest):
@@ -145,6 +147,9 @@ def test_an_impossible_design_names_the_rule_and_the_nearest(bench, flags, rule,
         ("--padding 1", "need --conv"),
         ("--dtype f17", "use f16, bf16"),
         ("--swizzle 96B", "128B or all"),
+        ("--swizzle 'Swizzle<3,3>'", "such as Swizzle<3,3,3>"),
+        ("--dtype e2m3", "e4m3 has the same layout"),
+        ("--conv 1x8x8 --filter 8x3 --padding 1:", "or 0:1"),
         ("--arch sm_91", "nearest is sm_90"),
         ("--stages 0", "1 or more"),
         (f"{SMALL} --svg /nonexistent/banks.svg", "cannot write"),
@@ -218,3 +223,32 @@ def test_conflicts_beyond_the_first_tile_are_named_and_break_a_tie():
     gated = gputool("stage-bench", *flags, "--swizzle", "32B", "--max-conflicts", 0)
     assert "of the right operand takes 32 / 4" in gated.out
     assert (gated.status, "32 / 4" in gated.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cute"), [("f16", "3,3,3"), ("f32", "3, 2, 3"), ("e4m3", "3,4,3"), ("e2m1", "3,5,3")]
+)
+def test_cutes_swizzle_counts_elements(bench, dtype, cute):
+    flags = f"--gemm 64x64x512 --dtype {dtype} --swizzle 'Swizzle<{cute}>' --json"
+    [run] = json.loads(bench(flags)[1])["runs"]
+    assert (run["swizzle"], run["layout"], run["verified"]) == ("128B", "tma", True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "left", "reason"),
+    [
+        ("--swizzle 128B", "0x4000004000010000", None),
+        ("--swizzle 128B --arch B200 --dtype e2m1", "0x4000404000010000", None),
+        ("--swizzle none --tile 16x8", "0x0000000800800000", None),
+        ("--swizzle none", None, "wgmma needs blocks of 8 lines, 16 bytes apart"),
+        ("--pad 8", None, "wgmma needs blocks of 8 lines"),
+        ("--dtype e2m1", None, "wgmma has no e2m1"),
+        ("--stage-shape 32x64", None, "M in multiples of 64"),
+    ],
+)
+def test_each_operand_has_a_matrix_descriptor_or_a_reason(bench, flags, left, reason):
+    [run] = json.loads(bench(f"--gemm 128x128x256 {flags} --json")[1])["runs"]
+    first, second = run["matrix_descriptors"]
+    assert (first["descriptor"], second["operand"], run["verified"]) == (left, "right", True)
+    assert reason in first["reason"] if reason else first["reason"] is None
+    assert (left or reason) in bench(f"--gemm 128x128x256 {flags}")[1]

@@ -17,9 +17,11 @@ def convolutions(draw):
         return draw(st.lists(st.integers(low, high), min_size=axes, max_size=axes))
 
     sides = per_axis(1, {1: 40, 2: 9, 3: 5}[axes])
-    stride = 1 if operation == "data-grad" else per_axis(1, 3)
-    params = ConvolutionParams(per_axis(1, 3), stride, per_axis(-1, 3), per_axis(1, 2))
+    kernel_size, stride, padding = per_axis(1, 3), per_axis(1, 3), per_axis(-1, 3)
+    after = per_axis(-1, 3) if draw(st.booleans()) else None
+    params = ConvolutionParams(kernel_size, stride, padding, per_axis(1, 2), padding_after=after)
     assume(min(np.add(sides, params.upper_corner) - params.lower_corner) > 0)
+    assume(operation != "data-grad" or params.data_gradient_phases(sides))
     channels, filters = (draw(st.sampled_from([1, 3, 8, 20, 40])) for _ in range(2))
     return (draw(st.integers(1, 3)), *sides, channels), filters, params, operation
 
@@ -59,10 +61,11 @@ def _margins(rank):
 def _windows(images, params):
     """For each tap, the slices of the images, with their margin, that it meets."""
     fields = params.kernel_size, params.stride, params.padding, params.dilation
-    axes = list(zip(images.shape[1:-1], *fields, strict=True))
+    after = params.padding_after or params.padding
+    axes = list(zip(images.shape[1:-1], *fields, after, strict=True))
     for tap in np.ndindex(params.kernel_size):
         slices = [
-            slice(_MARGIN - pad + index * gap, _MARGIN + side + pad - (k - 1 - index) * gap, step)
-            for index, (side, k, step, pad, gap) in zip(tap, axes, strict=True)
+            slice(_MARGIN - pad + index * gap, _MARGIN + side + end - (k - 1 - index) * gap, step)
+            for index, (side, k, step, pad, gap, end) in zip(tap, axes, strict=True)
         ]
         yield tap, slices

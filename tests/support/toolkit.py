@@ -5,6 +5,10 @@ import sysconfig
 from pathlib import Path
 
 CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"
+CUTLASS_INCLUDES = (
+    CUDA.parents[1] / "cutlass_library" / "source" / "include",
+    CUDA / "include" / "cccl",
+)
 
 
 def tool(name):

@@ -41,7 +41,7 @@ def stage_bench(
         text_option("NAME", "forward (the default), weight-grad or data-grad.", "--pass"),
     ] = None,
     dtype: Annotated[
-        str, text_option("TYPE", "f16 (the default), bf16, f32, tf32, e4m3, e5m2, s8 or u8.")
+        str, text_option("TYPE", "f16 (the default), bf16, f32, tf32, e4m3, e2m1, s8, ...")
     ] = "f16",
     stage_shape: Annotated[
         Text, text_option("ROWSxCOLS", "The left operand's stage. Default: up to 128 x 128 bytes.")
@@ -52,8 +52,14 @@ def stage_bench(
     tile: Annotated[Text, text_option("ROWSxCOLS", "What a warp reads. Default: 16x16.")] = None,
     stages: Annotated[Count, count_option("The pipeline's depth. Default: up to 3.")] = None,
     swizzle: Annotated[
-        Text, text_option("NAME", "none, 32B, 64B, 128B, or all to compare. Default: the best.")
+        Text,
+        text_option(
+            "NAME",
+            "none, 32B, 64B, 128B, CuTe's Swizzle<B,M,S> in elements, or all to compare. "
+            "Default: the best.",
+        ),
     ] = None,
+    pad: Annotated[Count, count_option("Elements of padding after each row.", lowest=0)] = None,
     layout: Annotated[
         Literal["tma", "strided", "contiguous-row", "contiguous-col", "ordered"] | None,
         text_option(
@@ -73,7 +79,7 @@ def stage_bench(
     seed: Annotated[Count, count_option("For the random operands. Default: 0.", lowest=0)] = None,
     svg: Annotated[Path | None, text_option("FILE", "Draw the bank map.")] = None,
     max_conflicts: Annotated[
-        Count, count_option("Exit 1 if the tile's read has more conflicts.", lowest=0)
+        Count, count_option("Exit 1 if any tile's read has more conflicts.", lowest=0)
     ] = None,
     output_format: options.FormatOption = None,
     as_json: options.JsonFlag = False,
@@ -110,6 +116,7 @@ def stage_bench(
             tile=_pair(tile, "--tile", "16x16"),
             stages=stages,
             swizzle=_swizzle(swizzle),
+            pad=pad,
             layout=layout,
             read=read,
             device=find_device(arch[0] if arch else "sm_90"),
@@ -171,11 +178,15 @@ def _pair(value: Text, option: str, example: str) -> tuple[int, int] | None:
 
 def _swizzle(spelling: Text) -> Text:
     from gputool_core.stage_bench.planning import SWIZZLES
-    from gputool_core.swizzle import mode_name
+    from gputool_core.swizzle import MODES, mode_name
 
     if spelling is None:
         return None
     name = mode_name(spelling) or spelling.lower()
-    if name not in (*SWIZZLES, "all"):
-        raise GputoolError(f"--swizzle is {spelling!r}; use {', '.join(SWIZZLES)} or all")
-    return name
+    if name in (*MODES, "all"):
+        return name
+    if "<" not in name:
+        raise GputoolError(
+            f"--swizzle is {spelling!r}; use CuTe's 'Swizzle<B,M,S>', {', '.join(SWIZZLES)} or all"
+        )
+    return spelling

@@ -10,11 +10,14 @@ from gputool.terminal.options import parse_shape
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import GputoolError
 
+_PADDING = re.compile(r"-?[0-9]{1,9}(:-?[0-9]{1,9})?")
+
 StepOption = Annotated[
     str | None, typer.Option(metavar="N", help="One number, or HxW. Default: 1.")
 ]
 PaddingOption = Annotated[
-    str | None, typer.Option(metavar="N", help="One number, or HxW. Default: 0.")
+    str | None,
+    typer.Option(metavar="N", help="One number, or HxW; each may be BEFORE:AFTER. Default: 0."),
 ]
 
 
@@ -22,11 +25,13 @@ def parse_convolution(
     kernel_size: Sequence[int], stride: str | None, padding: str | None, dilation: str | None
 ) -> ConvolutionParams:
     """Each of the three is one number, or one for each axis as HxW."""
-    if padding is not None and not re.fullmatch(r"-?[0-9]{1,9}(x-?[0-9]{1,9}){0,2}", padding):
-        raise GputoolError(f"--padding {padding!r} is not a padding; write it as 1 or 1x0")
+    ends = [axis.split(":") for axis in ("0" if padding is None else padding).split("x")]
+    if len(ends) > 3 or not all(_PADDING.fullmatch(":".join(axis)) for axis in ends):
+        raise GputoolError(f"--padding {padding!r} is not a padding; write it as 1, 1x0 or 0:1")
     return ConvolutionParams(
         kernel_size,
         parse_shape("1" if stride is None else stride, "--conv-stride", 3),
-        [int(pixels) for pixels in (padding or "0").split("x")],
+        [int(axis[0]) for axis in ends],
         parse_shape("1" if dilation is None else dilation, "--dilation", 3),
+        padding_after=[int(axis[-1]) for axis in ends],
     )

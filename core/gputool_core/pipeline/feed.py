@@ -7,7 +7,7 @@ A copy's operands are the sum of a part for its first line and a part for its pl
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,12 +46,13 @@ class Window:
         if max(params.stride) > 1:
             raise RuleError(
                 "strided-data-grad",
-                f"a strided data gradient (stride {shape_text(params.stride)}) is not supported: "
-                "no single im2col walk expresses it",
+                f"a strided data gradient ({shape_text(params.stride)}) is no single im2col walk; "
+                "make a reader for each of params.data_gradient_phases(image_shape)",
             )
         # The output's gradient, convolved with the mirrored filter under the opposite padding.
-        padding = [-upper for upper in params.upper_corner]
-        return cls(ConvolutionParams(params.kernel_size, 1, padding, params.dilation), True)
+        reach = np.multiply(np.subtract(params.kernel_size, 1), params.dilation)
+        before, after = reach - params.padding, reach - (params.padding_after or params.padding)
+        return cls(replace(params, padding=tuple(before), padding_after=tuple(after)), True)
 
 
 @dataclass(frozen=True, slots=True)

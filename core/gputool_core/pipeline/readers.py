@@ -193,6 +193,7 @@ class TmaIm2colGlobalReader(_Reader):
 
     `tensor` is channels-last: the input, or for `data-grad` the output's gradient. The view starts
     at row `x_offset` and column `y_offset`. For `weight-grad` this is the right operand.
+    A strided `data-grad` takes a reader for each of `params.data_gradient_phases(image_shape)`.
     `padded_channels` is each tap's width. Raises TensorMapError if TMA cannot describe the tensor.
     """
 

@@ -26,6 +26,7 @@ class StageMemoryConfig:
     num_stages: int  # Buffers.
     vector_size: int | None  # Elements. None: the widest that fits, up to 16 bytes.
     num_planes: int  # Warps. Only the ordered layout reads it.
+    padding: int  # Unused elements after each line, where TMA does not fill it.
 
     def __init__(
         self,
@@ -37,6 +38,7 @@ class StageMemoryConfig:
         num_stages: int = 1,
         vector_size: int | None = None,
         num_planes: int = 1,
+        padding: int = 0,
     ) -> None:
         values = {
             "stage_shape": checked_pair("stage_shape", stage_shape, lowest=1),
@@ -48,6 +50,7 @@ class StageMemoryConfig:
             if vector_size is None
             else checked_integer("vector_size", vector_size),
             "num_planes": checked_integer("num_planes", num_planes),
+            "padding": checked_integer("padding", padding, lowest=0),
         }
         for name, value in values.items():
             object.__setattr__(self, name, value)

@@ -31,9 +31,11 @@ class Placement:
         self.tile_lines, self.tile_length = self.oriented(config.tile_shape)
         self.vector_size = self._vector_size()
         self.strip = self._strip()  # The elements of a line that lie together.
-        self.pitch = self.strip * element_bytes  # The bytes from one line of a tile to the next.
+        self.pitch = (self.strip + config.padding) * element_bytes  # From one line to the next.
         if self.is_filled_by_tma:  # The hardware gives a narrow row a whole span.
             self.pitch = max(self.pitch, config.swizzle.span)
+            if config.padding:
+                raise RuleError("tma-padding", "TMA writes a box's rows without padding")
         if layout == "ordered" and config.tile_grid[0] % config.num_planes:
             raise RuleError(
                 "ordered-planes",
@@ -107,7 +109,7 @@ class Placement:
             return self.tile_length
         swizzle, line_bytes = self.config.swizzle, self.line_length * self.element_bytes
         if swizzle.name is None:
-            raise RuleError("swizzle", f"TMA has no mode for {swizzle}; use a named one")
+            raise RuleError("swizzle", f"TMA has no mode for {swizzle}, in bytes")
         if line_bytes > swizzle.span and line_bytes % swizzle.span:
             raise RuleError(
                 "swizzle-span",
@@ -120,12 +122,13 @@ class Placement:
         swizzle = self.config.swizzle
         atom = 8 if swizzle.flip8 else 1 << swizzle.base if swizzle.bits else None
         widest = max(min(atom or WIDEST_VECTOR, WIDEST_VECTOR) // self.element_bytes, 1)
-        size = self.config.vector_size or math.gcd(widest, self.tile_length)
-        if size.bit_count() > 1 or self.tile_length % size:
+        whole = math.gcd(self.tile_length, self.config.padding)
+        size = self.config.vector_size or math.gcd(widest, whole)
+        if size.bit_count() > 1 or whole % size:
             raise RuleError(
                 "vector-size",
                 f"vector_size is {size}; use a power of two that divides a tile's line of "
-                f"{self.tile_length} elements, such as {math.gcd(widest, self.tile_length)}",
+                f"{self.tile_length} elements and any padding, such as {math.gcd(widest, whole)}",
             )
         if atom and size * self.element_bytes > atom:
             raise RuleError(

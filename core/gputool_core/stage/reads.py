@@ -84,6 +84,12 @@ def check_ldmatrix(placement: Placement, shape: Pair) -> None:
             f"tile must be a multiple of {shape_text(placement.oriented((MATRIX_ROWS, per_row)))}, "
             f"not {shape_text(placement.config.tile_shape)}",
         )
+    if placement.pitch % MATRIX_ROW_BYTES:
+        raise RuleError(
+            "ldmatrix-padding",
+            f"ldmatrix reads lines that start at multiples of {MATRIX_ROW_BYTES} bytes, and with "
+            f"this padding they are {placement.pitch} apart",
+        )
     if swizzle.flip8 or (swizzle.bits and 1 << swizzle.base < MATRIX_ROW_BYTES):
         raise RuleError(
             "ldmatrix-swizzle",

@@ -27,9 +27,12 @@ class TileRegion:
         self.place_offsets = placement.offsets[1][place : place + length]
 
     def addresses(self) -> Offsets:
-        config = self.placement.config
-        by_line = config.swizzle.apply(np.add.outer(self.line_offsets, self.place_offsets))
-        return by_line if config.is_row_major else by_line.T
+        by_line = self.addresses_by_line()
+        return by_line if self.placement.config.is_row_major else by_line.T
+
+    def addresses_by_line(self) -> Offsets:
+        unswizzled: Offsets = np.add.outer(self.line_offsets, self.place_offsets)
+        return self.placement.config.swizzle.apply(unswizzled)
 
     def gather(self, buffers: NDArray[np.uint8], dtype: np.dtype[Any]) -> NDArray[Any]:
         """This region of each row of `buffers`, as a stack of matrices."""

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gputool_core.checks import CheckResult, Status
 from gputool_core.errors import option
 from gputool_core.quantities import counted
-from gputool_core.stage.dtypes import element_type
 from gputool_core.stage_bench.design import Design, product_type
+from gputool_core.stage_bench.elements import Array
 from gputool_core.stage_bench.planning import Candidates
 from gputool_core.stage_bench.reference import Advance, reference_product
 from gputool_core.stage_bench.runner import pipelines
 from gputool_core.stage_bench.timing import Timing, measure
-from gputool_core.stage_bench.verify import Mismatch, random_operand, verify
+from gputool_core.stage_bench.verify import Mismatch, verify
+from gputool_core.stage_bench.workloads import Convolution, Workload
 
 _TIMING_WEIGHT, _REFERENCE_WEIGHT = 0.1, 0.5  # Rough costs, where a verification's is 1.
 _PROGRESS_STEPS = 10_000
@@ -48,7 +48,7 @@ class WorkloadResult:
     """The runs of one workload."""
 
     runs: list[Run]
-    left_out: dict[str, str]  # Swizzles, and why they could not be tried.
+    left_out: dict[str, str]  # Variants, and why they could not be tried.
 
     @property
     def recommended(self) -> Run:
@@ -94,25 +94,55 @@ def run_bench(
     return [_compare(choice, threads, seed, weighted) for choice in choices]
 
 
-def operands_for(design: Design, seed: int) -> list[NDArray[Any]]:
-    rng, dtype = np.random.default_rng(seed), element_type(design.dtype)
-    return [random_operand(operand, dtype, rng) for operand in design.workload.operands]
+def operands_for(design: Design, seed: int) -> list[Array]:
+    rng = np.random.default_rng(seed)
+    return [design.elements.random(operand, rng) for operand in design.workload.operands]
 
 
 def _compare(
-    choice: Candidates, threads: int, seed: int, weighted: Callable[[float], Advance]
+    candidates: Candidates, threads: int, seed: int, weighted: Callable[[float], Advance]
 ) -> WorkloadResult:
-    workload, tensors = choice.designs[0].workload, operands_for(choice.designs[0], seed)
-    size = sum(tensor.nbytes for tensor in tensors)
-    pairs = zip(tensors, workload.operands, strict=True)
-    left, right = (tensor[..., : operand.shape[-1]] for tensor, operand in pairs)
+    first = candidates.designs[0]
+    workload, tensors = first.workload, operands_for(first, seed)
+    left, right = (
+        first.elements.values(tensor)[..., : operand.shape[-1]]
+        for tensor, operand in zip(tensors, workload.operands, strict=True)
+    )
     expected = reference_product(
         workload, left, right, product_type(workload), weighted(_REFERENCE_WEIGHT)
     )
-    runs = []
-    for design in choice.designs:
-        workers = pipelines(design, tensors, threads)
-        timing = measure(design, workers, size, weighted(_TIMING_WEIGHT))
-        verdict = verify(design, workers, expected, weighted(1))
-        runs.append(Run(design, verdict.mismatch, verdict.fill_bytes, timing, len(workers)))
-    return WorkloadResult(runs, {name: str(error) for name, error in choice.left_out.items()})
+    parts = list(_launch_operands(workload, tensors, expected))
+    size = sum(tensor.nbytes for tensor in tensors)
+    runs = [_run(design, parts, size, threads, weighted) for design in candidates.designs]
+    return WorkloadResult(runs, {name: str(error) for name, error in candidates.left_out.items()})
+
+
+def _launch_operands(
+    workload: Workload, tensors: list[Array], expected: Array
+) -> Iterator[tuple[list[Array], Array]]:
+    """Each launch's tensors, and its rows of the whole problem's product."""
+    if not (isinstance(workload, Convolution) and workload.phases):
+        yield tensors, expected
+        return
+    gradient, filters = tensors
+    by_pixel = expected.reshape(workload.images)
+    for phase, _ in workload.phases:
+        taps = np.ascontiguousarray(filters[:, *phase.taps])
+        yield [gradient, taps], by_pixel[:, *phase.pixels].reshape(-1, expected.shape[1])
+
+
+def _run(
+    design: Design,
+    parts: list[tuple[list[Array], Array]],
+    operand_bytes: int,
+    threads: int,
+    weighted: Callable[[float], Advance],
+) -> Run:
+    tensors, products = zip(*parts, strict=True)
+    workers = list(map(partial(pipelines, threads=threads), design.launches, tensors))
+    timing = measure(design, workers, operand_bytes, weighted(_TIMING_WEIGHT))
+    check = partial(verify, advance=weighted(1 / design.steps))
+    results = list(map(check, design.launches, workers, products))
+    mismatch = next((result.mismatch for result in results if result.mismatch), None)
+    fill_bytes = sum(result.fill_bytes for result in results)
+    return Run(design, mismatch, fill_bytes, timing, max(map(len, workers)))

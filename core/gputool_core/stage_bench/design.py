@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from gputool_core.devices import Device
-from gputool_core.errors import RuleError
 from gputool_core.occupancy.model import Occupancy, compute_occupancy
 from gputool_core.pipeline.feed import Feed
 from gputool_core.quantities import ceil_div, commas
@@ -20,20 +17,36 @@ from gputool_core.stage.config import StageMemoryConfig
 from gputool_core.stage.placement import Placement
 from gputool_core.stage.reads import TileRead
 from gputool_core.stage.tile import TileRegion
+from gputool_core.stage_bench.descriptors import OperandDescriptor, descriptors_for
+from gputool_core.stage_bench.elements import LARGEST_VALUE, Elements
 from gputool_core.stage_bench.workloads import Workload
-from gputool_core.swizzle import LINE_BYTES
+from gputool_core.swizzle import LINE_BYTES, Swizzle
 from gputool_core.tensormap.copy import Copy, first_coords
+from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tensormap.unconfirmed import unconfirmed
 
 BARRIER_BYTES = 2 * 8  # A full and an empty mbarrier for each stage.
-LARGEST_VALUE = 8  # Operands hold small whole numbers, so that every product is exact.
-_TILES_TRIED = 32  # Along each side; a swizzle's pattern repeats sooner.
 _TRANSPOSED = {"rows": "columns", "columns": "rows"}  # The right operand has K down its rows.
+
+
+class Variant(NamedTuple):
+    """One way to spread a stage's lines over the banks."""
+
+    swizzle: Swizzle
+    pad: int = 0  # Elements.
+
+    def swizzle_name(self, element_bits: int) -> str:
+        return self.swizzle.name or self.swizzle.cute_name(element_bits)
+
+    def label(self, element_bits: int) -> str:
+        name = self.swizzle_name(element_bits)
+        return f"{name}, pad {self.pad}".removeprefix("none, ") if self.pad else name
 
 
 class TileCost(NamedTuple):
     operand: str
     tile: tuple[int, int]
+    read: TileRead
     cost: BankConflicts
 
     def __str__(self) -> str:
@@ -44,7 +57,8 @@ class TileCost(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Design:
     workload: Workload
-    dtype: str
+    elements: Elements
+    variant: Variant
     layout: str
     read: str
     stages: int
@@ -53,9 +67,13 @@ class Design:
     registers: int | None
     left: Feed
     right: Feed
+    # Of a strided data gradient, which share its stages. The feeds above are the first one's.
+    phases: tuple["Design", ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.workload}, swizzle {self.swizzle}"
+        return f"{self.workload}, swizzle {self.swizzle}" + f", pad {self.variant.pad}" * bool(
+            self.variant.pad
+        )
 
     @property
     def feeds(self) -> tuple[Feed, Feed]:
@@ -68,11 +86,38 @@ class Design:
 
     @property
     def swizzle(self) -> str:
-        return str(self.config.swizzle.name)
+        return self.variant.swizzle_name(self.elements.bits)
+
+    @property
+    def label(self) -> str:
+        return self.variant.label(self.elements.bits)
+
+    @property
+    def launches(self) -> tuple["Design", ...]:
+        return self.phases or (self,)
+
+    @property
+    def stage_shape(self) -> tuple[int, int]:
+        """The left operand's, in values. Its `config` counts the bytes of a packed type."""
+        return self.config.stage_shape[0], self.config.stage_shape[1] * self.elements.packing
+
+    @property
+    def tile_shape(self) -> tuple[int, int]:
+        return self.config.tile_shape[0], self.config.tile_shape[1] * self.elements.packing
+
+    @property
+    def vector_bytes(self) -> int:
+        """The widest copy that the swizzle and the padding keep whole."""
+        return min(feed.placement.vector_bytes for feed in self.feeds)
+
+    @cached_property
+    def matrix_descriptors(self) -> list[OperandDescriptor]:
+        placements = self.left.placement, self.right.placement
+        return descriptors_for(placements, self.elements, self.device)
 
     @property
     def block_shape(self) -> tuple[int, int, int]:
-        """The M, N and K of one step."""
+        """The M, N and K of one step, in stored elements."""
         rows, depth = self.config.stage_shape
         return rows, self.right.placement.config.stage_shape[1], depth
 
@@ -85,7 +130,7 @@ class Design:
 
     @property
     def steps(self) -> int:
-        return math.prod(self.grid)
+        return sum(math.prod(launch.grid) for launch in self.launches)
 
     @property
     def step_bytes(self) -> int:
@@ -120,26 +165,22 @@ class Design:
         )
 
     @cached_property
-    def first_read(self) -> TileRead:
-        """One warp's read of the left operand's first tile."""
-        region = TileRegion(self.left.placement, (0, 0), self.config.tile_shape)
-        return TileRead(self.left.placement, region.addresses(), self.read)
+    def tile_costs(self) -> list[TileCost]:
+        """One warp's read of each tile of both operands, less those that repeat an earlier one."""
+        return [
+            *_tile_costs("left", self.left.placement, self.read),
+            *_tile_costs("right", self.right.placement, _TRANSPOSED.get(self.read, self.read)),
+        ]
 
-    @cached_property
+    @property
     def banks(self) -> BankConflicts:
-        return self.first_read.cost
+        """Of the left operand's first tile."""
+        return self.tile_costs[0].cost
 
-    @cached_property
+    @property
     def worst_tile(self) -> TileCost:
         """The most conflicted read of either operand; the first tile's, if none is worse."""
-        costs = [TileCost("left", (0, 0), self.banks)]
-        for operand, feed, read in (
-            ("left", self.left, self.read),
-            ("right", self.right, _TRANSPOSED.get(self.read, self.read)),
-        ):
-            with suppress(RuleError):  # ldmatrix cannot read every shape of the right's tile.
-                costs += _tile_costs(operand, feed.placement, read)
-        return max(costs, key=lambda tile: tile.cost.conflicts)
+        return max(self.tile_costs, key=lambda tile: tile.cost.conflicts)
 
     @property
     def needs_wide_transpose(self) -> bool:
@@ -150,7 +191,8 @@ class Design:
     @property
     def unconfirmed(self) -> list[str]:
         """What its TMA copies rely on that nobody has checked on a GPU."""
-        maps = [feed.descriptor for feed in self.feeds if feed.placement.is_filled_by_tma]
+        feeds = (feed for launch in self.launches for feed in launch.feeds)
+        maps = [feed.descriptor for feed in feeds if feed.placement.is_filled_by_tma]
         copies = (Copy(fields, 0, first_coords(fields, store=False)) for fields in maps)
         return list(dict.fromkeys(note for copy in copies for note in unconfirmed(copy, False)))
 
@@ -158,8 +200,9 @@ class Design:
     def score(self) -> tuple[int, ...]:
         """Lower is better. Only what carries over to a GPU counts."""
         return (
-            self.banks.conflicts,
             self.worst_tile.cost.conflicts,
+            self.banks.conflicts,
+            CHUNK_BYTES // self.vector_bytes,
             self.shared_bytes,
             self.total_bytes,
             self.copies_per_stage or 0,
@@ -167,18 +210,18 @@ class Design:
 
 
 def _tile_costs(operand: str, placement: Placement, read: str) -> Iterator[TileCost]:
-    (rows, columns), (height, width) = placement.config.stage_shape, placement.config.tile_shape
-    tiles = product(range(rows // height)[:_TILES_TRIED], range(columns // width)[:_TILES_TRIED])
-    seen = set()
-    for row, column in tiles:
-        addresses = TileRegion(
-            placement, (row * height, column * width), (height, width)
-        ).addresses()
-        # Tiles a whole number of lines apart meet the same banks.
-        pattern = (addresses - addresses.min() // LINE_BYTES * LINE_BYTES).tobytes()
-        if pattern not in seen:
-            seen.add(pattern)
-            yield TileCost(operand, (row, column), TileRead(placement, addresses, read).cost)
+    config = placement.config
+    (down, across), (height, width) = config.tile_grid, config.tile_shape
+    stage = TileRegion(placement, (0, 0), config.stage_shape).addresses()
+    tiles = stage.reshape(down, height, across, width).swapaxes(1, 2).reshape(-1, height, width)
+    # Tiles a whole number of lines apart meet the same banks.
+    patterns = tiles - tiles.min(axis=(1, 2), keepdims=True) // LINE_BYTES * LINE_BYTES
+    firsts: dict[bytes, int] = {}
+    for number, pattern in enumerate(patterns):
+        firsts.setdefault(pattern.tobytes(), number)
+    for number in firsts.values():
+        tile_read = TileRead(placement, tiles[number], read)
+        yield TileCost(operand, divmod(number, across), tile_read, tile_read.cost)
 
 
 def shared_per_stage(left: Placement, right: Placement) -> int:

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputool_core.jit import kernel, subroutine
-from gputool_core.jit.intrinsics import Words, address_of, prefetch, words_at
+from gputool_core.jit.intrinsics import Words, address_of, load8, prefetch, store8, words_at
 from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tma import plan as at
 from gputool_core.tma.barrier import STATE_WORDS, has_completed, initialise, update
-from gputool_core.tma.load_kernels import load_tile, move_or_fill, source_distance
-from gputool_core.tma.vectors import move128, move_chunk
+from gputool_core.tma.load_kernels import load_tile, source_distance
+from gputool_core.tma.vectors import blend_chunk, move128, move_chunk
 from gputool_core.tma.walk import OUTSIDE, ZERO, column_bytes, first_cursor, is_legal_load, next_run
 
 FINISHED = -1
@@ -32,7 +32,8 @@ class OperandAddresses(NamedTuple):
     by_block: int  # A copy's operands are the sum of a row of this table and a row of the next.
     by_step: int
     copies: int  # For each stage.
-    vector_targets: int  # Where each 16 bytes of each copy go; 0 if TMA does the copies.
+    vector_targets: int  # Where each vector of each copy goes; 0 if TMA does the copies.
+    vector_bytes: int
     snapshots: int  # Where the consumer copies each stage that it waited for; 0 for nowhere.
 
 
@@ -101,8 +102,7 @@ def _fill(port: OperandAddresses, scratch: int, block: int, k: int, k_steps: int
             following[word] = by_block[word] + by_next_step[word]
         ahead = source_distance(plan, operands, following)
         if port.vector_targets:
-            targets = port.vector_targets + operands[at.SMEM_ADDRESS] // CHUNK_BYTES * 8
-            credited += _copy_vectors(plan, operands, port.tensor, buffer, targets, ahead)
+            credited += _copy_vectors(port, operands, buffer, ahead)
         elif is_legal_load(plan, operands, port.tensor_bytes, port.buffer_bytes):
             # A buffer starts the swizzle's pattern, so offsets in it swizzle as addresses do.
             credited += load_tile(plan, operands, port.tensor, buffer, ahead)
@@ -110,32 +110,56 @@ def _fill(port: OperandAddresses, scratch: int, block: int, k: int, k_steps: int
 
 
 @subroutine
-def _copy_vectors(
-    plan: Words, operands: Words, tensor: int, buffer: int, targets: int, ahead: int
-) -> int:
-    """What a block's threads do with `cp.async`: 16 bytes each, and zeros outside the tensor."""
+def _copy_vectors(port: OperandAddresses, operands: Words, buffer: int, ahead: int) -> int:
+    """What a block's threads do with `cp.async`: a vector each, and zeros outside the tensor."""
+    plan, size = words_at(port.plan), port.vector_bytes
     rows, row_bytes = plan[at.ROWS], plan[at.ROW_BYTES]
     column = column_bytes(plan, operands[at.COORDS])
-    step, chunks = plan[at.STRIDES] * plan[at.STEPS], row_bytes // CHUNK_BYTES
+    step, vectors = plan[at.STRIDES] * plan[at.STEPS], row_bytes // size
+    targets = port.vector_targets + operands[at.SMEM_ADDRESS] // size * 8
     row, cursor = ZERO, first_cursor(plan, operands)
     while row < rows:
         length, offset, cursor = next_run(plan, operands, cursor, row)
         inside = (plan[at.TENSOR_ROW_BYTES] - column) * (offset != OUTSIDE)
-        for index in range(length):
-            source = tensor + offset + column + index * step
-            places = words_at(targets + 8 * chunks * (row + index))
-            if inside < row_bytes:
-                for chunk in range(chunks):
-                    byte = chunk * CHUNK_BYTES
-                    move_or_fill(buffer + places[chunk], source + byte, inside - byte, ZERO)
-                continue
-            prefetch(source + ahead)
-            prefetch(source + ahead + row_bytes - 1)
-            for chunk in range(chunks):
-                move_chunk(buffer + places[chunk], source + chunk * CHUNK_BYTES)
+        source, places = port.tensor + offset + column, words_at(targets + 8 * vectors * row)
+        if size < CHUNK_BYTES:
+            _copy_narrow(buffer, places, size, source, step, length, row_bytes, inside)
+        elif inside < row_bytes:
+            for chunk in range(vectors):  # The operand's rows are allocated in whole chunks.
+                kept = min(inside - chunk * CHUNK_BYTES, CHUNK_BYTES)
+                start, gap = (source + chunk * CHUNK_BYTES, step) if kept > 0 else (port.tensor, 0)
+                for index in range(length):
+                    target = buffer + places[index * vectors + chunk]
+                    blend_chunk(target, start + index * gap, max(kept, 0), ZERO)
+        else:
+            for index in range(length):
+                start = source + index * step
+                prefetch(start + ahead)
+                prefetch(start + ahead + row_bytes - 1)
+                for chunk in range(vectors):
+                    target = buffer + places[index * vectors + chunk]
+                    move_chunk(target, start + chunk * CHUNK_BYTES)
         row += length
     credited: int = rows * row_bytes
     return credited
+
+
+@subroutine
+def _copy_narrow(
+    buffer: int,
+    places: Words,
+    size: int,
+    source: int,
+    step: int,
+    rows: int,
+    width: int,
+    inside: int,
+) -> None:
+    """Vectors of fewer than 16 bytes, which are rare enough to go a byte at a time."""
+    for row in range(rows):
+        for byte in range(width):
+            value = load8(source + row * step + byte) if byte < inside else 0
+            store8(buffer + places[(row * width + byte) // size] + byte % size, value)
 
 
 @subroutine

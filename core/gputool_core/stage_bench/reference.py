@@ -38,9 +38,10 @@ def _convolve(
     """Output pixel `o` meets input pixel `o * stride - padding + tap * dilation`."""
     params, (batch, *sides, channels) = workload.params, workload.images
     axes = list(zip(sides, params.stride, params.padding, params.dilation, strict=True))
+    ends = zip(axes, params.kernel_size, params.padding_after or params.padding, strict=True)
     outputs = [
-        (side + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
-        for (side, stride, padding, dilation), taps in zip(axes, params.kernel_size, strict=True)
+        (side + before + after - dilation * (taps - 1) - 1) // stride + 1
+        for (side, stride, before, dilation), taps, after in ends
     ]
     pixels, taps = batch * math.prod(outputs), math.prod(params.kernel_size)
     piece = max(_PIECE**2 // max(channels, workload.filters, 64), 1)

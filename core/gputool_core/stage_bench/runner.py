@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gputool_core.errors import RuleError
 from gputool_core.pipeline.feed import Feed
+from gputool_core.quantities import round_up
 from gputool_core.stage.allocation import Allocation
 from gputool_core.stage.tile import TileRegion
 from gputool_core.stage_bench import loop
@@ -26,7 +27,8 @@ class OperandSource:
 
     def __init__(self, design: Design, side: int, tensor: NDArray[Any]) -> None:
         self.feed = feed = design.feeds[side]
-        if not tensor.flags.c_contiguous or tensor.nbytes < feed.descriptor.tensor_bytes:
+        needed = round_up(feed.descriptor.tensor_bytes, CHUNK_BYTES)
+        if not tensor.flags.c_contiguous or tensor.nbytes < needed:
             raise RuleError(
                 "tensor-size", "the operand is not the tensor that the design describes"
             )
@@ -34,8 +36,18 @@ class OperandSource:
         self.buffer_bytes = feed.placement.buffer_bytes(LINE_BYTES)
         self._by_block = feed.part(side, np.arange(design.grid[side]) * design.block_shape[side])
         self._by_step = feed.part(1 - side, np.arange(design.grid[2]) * design.block_shape[2])
-        self.region = TileRegion(feed.placement, (0, 0), feed.placement.config.stage_shape)
-        self._targets = None if feed.placement.is_filled_by_tma else _targets(feed, self.region)
+        self._region = TileRegion(feed.placement, (0, 0), feed.placement.config.stage_shape)
+        self._targets = None if feed.placement.is_filled_by_tma else _targets(feed, self._region)
+        readable = [found for found in design.matrix_descriptors[side:][:1] if not found.problem]
+        self._descriptor = readable[0] if readable else None
+
+    def read(self, buffers: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Each buffer as a matrix: through the matrix descriptor, or else through the layout."""
+        if self._descriptor is None:
+            return self._region.gather(buffers, dtype)
+        chunks = buffers.view(f"V{CHUNK_BYTES}")
+        lines = chunks.take(self._descriptor.chunk_addresses // CHUNK_BYTES, axis=1).view(dtype)
+        return lines if self.feed.placement.config.is_row_major else lines.mT
 
     def port(self, shared: Bytes) -> loop.OperandAddresses:
         return loop.OperandAddresses(
@@ -48,6 +60,7 @@ class OperandSource:
             by_step=self._by_step.ctypes.data,
             copies=self.feed.copies_per_stage,
             vector_targets=0 if self._targets is None else self._targets.ctypes.data,
+            vector_bytes=self.feed.placement.vector_bytes,
             snapshots=0,
         )
 
@@ -55,8 +68,7 @@ class OperandSource:
 def _targets(feed: Feed, region: TileRegion) -> NDArray[np.int64]:
     """The swizzled byte of each vector, by copy, then line, then place in the copy's row."""
     placement = feed.placement
-    by_line = region.addresses() if placement.config.is_row_major else region.addresses().T
-    vectors = by_line[:, :: CHUNK_BYTES // placement.element_bytes]
+    vectors = region.addresses_by_line()[:, :: placement.vector_size]
     return vectors.reshape(placement.lines, feed.copies_per_stage, -1).swapaxes(0, 1).copy()
 
 
@@ -65,7 +77,7 @@ class Pipeline:
 
     def __init__(self, design: Design, sources: Sequence[OperandSource], steps: range) -> None:
         self.sources, self.steps = sources, steps
-        self._design = design
+        self.design = design
         self._geometry = design.stages, design.step_bytes, design.grid
         self._shared = [
             Allocation(design.stages * source.buffer_bytes, LINE_BYTES).raw for source in sources
@@ -81,14 +93,14 @@ class Pipeline:
         kept = [np.empty((len(steps), source.buffer_bytes), np.uint8) for source in self.sources]
         pairs = zip(self._ports, kept, strict=True)
         self._run(tuple(port._replace(snapshots=to.ctypes.data) for port, to in pairs), steps)
-        return [side.region.gather(to, dtype) for side, to in zip(self.sources, kept, strict=True)]
+        return [side.read(to, dtype) for side, to in zip(self.sources, kept, strict=True)]
 
     def _run(self, ports: Any, steps: range) -> None:
         if not self.steps.start <= steps.start <= steps.stop <= self.steps.stop:
             raise RuleError("steps", f"{steps} is not within this pipeline's {self.steps}")
         done = loop.run_steps(ports, self._scratch, *self._geometry, steps.start, len(steps))
         if done != loop.FINISHED:
-            slot, expected = done % self._design.stages, self._design.step_bytes
+            slot, expected = done % self.design.stages, self.design.step_bytes
             arrived = expected - loop.full_barrier(self._scratch, slot)[TX]
             raise Hazard(
                 "deadlock",

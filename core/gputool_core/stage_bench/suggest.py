@@ -1,12 +1,12 @@
 """For a request that breaks a rule, the nearest one that works. Every suggestion has been tried."""
 
 import math
+import operator
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from itertools import chain, islice
 
-from gputool_core.convolution import ConvolutionParams
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD, MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gputool_core.errors import RuleError, option
 from gputool_core.quantities import round_up, shape_text
@@ -20,6 +20,7 @@ from gputool_core.stage_bench.planning import (
     tile_for,
 )
 from gputool_core.stage_bench.workloads import Convolution
+from gputool_core.tensormap.descriptor import CHUNK_BYTES
 
 Repair = Callable[
     [BenchRequest], Iterator[BenchRequest]
@@ -36,7 +37,7 @@ def choose_or_explain(request: BenchRequest) -> Candidates:
         return choose(request)
     except RuleError as error:
         message = f"{error} [{error.rule}]"
-        if working := nearest(request):
+        if error.rule not in ("dtype", "cute-swizzle") and (working := nearest(request)):
             message += f"\nThe nearest that works: {_changed_options(request, working)}"
         raise RuleError(error.rule, message) from error
 
@@ -84,7 +85,7 @@ def _round(value: int, multiple: int) -> int:
 
 def _other_tile(request: BenchRequest) -> Iterator[BenchRequest]:
     rows, columns = tile_for(request)
-    tiles = [(down, across) for down in {rows, 8, 16} for across in {columns, 8, 16}]
+    tiles = [(down, across) for down in {rows, 8, 16} for across in {columns, 8, 16, 32}]
     for tile in sorted(tiles, key=lambda tile: abs(tile[0] - rows) + abs(tile[1] - columns)):
         if tile != (rows, columns):
             yield replace(request, tile=tile)
@@ -149,11 +150,13 @@ def _smaller_problem(request: BenchRequest) -> Iterator[BenchRequest]:
         yield (request := replace(request, workload=smaller))
 
 
-def _unit_stride(request: BenchRequest) -> Iterator[BenchRequest]:
-    if isinstance(workload := request.workload, Convolution):
-        old = workload.params
-        params = ConvolutionParams(old.kernel_size, 1, old.padding, old.dilation)
-        yield replace(request, workload=replace(workload, params=params))
+def _whole_vectors_of_padding(request: BenchRequest) -> Iterator[BenchRequest]:
+    vector = 8 * CHUNK_BYTES // request.elements.bits
+    yield replace(request, pad=round_up(request.pad or 0, vector) or request.pad)
+
+
+def _bytes_for_values(request: BenchRequest) -> Iterator[BenchRequest]:
+    yield replace(request, dtype="e4m3")
 
 
 def _more_padding(request: BenchRequest) -> Iterator[BenchRequest]:
@@ -161,9 +164,13 @@ def _more_padding(request: BenchRequest) -> Iterator[BenchRequest]:
     if isinstance(workload := request.workload, Convolution):
         old = workload.params
         axes = zip(workload.images[1:-1], old.lower_corner, old.upper_corner, strict=True)
-        padding = [-lower + max((2 - size - upper + lower) // 2, 0) for size, lower, upper in axes]
-        params = ConvolutionParams(old.kernel_size, old.stride, padding, old.dilation)
-        if max(padding) < 2**20:
+        extra = [max((2 - size - upper + lower) // 2, 0) for size, lower, upper in axes]
+        before, after = (
+            tuple(map(operator.add, ends, extra))
+            for ends in (old.padding, old.padding_after or old.padding)
+        )
+        params = replace(old, padding=before, padding_after=after)
+        if max(*before, *after) < 2**20:
             yield replace(request, workload=replace(workload, params=params))
 
 
@@ -179,7 +186,13 @@ _REPAIRS: dict[str, tuple[Repair, ...]] = {
     "launch-registers": (_fewer_registers,),
     "ldmatrix-architecture": (_plain_loads,),
     "memory-limit": (_smaller_problem,),
-    "strided-data-grad": (_unit_stride,),
+    "ldmatrix-padding": (_whole_vectors_of_padding,),
+    "ldmatrix-swizzle": (_plain_loads,),
+    "packed-bytes": (_whole_vectors_of_padding, _other_tile, _whole_tiles),
+    "packed-workload": (_bytes_for_values,),
+    "architecture": (_vector_copies,),
+    "tma-padding": (_vector_copies,),
+    "swizzle": (_vector_copies,),
     "convolution": (_more_padding,),
     "box-extent": (_other_tile,),
 } | dict.fromkeys(

@@ -25,17 +25,17 @@ class Timing:
 
 
 def measure(
-    design: Design, pipelines: Sequence[Pipeline], operand_bytes: int, advance: Advance
+    design: Design, launches: Sequence[Sequence[Pipeline]], operand_bytes: int, advance: Advance
 ) -> Timing:
     """The best of a few interleaved rounds, or of one if that takes long."""
     copy = copier(design.total_bytes, operand_bytes)
-    pipelines[0].run(pipelines[0].steps[:1])  # Compiles.
+    launches[0][0].run(launches[0][0].steps[:1])  # Compiles.
     staged: list[float] = []
     copied: list[float] = []
-    with ThreadPoolExecutor(len(pipelines)) as pool:
+    with ThreadPoolExecutor(max(map(len, launches))) as pool:
         while len(staged) < _ROUNDS and sum(staged) + sum(copied) < _ENOUGH_SECONDS:
             report = advance if not staged else lambda share: None
-            staged.append(_seconds(stage_all, design, pipelines, pool, report))
+            staged.append(sum(_seconds(stage_all, design, one, pool, report) for one in launches))
             copied.append(_seconds(copy))
     return Timing(min(staged), min(copied))
 

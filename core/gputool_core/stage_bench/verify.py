@@ -1,24 +1,19 @@
 """Multiplies the staged tiles and checks that the result equals the reference exactly."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gputool_core.stage.allocation import PAGE_BYTES, aligned_bytes
-from gputool_core.stage.dtypes import element_type
-from gputool_core.stage_bench.design import LARGEST_VALUE, Design
-from gputool_core.stage_bench.reference import Advance
+from gputool_core.stage_bench.design import Design
+from gputool_core.stage_bench.elements import LARGEST_VALUE
 from gputool_core.stage_bench.runner import Pipeline, batches
-from gputool_core.stage_bench.workloads import Operand
 
 Array = NDArray[Any]
 
 _BATCH_ELEMENTS = 2**24 // LARGEST_VALUE**2  # So few that a batch's sums are exact in f32.
-_RANDOM_PIECE = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,23 +38,12 @@ class Verification:
     fill_bytes: int
 
 
-def random_operand(operand: Operand, dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
-    """Whole numbers and never zero, even in a row's padding, so any zero in a stage is fill."""
-    shape = operand.padded_shape(dtype.itemsize)
-    tensor = aligned_bytes(math.prod(shape) * dtype.itemsize, PAGE_BYTES).view(dtype)
-    half = LARGEST_VALUE // 2
-    numbers = range(1, 2 * half + 1) if dtype.kind == "u" else {*range(-half, half + 1)} - {0}
-    values = np.array(sorted(numbers)).astype(dtype)
-    for first in range(0, tensor.size, _RANDOM_PIECE):
-        piece = tensor[first : first + _RANDOM_PIECE]
-        piece[:] = values[rng.integers(0, len(values), piece.size, np.uint8)]
-    return tensor.reshape(shape)
-
-
 def verify(
-    design: Design, pipelines: Sequence[Pipeline], expected: Array, advance: Advance
+    design: Design, pipelines: Sequence[Pipeline], expected: Array, advance: Callable[[int], None]
 ) -> Verification:
-    dtype, (m, n, k), k_steps = element_type(design.dtype), design.block_shape, design.grid[2]
+    """Check one launch. `advance` is told how many steps each batch did."""
+    elements, (m, n, _), k_steps = design.elements, design.block_shape, design.grid[2]
+    dtype, k = elements.stored_type, design.stage_shape[1]
     size = max(_BATCH_ELEMENTS // max(m * n, m * k, n * k), 1)
     total, mismatch, zeros = np.zeros((m, n)), None, 0
     for pipeline in pipelines:
@@ -67,14 +51,15 @@ def verify(
             staged = pipeline.run_and_read(steps, dtype)
             zeros += sum(stages.size - _nonzero(stages) for stages in staged)
             with np.errstate(all="ignore"):  # Bytes that no copy wrote are NaNs.
-                products = np.matmul(*(stages.astype(np.float32) for stages in staged))
+                left, right = elements.values(staged[0]), elements.values(staged[1].mT).mT
+                products = np.matmul(left.astype(np.float32), right.astype(np.float32))
                 for block in range(steps.start // k_steps, steps[-1] // k_steps + 1):
                     start, stop = block * k_steps - steps.start, (block + 1) * k_steps - steps.start
                     total += products[max(start, 0) : stop].sum(axis=0)
                     if stop <= len(steps):
                         mismatch = mismatch or _compare(design, block, total, expected)
                         total.fill(0)
-            advance(len(steps) / design.steps)
+            advance(len(steps))
     return Verification(mismatch, zeros * dtype.itemsize)
 
 

@@ -1,10 +1,11 @@
 """The problems that the bench stages, each as a GEMM of two operands."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gputool_core.convolution import ConvolutionParams
+from gputool_core.convolution import ConvolutionParams, Phase
 from gputool_core.errors import RuleError
 from gputool_core.pipeline.feed import Window
 from gputool_core.quantities import round_up, shape_text
@@ -39,6 +40,10 @@ class Gemm:
     def operands(self) -> tuple[Operand, Operand]:
         return Operand((self.m, self.k), "row"), Operand((self.n, self.k), "col")
 
+    @property
+    def phases(self) -> "list[tuple[Phase, Convolution]]":
+        return []
+
     def halved(self) -> "Gemm":
         return Gemm(*_halve_largest(self.sizes))
 
@@ -58,8 +63,8 @@ class Convolution:
     operation: str = "forward"
 
     def __post_init__(self) -> None:
-        for name in ("stride", "padding", "dilation"):
-            if (reach := max(map(abs, getattr(self.params, name)))) > _LONGEST_REACH:
+        for name in ("stride", "padding", "padding_after", "dilation"):
+            if (reach := max(map(abs, getattr(self.params, name) or [0]))) > _LONGEST_REACH:
                 raise RuleError("convolution", f"{name} is {reach}; use at most {_LONGEST_REACH}")
 
     @property
@@ -79,7 +84,7 @@ class Convolution:
 
     @property
     def operands(self) -> tuple[Operand, Operand]:
-        window = Window.for_operation(self.params, self.operation)
+        window = None if self._has_phases else Window.for_operation(self.params, self.operation)
         taps, channels = self.params.kernel_size, self.images[-1]
         if self.operation == "data-grad":
             transposed_filters = Operand((channels, *taps, self.filters), "col")
@@ -88,6 +93,25 @@ class Convolution:
         if self.operation == "weight-grad":
             return Operand((math.prod(self.outputs[:-1]), self.filters), "col"), images
         return images, Operand((self.filters, *taps, channels), "col")
+
+    @property
+    def _has_phases(self) -> bool:
+        return self.operation == "data-grad" and max(self.params.stride) > 1
+
+    @property
+    def phases(self) -> "list[tuple[Phase, Convolution]]":
+        """The problems of stride 1 into which a strided data gradient splits; else none."""
+        if not self._has_phases:
+            return []
+        batch, *sides, channels = self.images
+        parts = []
+        for phase in self.params.data_gradient_phases(sides):
+            pixels = (len(range(n)[chosen]) for n, chosen in zip(sides, phase.pixels, strict=True))
+            images = (batch, *pixels, channels)
+            parts.append((phase, replace(self, images=images, params=phase.params)))
+        if not parts:
+            raise RuleError("convolution", "the filter meets only padding, so the gradient is zero")
+        return parts
 
     def halved(self) -> "Convolution":
         """A smaller batch if there can be one, as that leaves the kernel's design alone."""
@@ -104,11 +128,13 @@ class Convolution:
     @property
     def options(self) -> dict[str, object]:
         params = self.params
+        ends = zip(params.padding, params.padding_after or params.padding, strict=True)
+        padding = [before if before == after else f"{before}:{after}" for before, after in ends]
         return {
             "conv": shape_text(self.images),
             "filter": shape_text((self.filters, *params.kernel_size)),
             "conv_stride": _per_axis(params.stride),
-            "padding": _per_axis(params.padding),
+            "padding": _per_axis(padding),
             "dilation": _per_axis(params.dilation),
             "pass": self.operation,
         }
@@ -127,5 +153,5 @@ def _halve_largest(sizes: tuple[int, ...]) -> list[int]:
     return [(size + 1) // 2 if axis == largest else size for axis, size in enumerate(sizes)]
 
 
-def _per_axis(values: tuple[int, ...]) -> str:
-    return shape_text(values[:1] if len(set(values)) == 1 else values)
+def _per_axis(values: Sequence[object]) -> str:
+    return "x".join(map(str, values[:1] if len(set(values)) == 1 else values))

@@ -140,7 +140,7 @@ def _upper_corner(
             f"{commas(visited)} pixels on {','.join(SPATIAL_AXES[: len(visited)])}, but the "
             f"output has {commas(outputs)}",
             f"use upper corner {commas(params.upper_corner[::-1])}, which is "
-            "padding - (filter - 1) * dilation",
+            "the far end's padding - (filter - 1) * dilation",
         )
 
 

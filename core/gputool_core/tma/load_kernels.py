@@ -9,7 +9,7 @@ from gputool_core.swizzle import LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
 from gputool_core.tma import plan as at
 from gputool_core.tma import walk
-from gputool_core.tma.vectors import convert_chunk, move32, move64, move128, move_chunk
+from gputool_core.tma.vectors import blend_chunk, convert_chunk, move32, move64, move128, move_chunk
 from gputool_core.tma.walk import OUTSIDE, ZERO, swizzle_mask
 
 Bytes = NDArray[np.uint8]
@@ -74,6 +74,7 @@ def load_tile(plan: Words, operands: Words, tensor: int, shared: int, ahead: int
     column = walk.column_bytes(plan, operands[at.COORDS])
     # The bytes of each row that lie in the tensor. Only `end` can fall within a chunk.
     begin, end = max(-column, 0), min(plan[at.TENSOR_ROW_BYTES] - column, row_bytes)
+    limit = tensor + plan[at.TENSOR_BYTES]
     rows, row, cursor = walk.row_count(plan, operands), ZERO, walk.first_cursor(plan, operands)
     while row < rows:
         length, offset, cursor = walk.next_run(plan, operands, cursor, row)
@@ -85,7 +86,11 @@ def load_tile(plan: Words, operands: Words, tensor: int, shared: int, ahead: int
         elif is_inside:
             _copy_rows(plan, shared, address, source, length, ahead)
         else:
-            _copy_edge(plan, shared, address, source, length, begin, end * (offset != OUTSIDE))
+            if offset == OUTSIDE or end - begin <= row_bytes - CHUNK_BYTES:
+                _fill_rows(plan, shared, address, length)
+            for byte in range(begin, end * (offset != OUTSIDE), CHUNK_BYTES):
+                inside = min(end - byte, CHUNK_BYTES)
+                _copy_column(plan, shared, address + byte, source + byte, length, inside, limit)
         row += length
     if plan[at.ROUNDS_TO_TF32] | plan[at.FLUSHES_SUBNORMALS] | plan[at.MASKS] & _FLIPS:
         _convert_tile(plan, shared, operands[at.SMEM_ADDRESS], rows)
@@ -122,23 +127,35 @@ def _copy_rows(plan: Words, shared: int, address: int, source: int, rows: int, a
 
 
 @subroutine
-def _copy_edge(
-    plan: Words, shared: int, address: int, source: int, rows: int, begin: int, end: int
+def _fill_rows(plan: Words, shared: int, address: int, rows: int) -> None:
+    row_bytes, pitch, fill = plan[at.ROW_BYTES], plan[at.PITCH], plan[at.FILL]
+    if row_bytes == pitch:  # A swizzle only moves the fill within a row.
+        words = words_at(shared + address)
+        for word in range(rows * row_bytes >> 3):
+            words[word] = fill
+        return
+    for start in range(address, address + rows * pitch, pitch):
+        for byte in range(0, row_bytes, _HALF):
+            store(shared + (start + byte ^ swizzle_mask(plan[at.MASKS], start)), fill)
+
+
+@subroutine
+def _copy_column(
+    plan: Words, shared: int, address: int, source: int, rows: int, inside: int, tensor_end: int
 ) -> None:
-    """Rows of which only the bytes from `begin` to `end`, if any, are in the tensor."""
-    row_bytes, fill, masks = plan[at.ROW_BYTES], plan[at.FILL], plan[at.MASKS] & ~_FLIPS
+    """One chunk of each row, of which the first `inside` bytes are in the tensor."""
+    fill, masks = plan[at.FILL], plan[at.MASKS] & ~_FLIPS
     pitch, step = plan[at.PITCH], plan[at.STRIDES] * plan[at.STEPS]
-    # A column of chunks at a time, so that what to do with one is decided once.
-    for byte in range(0, row_bytes, CHUNK_BYTES):
-        inside = (end - byte) * (byte >= begin)
+    if source + (rows - 1) * step + CHUNK_BYTES > tensor_end:
         for row in range(rows):
             start = address + row * pitch
-            target = shared + (start + byte ^ swizzle_mask(masks, start))
-            if inside > 0:
-                move_or_fill(target, source + row * step + byte, inside, fill)
-            else:  # The usual case, spared a call.
-                store(target, fill)
-                store(target + _HALF, fill)
+            target = shared + (start ^ swizzle_mask(masks, start))
+            move_or_fill(target, source + row * step, inside, fill)
+        return
+    for _ in range(rows):
+        blend_chunk(shared + (address ^ swizzle_mask(masks, address)), source, inside, fill)
+        address += pitch
+        source += step
 
 
 @subroutine

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from gputool_core.jit.intrinsics import INT, WORD, Operation, emit_load, emit_store, operation
+from gputool_core.jit.intrinsics import BYTE, INT, WORD, Operation, emit_load, emit_store, operation
 
 _CHUNK = ir.VectorType(WORD, 2)
 _WIDEST_STORE = 64
@@ -14,6 +14,22 @@ _WIDEST_STORE = 64
 def move_chunk(builder: Any, target: Any, source: Any) -> None:
     """Copy 16 bytes as one vector."""
     emit_store(builder, target, emit_load(builder, source, _CHUNK))
+
+
+@operation
+def blend_chunk(builder: Any, target: Any, source: Any, inside: Any, fill: Any) -> None:
+    """Write the first `inside` bytes of a chunk, 0 to 16, and then the fill. It reads all 16."""
+    as_bytes = ir.VectorType(BYTE, 16)
+    limit = _splat(builder, builder.trunc(inside, BYTE), 16)
+    is_inside = builder.icmp_signed("<", ir.Constant(as_bytes, list(range(16))), limit)
+    filler = builder.bitcast(_splat(builder, fill, 2), as_bytes)
+    loaded = emit_load(builder, source, as_bytes)
+    emit_store(builder, target, builder.select(is_inside, loaded, filler))
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, INT(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(INT, lanes)(None))
 
 
 def _swizzling_mover(size: int) -> Operation:

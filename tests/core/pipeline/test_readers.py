@@ -68,8 +68,9 @@ def test_a_block_of_each_pass_matches_direct_convolution(problem, swizzle, depth
         wanted = outputs.reshape(-1, count)
     elif operation == "data-grad":
         wanted = convolution.data_gradient(shape, spread.astype(float), filters, params)
-        wanted, images = wanted.reshape(-1, shape[-1]), spread
-        transposed = filters.swapaxes(0, -1)
+        phase = data.draw(st.sampled_from(params.data_gradient_phases(shape[1:-1])))
+        wanted, images = wanted[:, *phase.pixels].reshape(-1, shape[-1]), spread
+        params, transposed = phase.params, filters[:, *phase.taps].swapaxes(0, -1)
         filters = random_tensor(transposed.shape, 3)
         filters[...] = transposed
     else:
@@ -90,6 +91,19 @@ def test_a_block_of_each_pass_matches_direct_convolution(problem, swizzle, depth
         right = TmaTiledGlobalReader(filters, config((K, N), "col"), 0, column, operand="right")
     block = np.pad(wanted, [(0, M), (0, N)])[row : row + M, column : column + N]
     assert np.array_equal(pipelined_block(left, right, depth), block)
+
+
+@given(convolution.convolutions())
+def test_the_phases_hold_each_pixel_that_meets_a_tap_once(problem):
+    shape, _, params, _ = problem
+    ones = np.ones((shape[0], *params.output_shape(shape[1:-1]), 1))
+    met = convolution.data_gradient(
+        (*shape[:-1], 1), ones, np.ones((1, *params.kernel_size, 1)), params
+    )
+    held = np.zeros(met.shape)
+    for phase in params.data_gradient_phases(shape[1:-1]):
+        held[:, *phase.pixels] += 1
+    assert np.all((held == 1) | ((held == 0) & (met == 0)))
 
 
 @pytest.mark.parametrize("swizzle", ["none", "128B"])

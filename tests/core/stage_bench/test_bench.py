@@ -11,6 +11,8 @@ from gputool_core.convolution import ConvolutionParams
 from gputool_core.devices import find_device
 from gputool_core.errors import RuleError
 from gputool_core.pipeline import Hazard
+from gputool_core.quantities import ceil_div
+from gputool_core.stage.dtypes import element_type
 from gputool_core.stage_bench import timing
 from gputool_core.stage_bench.bench import operands_for, run_bench
 from gputool_core.stage_bench.design import Design
@@ -21,7 +23,7 @@ from gputool_core.stage_bench.suggest import nearest
 from gputool_core.stage_bench.workloads import Convolution, Gemm
 from support import convolution
 
-DTYPES = ["f16", "bf16", "f32", "tf32", "e4m3", "e5m2", "s8", "u8"]
+DTYPES = ["f16", "bf16", "f32", "tf32", "e4m3", "e5m2", "s8", "u8", "s32", "f64"]
 LAYOUTS = ["tma", "strided", "contiguous-row", "contiguous-col", "ordered"]
 GEMMS = st.builds(Gemm, *[st.integers(1, 150)] * 3)
 CONVOLUTIONS = convolution.convolutions().map(lambda problem: Convolution(*problem))
@@ -52,6 +54,9 @@ def with_map(design, **changes):
 def real_bytes(design):
     """What comes from the tensors: each operand once for each block of the other."""
     (m, n, k), (down, across, _) = design.workload.sizes, design.grid
+    if design.phases:
+        return sum(map(real_bytes, design.phases))
+    k = ceil_div(k, design.elements.packing)
     left, right = m * k, n * k
     if isinstance(conv := design.workload, Convolution):
         ones = np.ones((*conv.images[:-1], 1)), np.ones((1, *conv.params.kernel_size, 1))
@@ -86,6 +91,49 @@ def test_every_design_reproduces_the_product_and_counts_its_fill(workload, flags
     result = run(design, threads)
     assert result.mismatch is None
     assert design.total_bytes - result.fill_bytes == real_bytes(design)
+
+
+@settings(max_examples=60)
+@given(
+    GEMMS,
+    st.sampled_from(["e2m1", "s4", "u4_align8"]),
+    st.sampled_from(LAYOUTS),
+    st.sampled_from(SWIZZLES),
+)
+def test_four_bit_values_are_staged_two_to_a_byte(workload, dtype, layout, swizzle):
+    design = design_for(workload, dtype=dtype, layout=layout, swizzle=swizzle)
+    result = run(design)
+    assert result.mismatch is None
+    assert design.total_bytes - result.fill_bytes == real_bytes(design)
+
+
+@settings(max_examples=100)
+@given(
+    st.one_of(GEMMS, CONVOLUTIONS),
+    st.sampled_from(["u8", "f16", "f32"]),
+    st.sampled_from(LAYOUTS[1:]),
+    st.tuples(st.integers(0, 3), st.integers(0, 4), st.integers(3, 5) | st.just(-3)),
+    st.integers(0, 17),
+)
+def test_any_swizzle_and_padding_reproduce_the_product(workload, dtype, layout, cute, pad):
+    swizzle = "Swizzle<{},{},{}>".format(*cute)
+    design = design_for(workload, dtype=dtype, layout=layout, swizzle=swizzle, pad=pad, read="rows")
+    result = run(design)
+    assert result.mismatch is None
+    assert design.total_bytes - result.fill_bytes == real_bytes(design)
+
+
+@pytest.mark.parametrize("read", ["ldmatrix", "columns"])
+@pytest.mark.parametrize("dtype", ["u8", "f16", "f32"])
+@pytest.mark.parametrize("row_bytes", [64, 128, 192, 256, 384, 512])
+def test_all_finds_a_design_without_conflicts_for_any_row(row_bytes, dtype, read):
+    columns = row_bytes // element_type(dtype).itemsize
+    shapes = {"stage_shape": (64, columns), "tile": (32, 16), "layout": "strided"}
+    request = BenchRequest(workload=Gemm(64, 64, 64), dtype=dtype, read=read, **shapes)
+    designs = choose(replace(request, swizzle="all")).designs
+    clean = [design for design in designs if not design.worst_tile.cost.conflicts]
+    assert {bool(design.variant.pad) for design in clean} == {False, True}
+    assert choose(request).designs[0].score[0] == 0
 
 
 @settings(max_examples=60)
@@ -166,12 +214,13 @@ SHAPES = st.none() | st.tuples(SIZES, SIZES)
     st.builds(
         BenchRequest,
         workload=st.one_of(st.builds(Gemm, SIZES, SIZES, SIZES), CONVOLUTIONS),
-        dtype=st.sampled_from(["u8", "f16", "f32"]),
+        dtype=st.sampled_from(["u8", "f16", "f32", "e2m1"]),
         stage_shape=SHAPES,
         stage_n=st.none() | SIZES,
         tile=SHAPES,
         stages=st.none() | SIZES,
-        swizzle=st.sampled_from([None, "all", *SWIZZLES]),
+        swizzle=st.sampled_from([None, "all", "Swizzle<3,3,4>", *SWIZZLES]),
+        pad=st.sampled_from([None, None, 3, 8]),
         layout=st.sampled_from([None, *LAYOUTS]),
         read=st.sampled_from([None, "ldmatrix"]),
         device=st.sampled_from(["sm_70", "sm_86", "sm_90"]).map(find_device),
@@ -182,3 +231,13 @@ SHAPES = st.none() | st.tuples(SIZES, SIZES)
 def test_every_impossible_request_has_a_nearest_one_that_works(request):
     designs = choose(nearest(request)).designs
     assert all(design.occupancy.active_blocks and math.prod(design.grid) for design in designs)
+
+
+@pytest.mark.parametrize("workload", [Gemm(128, 128, 128), replace(CONV, operation="weight-grad")])
+def test_tiles_are_verified_through_the_matrix_descriptor(workload):
+    design = design_for(workload, stage_shape=(64, 64), swizzle="128B")
+    left = design.matrix_descriptors[0]
+    assert (left.problem, run(design).verified) == (None, True)
+    del left.__dict__["chunk_addresses"]
+    left.__dict__["fields"] = left.fields._replace(stride_offset=512)
+    assert not run(design).verified

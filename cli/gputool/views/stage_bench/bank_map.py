@@ -15,23 +15,29 @@ from gputool_core.stage.reads import LaneAccess
 from gputool_core.stage_bench.design import Design
 from gputool_core.swizzle import BANKS
 
+_LEGEND = "Each line is a wavefront; a number is the tile's row, as stored, in those banks."
 _TERMINAL_WAVEFRONTS = 8
-_LABEL = len("swizzle 32")
+_LABEL = len("swizzle")
 _BANK_WIDTH, _LEFT, _MARGIN = 22, 104, 16
 
 
 def section(designs: Sequence[Design]) -> Section:
     banks = "".join(f"{bank:<8}" for bank in range(0, BANKS, 4))
-    lines = [[Styled(f"{'bank':>{_LABEL}} {banks}", "dim")]]
+    lines = [[Styled(f"{'bank':>{_LABEL + 3}} {banks}", "dim")]]
     for design in designs:
-        wavefronts = _wavefronts(design)
+        name, wavefronts = design.label, _wavefronts(design)
+        if len(name) > _LABEL:  # Beside the banks, it would not fit 80 columns.
+            lines.append([Styled(name, "")])
+            name = ""
         for number, lanes in enumerate(wavefronts[:_TERMINAL_WAVEFRONTS]):
-            label = f"{'' if number else design.swizzle:<7} {number + 1:>2} "
+            label = f"{'' if number else name:<{_LABEL}}{number + 1:>3} "
             lines.append([Styled(label, ""), *_cells(design, lanes)])
         if len(wavefronts) > _TERMINAL_WAVEFRONTS:
-            lines.append([Styled(f"{'...':>{_LABEL}} {len(wavefronts)} wavefronts in all", "dim")])
-    heading = Heading(f"Bank map: the worst {_group(designs[0])} of that read")
-    return [heading, Drawing(lines), Styled(_legend(designs[0]), "dim")]
+            lines.append(
+                [Styled(f"{'...':>{_LABEL + 3}} {len(wavefronts)} wavefronts in all", "dim")]
+            )
+    heading = Heading(f"Bank map: the worst {_group(designs[0])} of any tile")
+    return [heading, Drawing(lines), Styled(_LEGEND, "dim")]
 
 
 def _cells(design: Design, lanes: Sequence[LaneAccess]) -> Iterator[Styled]:
@@ -60,18 +66,21 @@ def picture(groups: Sequence[Sequence[Design]]) -> str:
 
 
 def _draw_heading(svg: Svg, y: float, design: Design) -> float:
-    config = design.config
     svg.text(
-        _MARGIN, y + 28, f"{design.workload}; {design.dtype}", font_size=15, font_weight="bold"
+        _MARGIN,
+        y + 28,
+        f"{design.workload}; {design.elements.name}",
+        font_size=15,
+        font_weight="bold",
     )
     svg.text(
         _MARGIN,
         y + 48,
-        f"Layout {design.layout}, stage {shape_text(config.stage_shape)}. The worst "
-        f"{_group(design)} of a {shape_text(config.tile_shape)} tile, read by {design.read}.",
+        f"Layout {design.layout}, stage {shape_text(design.stage_shape)}. The worst "
+        f"{_group(design)} of any {shape_text(design.tile_shape)} tile, read by {design.read}.",
         fill=MUTED,
     )
-    svg.text(_MARGIN, y + 66, _legend(design), fill=MUTED)
+    svg.text(_MARGIN, y + 66, _LEGEND, fill=MUTED)
     svg.text(_LEFT - 8, y + 88, "bank", "end", MUTED)
     for bank in range(BANKS):
         x = _LEFT + (bank + 0.5) * _BANK_WIDTH
@@ -80,11 +89,11 @@ def _draw_heading(svg: Svg, y: float, design: Design) -> float:
 
 
 def _draw_panel(svg: Svg, y: float, design: Design) -> float:
-    cost = design.banks
+    cost = design.worst_tile.cost
     svg.text(
         _MARGIN,
         y + 24,
-        f"Swizzle {design.swizzle}: {counted(cost.wavefronts, 'wavefront')} for the tile, "
+        f"Swizzle {design.label}: {counted(cost.wavefronts, 'wavefront')} for the worst tile, "
         f"{cost.ideal_wavefronts} ideal",
         font_weight="bold",
     )
@@ -103,7 +112,7 @@ def _draw_panel(svg: Svg, y: float, design: Design) -> float:
 def _wavefronts(design: Design) -> list[list[LaneAccess]]:
     """Neighbouring banks that serve one line of the tile make one cell."""
     wavefronts: dict[int, list[LaneAccess]] = {}
-    for lane in sorted(design.first_read.worst_group(), key=lambda lane: lane.banks.start):
+    for lane in sorted(design.worst_tile.read.worst_group(), key=lambda lane: lane.banks.start):
         cells = wavefronts.setdefault(lane.wavefront, [])
         touches = cells and cells[-1].banks.stop == lane.banks.start
         if touches and _line(design, cells[-1]) == _line(design, lane):
@@ -113,13 +122,9 @@ def _wavefronts(design: Design) -> list[list[LaneAccess]]:
 
 
 def _line(design: Design, lane: LaneAccess) -> int:
-    return design.left.placement.oriented(lane.element)[0]
+    feed = design.left if design.worst_tile.operand == "left" else design.right
+    return feed.placement.oriented(lane.element)[0]
 
 
 def _group(design: Design) -> str:
     return "matrix (8 x 16 bytes)" if design.read == "ldmatrix" else "load"
-
-
-def _legend(design: Design) -> str:
-    line = "row" if design.config.is_row_major else "column"
-    return f"Each line is a wavefront; a number is the tile's {line} that those banks serve."

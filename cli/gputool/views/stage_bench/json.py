@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from gputool_core.stage_bench.bench import Run, WorkloadResult, best_of
+from gputool_core.stage_bench.descriptors import OperandDescriptor
 from gputool_core.stage_bench.verify import Mismatch
 
 
@@ -29,12 +30,13 @@ def _run(run: Run, is_best: bool) -> dict[str, object]:
     design = run.design
     return {
         "workload": str(design.workload),
-        "dtype": design.dtype,
+        "dtype": design.elements.name,
         "layout": design.layout,
         "swizzle": design.swizzle,
-        "stage_shape": design.config.stage_shape,
+        "pad": design.variant.pad,
+        "stage_shape": design.stage_shape,
         "stage_n": design.block_shape[1],
-        "tile": design.config.tile_shape,
+        "tile": design.tile_shape,
         "stages": design.stages,
         "read": design.read,
         "arch": str(design.device.arch),
@@ -51,6 +53,9 @@ def _run(run: Run, is_best: bool) -> dict[str, object]:
         "active_blocks_is_upper_bound": design.registers is None,
         "max_stages": design.max_stages,
         "copies_per_stage": design.copies_per_stage,
+        "vector_bytes": None if design.layout == "tma" else design.vector_bytes,
+        "launches": len(design.launches),
+        "matrix_descriptors": list(map(_descriptor, design.matrix_descriptors)),
         "unconfirmed": design.unconfirmed,
         "bytes": design.total_bytes,
         "fill_bytes": run.fill_bytes,
@@ -58,6 +63,21 @@ def _run(run: Run, is_best: bool) -> dict[str, object]:
         "seconds": run.timing.seconds,
         "bytes_per_second": run.bytes_per_second,
         "copy_ratio": run.copy_ratio,
+    }
+
+
+def _descriptor(found: OperandDescriptor) -> dict[str, object]:
+    fields = None if found.problem else found.fields
+    return {
+        "operand": found.operand,
+        "instruction": found.instruction,
+        "major": found.major,
+        "descriptor": fields and f"{found.encode():#018x}",  # JSON's numbers stop at 53 bits.
+        "swizzle": fields and fields.swizzle,
+        "leading_offset": fields and fields.leading_offset,
+        "stride_offset": fields and fields.stride_offset,
+        "k_starts": fields and found.k_starts,
+        "reason": found.problem,
     }
 
 

@@ -10,7 +10,7 @@ from gputool.views.stage_bench import bank_map
 from gputool.views.stage_bench.json import as_json, run_objects
 from gputool.views.table import Column, Styled, Table
 from gputool_core.checks import CheckResult
-from gputool_core.quantities import counted, shape_text, size_text
+from gputool_core.quantities import commas, counted, shape_text, size_text
 from gputool_core.stage_bench.bench import Run, WorkloadResult
 from gputool_core.stage_bench.design import Design
 from gputool_core.stage_bench.planning import TMA_ARCH
@@ -18,7 +18,8 @@ from gputool_core.stage_bench.planning import TMA_ARCH
 _READS = {"ldmatrix": "ldmatrix", "rows": "along rows", "columns": "down columns"}
 _MEASURES = (
     "fewest conflicts",
-    "fewest conflicts in any tile",
+    "fewest conflicts in the first tile",
+    "fewest copies for 16 bytes",
     "smallest footprint",
     "fewest bytes moved",
     "fewest TMA copies",
@@ -47,16 +48,16 @@ def _csv(results: Sequence[WorkloadResult]) -> CsvRows:
 
 def _sections(result: WorkloadResult) -> Iterator[Section]:
     design = result.recommended.design
-    yield [Heading(f"{design.workload}; {design.dtype}"), _facts(_setup(design))]
+    yield [Heading(f"{design.workload}; {design.elements.name}"), _facts(_setup(design))]
     yield [Heading(f"What carries over to {design.device.name}"), _gpu_table(result)]
     advice = [("left out", f"{name}: {reason}") for name, reason in result.left_out.items()]
     advice += [
-        ("unconfirmed", f"{run.design.swizzle}: {note}")
+        ("unconfirmed", f"{run.design.label}: {note}")
         for run in result.runs
         for note in run.design.unconfirmed
     ]
     advice += [
-        ("elsewhere", f"{run.design.swizzle}: {run.design.worst_tile}")
+        ("elsewhere", f"{run.design.label}: {run.design.worst_tile}")
         for run in result.runs
         if run.design.worst_tile.cost.conflicts > run.design.banks.conflicts
     ]
@@ -64,6 +65,7 @@ def _sections(result: WorkloadResult) -> Iterator[Section]:
         advice.insert(0, ("recommended", _recommendation(result)))
     yield [_facts(advice)] if advice else []
     yield bank_map.section([run.design for run in result.runs])
+    yield from _descriptor_sections(design)
 
 
 def _facts(entries: Iterable[tuple[str, str]]) -> Table:
@@ -71,13 +73,15 @@ def _facts(entries: Iterable[tuple[str, str]]) -> Table:
 
 
 def _setup(design: Design) -> Iterator[tuple[str, str]]:
-    config, (_, n, k) = design.config, design.block_shape
+    config, n, k = design.config, design.block_shape[1], design.stage_shape[1]
     order = "" if config.is_row_major else ", column-major"
     yield (
         "stages",
-        f"{design.stages} deep: {shape_text(config.stage_shape)} of the left operand{order}, "
+        f"{design.stages} deep: {shape_text(design.stage_shape)} of the left operand{order}, "
         f"{k}x{n} of the right",
     )
+    if design.phases:
+        yield "phases", f"{len(design.phases)}, each a data gradient of stride 1 with its own taps"
     if design.layout == "tma":
         modes = dict.fromkeys(feed.descriptor.mode for feed in design.feeds)
         yield "layout", f"tma, filled by {' and '.join(modes)} copies"
@@ -85,10 +89,13 @@ def _setup(design: Design) -> Iterator[tuple[str, str]]:
         no_tma = (
             f" ({design.device.name} has no TMA)" if design.device.arch.number < TMA_ARCH else ""
         )
-        yield "layout", f"{design.layout}, filled by 16-byte vector copies{no_tma}"
+        yield (
+            "layout",
+            f"{design.layout}, filled by {design.vector_bytes}-byte vector copies{no_tma}",
+        )
     yield (
         "read",
-        f"the left operand's first {shape_text(config.tile_shape)} tile, {_READS[design.read]}",
+        f"the left operand's first {shape_text(design.tile_shape)} tile, {_READS[design.read]}",
     )
     registers = (
         f"{design.registers} registers each" if design.registers else "registers not counted"
@@ -98,7 +105,7 @@ def _setup(design: Design) -> Iterator[tuple[str, str]]:
 
 def _gpu_table(result: WorkloadResult) -> Table:
     cells: dict[str, Callable[[Run], str | Styled]] = {
-        "Swizzle": lambda run: run.design.swizzle,
+        "Swizzle": lambda run: run.design.label,
         "Wavefronts": _wavefronts,
         "Shared": lambda run: f"{run.design.shared_bytes:,}",
         "Blocks/SM": _blocks,
@@ -125,6 +132,25 @@ def _wavefronts(run: Run) -> Styled:
     )
 
 
+def _descriptor_sections(design: Design) -> Iterator[Section]:
+    if not design.matrix_descriptors:
+        return
+    instruction = design.matrix_descriptors[0].instruction
+    entries = []
+    for found in design.matrix_descriptors:
+        if found.problem:
+            entries.append((found.operand, f"none: {found.problem}"))
+            continue
+        _, leading, stride, _ = found.fields
+        offsets = f"leading byte offset {leading}, stride byte offset {stride}"
+        entries.append((found.operand, f"{found.encode():#018x}: {found.major}-major, {offsets}"))
+        entries.append(("", f"its MMAs along K start at bytes {commas(found.k_starts)}"))
+    if not all(found.problem for found in design.matrix_descriptors):
+        aligned = max(design.config.swizzle.repeats_after, 16)
+        entries.append(("to use", f"add (buffer + start) >> 4; align the buffer to {aligned}"))
+    yield [Heading(f"{instruction} matrix descriptors for swizzle {design.label}"), _facts(entries)]
+
+
 def _recommendation(result: WorkloadResult) -> str:
     """Name the measures up to the one that told the best from its nearest rival."""
     best = result.recommended.design
@@ -132,15 +158,15 @@ def _recommendation(result: WorkloadResult) -> str:
         (run.design for run in result.runs if run.design is not best), key=attrgetter("score")
     )
     differs = [ours != theirs for ours, theirs in zip(best.score, rival.score, strict=True)]
-    fewest = best.banks.conflicts
+    fewest = best.worst_tile.cost.conflicts
     conflicts = f"the fewest conflicts ({fewest})" if fewest else "no conflicts"
     if not any(differs):
-        return f"{best.swizzle}: {conflicts}; {rival.swizzle} is as good"
+        return f"{best.label}: {conflicts}; {rival.label} is as good"
     if differs[0]:
-        return f"{best.swizzle}: {conflicts}, where the next best has {rival.banks.conflicts}"
+        return f"{best.label}: {conflicts}, where the next best has {rival.score[0]}"
     deciding = differs.index(True)
-    figures = f"{best.score[deciding]:,}; {rival.swizzle} has {rival.score[deciding]:,}"
-    return f"{best.swizzle}: {conflicts}, and then the {_MEASURES[deciding]} ({figures})"
+    figures = f"{best.score[deciding]:,}; {rival.label} has {rival.score[deciding]:,}"
+    return f"{best.label}: {conflicts}, and then the {_MEASURES[deciding]} ({figures})"
 
 
 def _speed(runs: Sequence[Run]) -> Section:
@@ -152,7 +178,7 @@ def _speed(runs: Sequence[Run]) -> Section:
     rows = [
         [
             str(run.design.workload).split()[0],
-            run.design.swizzle,
+            run.design.label,
             str(run.threads),
             f"{run.bytes_per_second / 1e9:.1f}",
             f"{run.bytes_per_second / run.copy_ratio / 1e9:.1f}",
@@ -168,7 +194,7 @@ def _caveats(design: Design) -> Iterator[str]:
     yield f"Wavefronts are the read's / the ideal.{model}"
     if design.needs_wide_transpose:
         yield "An operand lies across K; before sm_100, ldmatrix transposes only 16-bit elements."
-    yield "wgmma and tcgen05 operand reads are not modelled."
+    yield "The wavefronts of wgmma and tcgen05 operand reads are not modelled."
     yield "Shared is in bytes a block: both operands' stages and their barriers, no epilogue."
 
 
