@@ -111,9 +111,9 @@ class OperandDescriptor:
         if self.is_mn_major and instruction == "wgmma" and self.elements.bits != 16:
             return "wgmma reads only 16-bit types MN-major"
         has_atom = self.placement.config.swizzle.name == "128B_atom32"
-        if has_atom != (self.is_mn_major and name in _WORDS):
-            return "MN-major tf32, and nothing else, takes the 128B_atom32 swizzle"
-        return None
+        if self.is_mn_major and name in _WORDS:
+            return None if has_atom else "MN-major tf32 needs the 128B_atom32 swizzle"
+        return "the 128B_atom32 swizzle is only for MN-major tf32" if has_atom else None
 
 
 def descriptors_for(

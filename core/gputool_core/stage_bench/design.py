@@ -71,9 +71,7 @@ class Design:
     phases: tuple["Design", ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.workload}, swizzle {self.swizzle}" + f", pad {self.variant.pad}" * bool(
-            self.variant.pad
-        )
+        return f"{self.workload}, {self.title}"
 
     @property
     def feeds(self) -> tuple[Feed, Feed]:
@@ -91,6 +89,11 @@ class Design:
     @property
     def label(self) -> str:
         return self.variant.label(self.elements.bits)
+
+    @property
+    def title(self) -> str:
+        """The label, where nothing else says that it names a swizzle."""
+        return self.label if self.label.startswith(("Swizzle", "pad")) else f"swizzle {self.label}"
 
     @property
     def launches(self) -> tuple["Design", ...]:

@@ -16,7 +16,7 @@ from gputool_core.tma.vectors import blend_chunk, move128, move_chunk
 from gputool_core.tma.walk import OUTSIDE, ZERO, column_bytes, first_cursor, is_legal_load, next_run
 
 FINISHED = -1
-# The scratch array holds the operands of a copy and of the next, and then the barriers.
+# The scratch array holds the operands of a copy, and then the barriers.
 _COPY_BYTES = 8 * at.OPERAND_WORDS
 _BARRIER_BYTES = 8 * STATE_WORDS
 
@@ -38,11 +38,11 @@ class OperandAddresses(NamedTuple):
 
 
 def scratch_for(depth: int) -> NDArray[np.int64]:
-    return np.zeros(2 * at.OPERAND_WORDS + 2 * depth * STATE_WORDS, np.int64)
+    return np.zeros(at.OPERAND_WORDS + 2 * depth * STATE_WORDS, np.int64)
 
 
 def full_barrier(scratch: NDArray[np.int64], slot: int) -> list[int]:
-    state: list[int] = scratch[2 * (at.OPERAND_WORDS + slot * STATE_WORDS) :][:STATE_WORDS].tolist()
+    state: list[int] = scratch[at.OPERAND_WORDS + 2 * slot * STATE_WORDS :][:STATE_WORDS].tolist()
     return state
 
 
@@ -57,7 +57,7 @@ def run_steps(
     steps: int,
 ) -> int:
     """Stage some steps of the grid, K fastest. Returns FINISHED, or how many came before a hang."""
-    barriers = address_of(scratch) + 2 * _COPY_BYTES  # Each slot's full one, then its empty one.
+    barriers = address_of(scratch) + _COPY_BYTES  # Each slot's full one, then its empty one.
     for index in range(2 * depth):
         initialise(words_at(barriers + index * _BARRIER_BYTES), 1)
     for turn in range(steps + depth - 1):
@@ -86,21 +86,18 @@ def run_steps(
 @subroutine
 def _fill(port: OperandAddresses, scratch: int, block: int, k: int, k_steps: int, slot: int) -> int:
     """Issue one stage's copies, and return the bytes that they credit."""
-    plan, operands, following = (
-        words_at(port.plan),
-        words_at(scratch),
-        words_at(scratch + _COPY_BYTES),
-    )
+    plan, operands = words_at(port.plan), words_at(scratch)
     buffer, credited = port.shared + slot * port.buffer_bytes, 0
     next_k = k + 1 if k + 1 < k_steps else 0
     for copy in range(port.copies):
         by_block = words_at(port.by_block + (block * port.copies + copy) * _COPY_BYTES)
         by_step = words_at(port.by_step + (k * port.copies + copy) * _COPY_BYTES)
-        by_next_step = words_at(port.by_step + (next_k * port.copies + copy) * _COPY_BYTES)
         for word in range(at.OPERAND_WORDS):
             operands[word] = by_block[word] + by_step[word]
-            following[word] = by_block[word] + by_next_step[word]
-        ahead = source_distance(plan, operands, following)
+        ahead = 0
+        if plan[at.TENSOR_ROW_BYTES] >= plan[at.ROW_BYTES]:  # Only whole rows are prefetched.
+            by_next_step = words_at(port.by_step + (next_k * port.copies + copy) * _COPY_BYTES)
+            ahead = source_distance(plan, by_step, by_next_step)
         if port.vector_targets:
             credited += _copy_vectors(port, operands, buffer, ahead)
         elif is_legal_load(plan, operands, port.tensor_bytes, port.buffer_bytes):

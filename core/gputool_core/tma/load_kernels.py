@@ -21,6 +21,7 @@ _CACHE_LINE = 64
 _TARGET_AHEAD = 4096  # The hardware's own prefetcher stops at the end of a page.
 _HALF = CHUNK_BYTES // 2
 _FLIPS = 0x0808_0808_0808_0808  # The bit of each mask that swaps a chunk's halves.
+_spare_chunk = intrinsics.scratch(CHUNK_BYTES)
 
 
 @kernel
@@ -146,11 +147,11 @@ def _copy_column(
     """One chunk of each row, of which the first `inside` bytes are in the tensor."""
     fill, masks = plan[at.FILL], plan[at.MASKS] & ~_FLIPS
     pitch, step = plan[at.PITCH], plan[at.STRIDES] * plan[at.STEPS]
-    if source + (rows - 1) * step + CHUNK_BYTES > tensor_end:
+    if source + (rows - 1) * step + CHUNK_BYTES > tensor_end:  # Read nothing past its last byte.
         for row in range(rows):
-            start = address + row * pitch
-            target = shared + (start ^ swizzle_mask(masks, start))
-            move_or_fill(target, source + row * step, inside, fill)
+            start, chunk = address + row * pitch, _spare_chunk()
+            intrinsics.copy(chunk, source + row * step, inside)
+            blend_chunk(shared + (start ^ swizzle_mask(masks, start)), chunk, inside, fill)
         return
     for _ in range(rows):
         blend_chunk(shared + (address ^ swizzle_mask(masks, address)), source, inside, fill)
@@ -172,28 +173,6 @@ def _copy_padded(
             for byte in range(0, group_bytes, 4):
                 word = intrinsics.load32(group + byte) if is_inside else 0
                 intrinsics.store32(target + byte, word)
-
-
-@subroutine
-def move_or_fill(target: int, source: int, inside: int, fill: int) -> None:
-    """Write a chunk: the first `inside` bytes of the source, if any, and then the fill."""
-    if inside >= CHUNK_BYTES:
-        move_chunk(target, source)
-        return
-    store(target, fill)
-    store(target + _HALF, fill)
-    # Two moves that overlap cover any count, and read nothing past the tensor's last byte.
-    if inside >= 8:
-        store(target, load(source))
-        store(target + inside - 8, load(source + inside - 8))
-    elif inside >= 4:
-        intrinsics.store32(target, intrinsics.load32(source))
-        intrinsics.store32(target + inside - 4, intrinsics.load32(source + inside - 4))
-    elif inside >= 2:
-        intrinsics.store16(target, intrinsics.load16(source))
-        intrinsics.store16(target + inside - 2, intrinsics.load16(source + inside - 2))
-    elif inside == 1:
-        intrinsics.store8(target, intrinsics.load8(source))
 
 
 @subroutine

@@ -70,8 +70,8 @@ def test_cute_agrees_on_every_major_and_swizzle(tmp_path):
     ("instruction", "size", "swizzle", "words"),
     [
         ("wgmma", 1, "128B", "only 16-bit types MN-major"),
-        ("tcgen05", 4, "128B", "takes the 128B_atom32"),
-        ("tcgen05", 2, "128B_atom32", "and nothing else"),
+        ("tcgen05", 4, "128B", "needs the 128B_atom32"),
+        ("tcgen05", 2, "128B_atom32", "only for MN-major tf32"),
     ],
 )
 def test_an_mn_major_operand_that_the_instruction_lacks_has_none(instruction, size, swizzle, words):

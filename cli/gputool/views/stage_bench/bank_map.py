@@ -93,7 +93,7 @@ def _draw_panel(svg: Svg, y: float, design: Design) -> float:
     svg.text(
         _MARGIN,
         y + 24,
-        f"Swizzle {design.label}: {counted(cost.wavefronts, 'wavefront')} for the worst tile, "
+        f"{design.title}: {counted(cost.wavefronts, 'wavefront')} for the worst tile, "
         f"{cost.ideal_wavefronts} ideal",
         font_weight="bold",
     )

@@ -148,7 +148,7 @@ def _descriptor_sections(design: Design) -> Iterator[Section]:
     if not all(found.problem for found in design.matrix_descriptors):
         aligned = max(design.config.swizzle.repeats_after, 16)
         entries.append(("to use", f"add (buffer + start) >> 4; align the buffer to {aligned}"))
-    yield [Heading(f"{instruction} matrix descriptors for swizzle {design.label}"), _facts(entries)]
+    yield [Heading(f"{instruction} matrix descriptors for {design.title}"), _facts(entries)]
 
 
 def _recommendation(result: WorkloadResult) -> str:
