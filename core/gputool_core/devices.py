@@ -40,11 +40,14 @@ class Device:
     regs_per_block: int = 64 * KIB
     register_partitions: int = 4
     barriers_per_sm: int | None = None  # None where barriers set no limit.
+    smem_per_block_oversized: int | None = None  # In a mode that leaves the L1 cache 8 KiB.
+    tensor_memory_columns: int = 0
     family: str | None = None
     provisional: bool = False  # The figures rest on too few sources to be sure of.
     gpu: str | None = None
     sm_count: int | None = None
     sm_count_source: str | None = None
+    sms_per_gpc: tuple[int, ...] | None = None  # A cluster's blocks run in one GPC.
 
     def __post_init__(self) -> None:
         for name in _POSITIVE_FIELDS:
@@ -82,7 +85,9 @@ def _architecture(
         regs_per_block=32 * KIB if number in (53, 62) else 64 * KIB,
         register_partitions=2 if number == 60 else 4,
         barriers_per_sm=blocks * (2 if number in (90, 100) else 1) if number >= 90 else None,
-        provisional=number in (88, 107),
+        smem_per_block_oversized=334_848 if number == 107 else None,
+        tensor_memory_columns={100: 512, 103: 512, 107: 576, 110: 512}.get(number, 0),
+        provisional=number == 88,
     )
 
 
@@ -128,41 +133,86 @@ _NSIGHT = "a published Nsight Compute report"
 _RESOURCES = "GPU-Resources table"
 _WHITEPAPER = "NVIDIA's RTX Blackwell whitepapers"
 _XLA = "OpenXLA's recorded device properties"
+_DATABASE = "RightNow GPU database"
+_QUERIED = "published device queries"
+
+# Pairs of SMs in each GPC, as SemiAnalysis's InferenceX measured them on one board of each kind.
+_SM_PAIRS_PER_GPC = {
+    **dict.fromkeys(("H100", "H200"), (9, 9, 8, 8, 8, 8, 8, 4, 1, 1, 1, 1)),
+    **dict.fromkeys(("B200", "B300"), (10, 10, 10, 9, 9, 9, 9, 5, 1, 1, 1)),
+    "GB200": (10, 10, 10, 10, 10, 9, 9, 6, 1, 1),
+}
+
+
+def _gpu(name: str, arch: str, sms: int, source: str) -> Device:
+    gpcs = tuple(2 * pairs for pairs in _SM_PAIRS_PER_GPC.get(name, ())) or None
+    return replace(
+        ARCHITECTURES[arch], gpu=name, sm_count=sms, sm_count_source=source, sms_per_gpc=gpcs
+    )
+
 
 GPUS: Mapping[str, Device] = MappingProxyType(
     {
-        gpu: replace(ARCHITECTURES[arch], gpu=gpu, sm_count=sms, sm_count_source=source)
+        gpu: _gpu(gpu, arch, sms, source)
         for gpu, arch, sms, source in (
             ("P100", "sm_60", 56, _RESOURCES),
             ("V100", "sm_70", 80, _CORES),
             ("T4", "sm_75", 40, _CORES),
+            ("RTX 2080 Ti", "sm_75", 68, _DATABASE),
             ("A100", "sm_80", 108, _NSIGHT),
             ("A800", "sm_80", 108, _NSIGHT),
+            ("A30", "sm_80", 56, _DATABASE),
             ("A10", "sm_86", 72, _CORES),
+            ("A10G", "sm_86", 80, _QUERIED),
+            ("A40", "sm_86", 84, _DATABASE),
+            ("RTX A4000", "sm_86", 48, _DATABASE),
+            ("RTX A5000", "sm_86", 64, _DATABASE),
             ("RTX A6000", "sm_86", 84, _WHITEPAPER),
+            ("RTX 3060", "sm_86", 28, _DATABASE),
+            ("RTX 3070", "sm_86", 46, _DATABASE),
+            ("RTX 3080", "sm_86", 68, _DATABASE),
             ("RTX 3090", "sm_86", 82, _WHITEPAPER),
             ("L4", "sm_89", 58, _CORES),
+            ("L20", "sm_89", 92, _DATABASE),
+            ("L40", "sm_89", 142, _DATABASE),
             ("L40S", "sm_89", 142, _CORES),
             ("RTX 6000 Ada", "sm_89", 142, _WHITEPAPER),
+            ("RTX 4060", "sm_89", 24, _DATABASE),
+            ("RTX 4070", "sm_89", 46, _DATABASE),
+            ("RTX 4080", "sm_89", 76, _DATABASE),
             ("RTX 4090", "sm_89", 128, _WHITEPAPER),
             ("H100", "sm_90", 132, _NSIGHT),
             ("H100 PCIe", "sm_90", 114, _CORES),
+            ("H100 NVL", "sm_90", 132, _DATABASE),
+            ("H800", "sm_90", 132, _DATABASE),
+            ("H800 PCIe", "sm_90", 114, _DATABASE),
             ("H20", "sm_90", 78, _NSIGHT),
             ("H200", "sm_90", 132, _RESOURCES),
+            ("H200 NVL", "sm_90", 132, _DATABASE),
+            ("GH200", "sm_90", 132, _QUERIED),
             ("B200", "sm_100", 148, _XLA),
+            ("GB200", "sm_100", 152, _XLA),
             ("B300", "sm_103", 148, _XLA),
             ("GB300", "sm_103", 152, _XLA),
+            ("VR NVL72", "sm_107", 212, _XLA),
+            ("RTX 5060", "sm_120", 30, _DATABASE),
+            ("RTX 5070", "sm_120", 48, _DATABASE),
+            ("RTX 5080", "sm_120", 84, _DATABASE),
             ("RTX 5090", "sm_120", 170, _WHITEPAPER),
             ("RTX 5090 Laptop", "sm_120", 82, "a user's report"),
             ("RTX PRO 6000", "sm_120", 188, _WHITEPAPER),
+            ("GB10", "sm_121", 48, _QUERIED),
         )
     }
 )
 
 # The parts of a name from nvidia-smi that say nothing about the SMs.
 _TRIMMINGS = re.compile(
-    r"nvidia|geforce|tesla|generation|\bgpu\b|sxm[0-9]?|hbm[0-9]e?|\b[0-9]+gb\b|\bac\b"
+    r"nvidia|geforce|tesla|generation|\bgpu\b|sxm[0-9]?|hbm[0-9]e?|\b[0-9]+gb?\b|\bac\b|-3e\b"
+    r"|blackwell( max-q)?( (workstation|server))?( edition)?"
 )
+# What may follow a GPU's name without making it one of another architecture.
+_SAME_ARCHITECTURE = re.compile(r"(ti|super|d|laptop|mobile|maxq|nvl|pcie|mig.*)+")
 
 
 def _gpu_key(name: str) -> str:
@@ -172,6 +222,7 @@ def _gpu_key(name: str) -> str:
 _GPU_BY_KEY = {_gpu_key(name): device for name, device in GPUS.items()} | {
     f"{name.lower()}pcie": GPUS[name] for name in ("P100", "V100", "A100", "A800")
 }
+_GPU_BY_KEY["dgxspark"] = GPUS["GB10"]
 
 
 def find_device(name: str) -> Device:
@@ -198,15 +249,15 @@ def device_for(arch: Arch) -> Device | None:
 
 
 def _nearest(name: str) -> str:
-    from difflib import get_close_matches
-
+    """Spelling is no guide: an A1000 is not of the A100's architecture, nor a T400 of the A40's."""
     with suppress(RuleError):
-        number = Arch.parse(name).number
-        device = min(ARCHITECTURES.values(), key=lambda known: abs(known.arch.number - number))
-        return f"the nearest is {device.name}"
-    # A GPU that is only spelled like another may be of another architecture, so be strict.
-    known = {_gpu_key(spelling): spelling for spelling in (*ARCHITECTURES, *GPUS)}
-    key = _gpu_key(name)
-    alike = get_close_matches(key, [spelling for spelling in known if spelling[:1] == key[:1]], n=1)
-    nearest = f"the nearest is {known[alike[0]]}; " if alike else ""
-    return f"{nearest}for a GPU that is not listed, give its architecture"
+        arch = Arch.parse(name)
+        family = [device for device in ARCHITECTURES.values() if device.arch.major == arch.major]
+        if not family:
+            return "it may be newer than this gputool"
+        return f"the nearest is {min(family, key=lambda d: abs(d.arch.number - arch.number)).name}"
+    key, way_out = _gpu_key(name), "for a GPU that is not listed, give its architecture"
+    for known, gpu in _GPU_BY_KEY.items():
+        if key.startswith(known) and _SAME_ARCHITECTURE.fullmatch(key, len(known)):
+            return f"the nearest is {gpu.full_name}; {way_out}"
+    return way_out

@@ -32,7 +32,7 @@ def test_help_is_plain_and_has_examples(name):
 
 @pytest.mark.parametrize(
     ("words", "offered"),
-    [("gputool occ", "occupancy"), ("gputool occupancy --arch RTX4", "RTX4090")],
+    [("gputool occ", "occupancy"), ("gputool occupancy --arch RTX409", "RTX4090")],
 )
 def test_the_shell_completes_commands_and_devices(words, offered):
     request = {"COMP_WORDS": words, "COMP_CWORD": str(len(words.split()) - 1)}

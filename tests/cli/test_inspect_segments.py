@@ -119,7 +119,7 @@ def test_require_arch_says_what_covers_the_gpu(arch, status, verdict):
     outcome = inspect(ZSTD, "--require-arch", arch)
     assert outcome.status == status
     assert verdict in outcome.out
-    assert "driver 550" in outcome.out
+    assert "Driver: 580 or newer" in outcome.out
 
 
 def test_require_arch_is_judged_per_fatbin_whatever_is_listed():
@@ -127,7 +127,9 @@ def test_require_arch_is_judged_per_fatbin_whatever_is_listed():
     gates = ["--require-arch", "A100", "--require-arch", "H100", "--arch", "80"]
     outcome = inspect(*gates, "--json", stdin=joined)
     assert outcome.status == 1
-    assert outcome.json["files"][0]["coverage"] == [
+    coverage = outcome.json["files"][0]["coverage"]
+    assert [counts.pop("libraries")[0]["status"] for counts in coverage] == ["partly", "covered"]
+    assert coverage == [
         {"arch": "sm_80", "cubin": 1, "ptx": 0, "lto_ir": 0, "missing": 1},
         {"arch": "sm_90", "cubin": 1, "ptx": 1, "lto_ir": 0, "missing": 0},
     ]

@@ -59,7 +59,7 @@ def test_each_device_takes_the_variant_that_it_would_run(archs, expected):
 
 def test_a_kernel_that_the_device_cannot_run_is_named_not_dropped():
     outcome = gputool("occupancy", FORMS / "57_cuobjdump_modules.ptx", "--arch", "A100")
-    assert outcome.status == 0
+    assert outcome.status == 1
     assert "A100 (sm_80) cannot run, so left out: other (sm_90)" in outcome.err
 
 
@@ -144,14 +144,9 @@ def test_declared_registers_never_condemn_a_launch():
 @pytest.mark.parametrize(
     ("args", "said"),
     [
-        ([FORMS / "33_cluster.ptx"], "Clusters are not modelled"),
-        (
-            [DATA / "corpus" / "tile_matmul_fp16_128_w4.sm_100a.ptx"],
-            "Tensor memory is not modelled",
-        ),
         ([FORMS / "34_setmaxnreg.ptx"], "before setmaxnreg"),
         ([FORMS / "60_static_over_48k_90a.ptx"], "not confirmed on hardware"),
-        (["--arch", "sm_107", "--registers", 32], "provisional"),
+        (["--arch", "sm_88", "--registers", 32], "provisional"),
     ],
 )
 def test_what_the_model_leaves_out_is_said(args, said):
@@ -171,9 +166,7 @@ def test_what_the_model_leaves_out_is_said(args, said):
         ([], b"\nFatbin elf code:\n====\narch = sm_90\n", "machine code but no PTX"),
         (["absent.ptx"], b"", "absent.ptx: cannot read it"),
         ([SAMPLE, "--kernel", "saxpi"], b"", "the kernels are saxpy"),
-        ([SAMPLE, "--arch", "H1000"], b"", "the nearest is H100"),
-        ([SAMPLE, "--arch", "T4"], b"", "which targets sm_80"),
-        ([FORMS / "34_setmaxnreg.ptx", "--arch", "B200"], b"", "which targets sm_90a"),
+        ([SAMPLE, "--arch", "H1000"], b"", "give its architecture"),
         ([SAMPLE, "--block", "0"], b"", "--block '0'"),
         ([SAMPLE, "--carveout", "120"], b"", "0 to 100"),
         ([SAMPLE, "--grid", "100"], b"", "--sms"),
@@ -189,3 +182,9 @@ def test_bad_input_is_exit_2_and_names_the_cause(args, stdin, said):
     assert (outcome.status, outcome.out) == (2, "")
     assert said in outcome.err
     assert outcome.err.count("\n") <= 2
+
+
+@pytest.mark.parametrize("form", ["table", "json", "markdown", "csv"])
+def test_a_gpu_that_can_run_none_of_the_code_fails(form):
+    outcome = gputool("occupancy", SAMPLE, "--arch", "T4", "--format", form)
+    assert (outcome.status, "which targets sm_80" in outcome.err) == (1, True)

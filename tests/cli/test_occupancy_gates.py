@@ -12,6 +12,7 @@ from support.toolkit import run_tool
 
 SAMPLE = SAMPLES / "kernels.ptx"
 CUBIN = DATA / "binaries" / "c130.80.cubin"
+OLD_CUBIN = DATA / "binaries" / "c118.90.cubin"
 TRITON = DATA / "corpus" / "tile_matmul_fp16_64_w4.sm_80.ptx"
 ESTIMATE = ["--registers-from", "estimate"]
 
@@ -64,7 +65,8 @@ def statuses(outcome):
         ([SAMPLE, *ESTIMATE, "--no-spills"], 2, "only ptxas knows"),
         ([SAMPLE, "--registers-from", "declared", "--max-registers", 32], 2, "with ptxas"),
         # Nor does a figure that the input lacks.
-        ([CUBIN, "--kernel", "smem4096", "--no-spills"], 2, "a binary records none"),
+        ([CUBIN, "--kernel", "smem4096", "--no-spills"], 0, "Gate passed"),
+        ([OLD_CUBIN, "--kernel", "stacky", "--no-spills"], 2, "does not show them"),
         ([TRITON, "--block", 128, "--min-occupancy", "10%"], 2, "--dynamic-smem"),
         ([TRITON, "--block", 128, "--min-occupancy", "100%"], 1, "at most"),
         ([TRITON, "--block", 128, "--min-occupancy", "10%", "--dynamic-smem", "8K"], 0, "passed"),
@@ -155,7 +157,7 @@ def test_a_kernel_that_loses_its_code_for_the_gpu_fails(compare):
     assert (outcome.status, statuses(outcome)["k"]) == (1, "regressed")
 
 
-def test_binaries_are_compared_by_stack_and_match_across_build_folders(compare, tmp_path):
+def test_binaries_are_compared_by_spill_records_and_match_across_build_folders(compare, tmp_path):
     def build(folder, local_floats):
         source = tmp_path / folder / "k.cu"
         source.parent.mkdir()
@@ -170,8 +172,20 @@ def test_binaries_are_compared_by_stack_and_match_across_build_folders(compare, 
     before = build("one", 8)
     same, larger = compare(before, build("two", 8)), compare(before, build("three", 64))
     assert list(statuses(same).values()) == ["unchanged"]
-    assert "stack was compared" in same.json["comparison"]["notes"][0]
-    assert "grew from 32 to 256 bytes" in larger.json["failures"][0]["message"]
+    assert list(statuses(larger).values()) == ["changed"]  # A local array is no spill.
+
+
+def test_a_cubins_new_or_larger_spills_fail(compare, tmp_path):
+    def build(held):
+        flags, text = ["-arch=sm_90", "-maxrregcount=32"], module(kernel(hold(held)))
+        run_tool("ptxas", *flags, "-", "-o", tmp_path / "k", stdin=text.encode())
+        return (tmp_path / "k").read_bytes()
+
+    none, some, more = map(build, (20, 40, 60))
+    pairs = [(none, some), (some, more), (some, some), (more, some), (some, none)]
+    found = [statuses(compare(*pair))["k"] for pair in pairs]
+    assert found == ["regressed", "regressed", "unchanged", "improved", "improved"]
+    assert [gputool("occupancy", "--no-spills", stdin=c).status for c in (none, some)] == [0, 1]
 
 
 def test_namesakes_in_a_triton_cache_keep_their_own_launches(tmp_path):
@@ -201,7 +215,7 @@ def test_a_stored_baseline_of_estimates_opens_and_decides_nothing(held):
 
 
 def test_a_baseline_that_matches_nothing_cannot_pass(compare):
-    outcome = compare(log(k=32), log("sm_90", k=255), checking=("--kernel", "k"))
+    outcome = compare(log(k=32), log(other=255), checking=())
     assert (outcome.status, "nothing can be compared" in outcome.err) == (2, True)
 
 
@@ -287,7 +301,7 @@ def test_a_changed_signature_does_not_hide_a_regression(compare):
     assert statuses(compare(log(_Z1fi=32), log(_Z1fj=128))) == {"_Z1fj": "regressed"}
 
 
-def test_a_mistyped_launch_pattern_leaves_a_gate_undecided(tmp_path):
+def test_a_mistyped_launch_pattern_is_an_error(tmp_path):
     (tmp_path / "l.toml").write_text('[[launch]]\nkernel = "saxpi"\nblock = 32')
     args = ["--launches", tmp_path / "l.toml", "--kernel", "saxpy", "--min-occupancy", "75%"]
     assert gputool("occupancy", SAMPLE, *args).status == 2
@@ -321,3 +335,61 @@ def test_no_output_replaces_an_input(tmp_path, words):
         shutil.copy(SAMPLE, tmp_path / "d" / name)
     assert gputool(*words.split(), cwd=tmp_path).status == 2
     assert (tmp_path / "d" / "a.ptx").read_bytes() == SAMPLE.read_bytes()
+
+
+def test_an_architecture_that_loses_its_code_fails(compare):
+    both = log(a=32, b=32) + log("sm_90", a=32, b=32)
+    assert compare(both, log("sm_90", a=32, b=32)).status == 1
+    assert compare(both, log(a=32) + log("sm_90", a=32, b=32)).status == 1
+    assert compare(both, log(a=32) + log("sm_90", a=32)).status == 0  # It was removed from all.
+    assert compare(both, log("sm_90", a=32, b=32), checking=("--arch", "H100")).status == 0
+
+
+def test_a_kernel_is_compared_with_the_instance_that_it_replaced(compare):
+    def tiles(registers):
+        return log(**{f"_Z4tileILi{size}EEvv": count for size, count in registers.items()})
+
+    assert compare(tiles({4: 40, 5: 32}), tiles({8: 200, 5: 32})).status == 1
+    assert compare(tiles({4: 40, 5: 40}), tiles({8: 40, 9: 200})).status == 1
+    assert compare(tiles({4: 40}), tiles({4: 40, 8: 200})).status == 0  # It was only added.
+
+
+def test_a_kernel_that_the_gpu_cannot_run_fails_unless_it_is_excluded():
+    code = module(kernel(), target="sm_80") + module(kernel(name="only90"), target="sm_90a")
+    outcome = gputool("occupancy", "--arch", "A100", stdin=code)
+    assert (outcome.status, "only90: A100 (sm_80) cannot run" in outcome.out) == (1, True)
+    for args, status in (
+        (["A100", "--exclude", "only*"], 0),
+        (["all"], 0),
+        (["A100", "--exclude", "*"], 2),
+    ):
+        assert gputool("occupancy", "--arch", *args, stdin=code).status == status
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(f"occupancy --{name}" for name in ("baseline", "save-baseline", "launches", "ptxas")),
+        *(f"occupancy --{name}" for name in ("kernel", "exclude", "svg", "arch", "ptxas-arg")),
+        *(f"inspect-segments --{name}" for name in ("extract", "diff", "require-arch", "driver")),
+        *(f"pack-module -o /dev/null --{name}" for name in ("target", "toolchain", "manifest")),
+    ],
+)
+def test_an_empty_value_is_an_error(words, tmp_path):
+    assert gputool(*words.split(), "", SAMPLE, cwd=tmp_path).status == 2
+
+
+def test_the_calculator_refuses_piped_input():
+    outcome = gputool("occupancy", "--registers", 64, "--arch", "H100", stdin=SAMPLE.read_bytes())
+    assert (outcome.status, "piped input" in outcome.err) == (2, True)
+
+
+def test_ptx_that_the_gpu_would_not_run_passes_no_gate():
+    def dump(cubin, options=""):
+        banner = "Fatbin {} code:\n================\narch = {}\nptxasOptions = {}\n\n"
+        ptx = banner.format("ptx", "sm_80", options) + module(kernel(), target="sm_80")
+        return banner.format("elf", cubin, "") + ptx
+
+    args = ["occupancy", "--arch", "RTX4090", "--max-registers", 255]
+    dumps = [dump("sm_89"), dump("sm_80"), dump("sm_89", "--new-option")]
+    assert [gputool(*args, stdin=text).status for text in dumps] == [0, 2, 2]

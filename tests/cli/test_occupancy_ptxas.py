@@ -11,7 +11,7 @@ import pytest
 from support import DATA, SAMPLES
 from support.command import COMMAND, environment, gputool, gputool_on_terminal
 from support.ptx import function, hold, kernel, module, ptxas_figures, shared, use
-from support.toolkit import tool
+from support.toolkit import CUDA_12_PTXAS, tool
 
 FORMS = DATA / "ptx_forms"
 SAMPLE = SAMPLES / "kernels.ptx"
@@ -49,6 +49,32 @@ def test_the_search_goes_option_path_cuda_home_wheel(tmp_path):
         )
 
 
+def test_each_module_gets_a_ptxas_that_knows_its_version_and_target(tmp_path):
+    old = {"PATH": str(CUDA_12_PTXAS.parent)}
+    modules = [("sm_70", "8.8"), ("sm_90", "8.8"), ("sm_90", "9.0"), ("sm_90", "9.3")]
+    text = "".join(
+        module(kernel(name=f"k{n}"), target=t, version=v) for n, (t, v) in enumerate(modules)
+    )
+    for env, majors in (({}, "12 13 13 13"), (old, "12 12 13 13")):
+        rows = gputool("occupancy", "--json", stdin=text, env=env).json["kernels"]
+        assert [row["ptxas"][:2] for row in rows] == majors.split()
+
+
+def test_tritons_ptxas_is_the_last_resort(tmp_path, no_ptxas):
+    stand_in(tmp_path / "triton" / "backends" / "nvidia", version="7.0")
+    (tmp_path / "triton" / "__init__.py").write_text("raise SystemExit('it must not be imported')")
+    assert gputool("occupancy", SAMPLE, "--json", env=no_ptxas).json["ptxas"]["version"] == "7.0"
+
+
+def test_a_baseline_is_compared_with_the_ptxas_that_made_it(tmp_path):
+    path, gone = tmp_path / "b.json", stand_in(tmp_path, version="12.1.1")
+    for ptxas, version, warns in ((CUDA_12_PTXAS, "12.9", False), (gone, "13.0", True)):
+        gputool("occupancy", SAMPLE, "--ptxas", ptxas, "--save-baseline", path)
+        outcome = gputool("occupancy", SAMPLE, "--baseline", path, "--json")
+        assert outcome.json["ptxas"]["version"].startswith(version)
+        assert ("which made the baseline, was not found" in outcome.err) == warns
+
+
 def test_without_ptxas_auto_estimates_and_says_how_to_get_it(no_ptxas):
     outcome = gputool("occupancy", SAMPLE, "--json", env=no_ptxas)
     assert outcome.json["ptxas"] is None
@@ -77,14 +103,13 @@ def test_a_banner_cannot_pass_ptxas_options_that_touch_files(tmp_path):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (module(kernel(), target="sm_70"), "cannot build for sm_70"),
         (module(kernel(), target="sm_107", version="9.4"), "cannot build for sm_107"),
         (module(kernel("frobnicate.b32 %r1;"), version="9.4"), "PTX 9.4 is newer"),
         (module(kernel("call (%r1), _optix_get_launch_index_x, ();")), "calls OptiX"),
         (module(".extern .func _optix_ignore();", kernel("call _optix_ignore;")), "calls OptiX"),
         ((FORMS / "63_address_size_32.ptx").read_text(), "32-bit"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_sound_ptx_that_ptxas_cannot_build_is_estimated_with_the_reason(text, reason):
     outcome = gputool("occupancy", "--json", stdin=text)

@@ -35,6 +35,12 @@ def test_an_architecture_has_many_spellings(name):
         ("NVIDIA GeForce RTX 5090 Laptop GPU", 120, 82),
         ("Tesla P100-PCIE-16GB", 60, 56),
         ("NVIDIA RTX 6000 Ada Generation", 89, 142),
+        ("NVIDIA GH200 144G HBM3e", 90, 132),
+        ("NVIDIA H100 NVL", 90, 132),
+        ("NVIDIA A10G", 86, 80),
+        ("NVIDIA GB10", 121, 48),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 120, 188),
+        ("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", 120, 188),
         ("sm_101", 110, None),
     ],
 )
@@ -49,11 +55,23 @@ def test_no_gpu_hides_another():
 
 @pytest.mark.parametrize(
     ("name", "nearest"),
-    [("sm_91", "sm_90"), ("sm_80a", "sm_80"), ("H1000", "H100"), ("RTX 4090 Ti", "RTX 4090")],
+    [("sm_91", "sm_90"), ("sm_80a", "sm_80"), ("RTX 4090 Ti", "RTX 4090")],
 )
 def test_an_unknown_name_is_an_error_with_the_nearest_match(name, nearest):
     with pytest.raises(RuleError, match=f"the nearest is {nearest}\\b"):
         find_device(name)
+
+
+@pytest.mark.parametrize("name", ["A1000", "RTX A400", "T400", "RTX 6000", "RTX 2090", "sm_130"])
+def test_no_gpu_of_another_architecture_is_suggested(name):
+    with pytest.raises(RuleError) as refusal:
+        find_device(name)
+    assert "nearest" not in str(refusal.value)
+
+
+def test_a_gpus_gpcs_hold_all_its_sms():
+    known = [gpu for gpu in GPUS.values() if gpu.sms_per_gpc]
+    assert [sum(gpu.sms_per_gpc) for gpu in known] == [gpu.sm_count for gpu in known] != []
 
 
 def test_a_custom_device_must_make_sense():

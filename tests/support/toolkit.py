@@ -9,6 +9,7 @@ CUTLASS_INCLUDES = (
     CUDA.parents[1] / "cutlass_library" / "source" / "include",
     CUDA / "include" / "cccl",
 )
+CUDA_12_PTXAS = CUDA.parent / "cuda_nvcc" / "bin" / "ptxas"
 
 
 def tool(name):

@@ -45,7 +45,7 @@ def inspect_segments(
         bool, typer.Option("--kernels", help="Give each kernel's registers, memory and code size.")
     ] = False,
     extract: Annotated[
-        Path | None, text_option("DIR", "Write each image there, under its name.")
+        str | None, text_option("DIR", "Write each image there, under its name.")
     ] = None,
     diff: Annotated[str | None, text_option("OTHER", "Show what changed since this build.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Gate: check every byte.")] = False,
@@ -59,7 +59,13 @@ def inspect_segments(
         bool, typer.Option("--no-check-hash", help="Accept a module from any toolchain.")
     ] = False,
     require_arch: Annotated[
-        list[str] | None, text_option("A", "Gate: every fatbin must have code for it. Repeatable.")
+        list[str] | None, text_option("A", "Gate: every library must have code for it. Repeatable.")
+    ] = None,
+    allow_partial: Annotated[
+        bool, typer.Option("--allow-partial", help="Accept a library that covers a GPU in part.")
+    ] = False,
+    driver: Annotated[
+        str | None, text_option("VERSION", "Gate: this driver, such as 550, must load the code.")
     ] = None,
     max_size: Annotated[int | None, size_option("Gate: no file may be larger.")] = None,
     output_format: FormatOption = None,
@@ -67,31 +73,35 @@ def inspect_segments(
 ) -> ExitStatus:
     """Say what device code is inside a file, library or wheel.
 
-    It needs no CUDA toolkit. The exit status is 1 if a gate fails or a module is damaged.
+    It needs no CUDA toolkit. The exit status is 1 if a gate fails or a module is damaged,
+    and 2 if code that was not read leaves a gate undecided.
     """
     from gputool.views.inspect_segments import inspection_report
     from gputool.views.report import show_report
     from gputool_core.binary.parallel import tune_for_throughput
     from gputool_core.binary.tiles import parse_tiles
+    from gputool_core.inspection.driver import parse_driver
     from gputool_core.inspection.listing import ImageFilter
     from gputool_core.inspection.run import InspectionRequest, run
 
     tune_for_throughput()
     output_format = chosen_format(output_format, as_json)
-    if toolchain == "":
-        raise GputoolError("--toolchain is empty; name one, or leave the option out")
+    if allow_partial and not require_arch:
+        raise GputoolError("--allow-partial loosens --require-arch, so give that too")
     check_stdin_used_once([diff, *(files or [STDIN])])
     request = InspectionRequest(
         ImageFilter(frozenset(parse_tiles(",".join(tile))) if tile else None, arch or ()),
         segments=segments,
         loadable_only=loadable,
         kernels=kernels,
-        extract_to=extract,
+        extract_to=None if extract is None else Path(extract),
         earlier_build=None if diff is None else named_input(diff),
         verify=verify,
         check_package_hash=not no_check_hash,
         toolchain=toolchain,
         required_archs=require_arch or (),
+        allow_partial=allow_partial,
+        driver=None if driver is None else parse_driver(driver),
         max_size=max_size,
     )
     result = run(request, named_or_piped(files, EXAMPLES[0]), progress_bar)

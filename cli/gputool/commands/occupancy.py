@@ -1,13 +1,12 @@
 """`gputool occupancy`"""
 
 import re
-from math import prod
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from gputool.terminal.inputs import STDIN, named_input, named_or_piped
+from gputool.terminal.inputs import STDIN, has_piped_data, named_input, named_or_piped
 from gputool.terminal.options import (
     FormatOption,
     JsonFlag,
@@ -61,6 +60,9 @@ def occupancy(
         list[str] | None,
         text_option("GLOB", "Only kernels of this mangled or plain name. Repeatable."),
     ] = None,
+    exclude: Annotated[
+        list[str] | None, text_option("GLOB", "Leave out kernels of this name. Repeatable.")
+    ] = None,
     block: Annotated[
         str | None,
         text_option("N|XxYxZ", "Threads per block. Default: .reqntid, .maxntid, or the best."),
@@ -81,6 +83,9 @@ def occupancy(
     grid: Annotated[
         str | None, text_option("N|XxYxZ", "Blocks in the grid: show its waves.")
     ] = None,
+    cluster: Annotated[
+        str | None, text_option("N|XxYxZ", "Blocks per cluster. Default: the kernel's own.")
+    ] = None,
     sms: Annotated[
         int | None, count_option("The GPU's SMs. Default: those of a named GPU.")
     ] = None,
@@ -89,7 +94,7 @@ def occupancy(
         typer.Option(help="auto takes a binary's or log's own, else ptxas, else the estimate."),
     ] = "auto",
     ptxas: Annotated[
-        str | None, text_option("PATH", "Default: from PATH, CUDA_HOME or the ptxas extra.")
+        str | None, text_option("PATH", "Default: from PATH, CUDA_HOME, NVIDIA's wheels or Triton.")
     ] = None,
     ptxas_arg: Annotated[
         list[str] | None,
@@ -118,13 +123,13 @@ def occupancy(
         str | None, text_option("FILE", "Gate: fail on real harm since this baseline.")
     ] = None,
     save_baseline: Annotated[
-        Path | None, text_option("FILE", "Save this build's figures as a baseline.")
+        str | None, text_option("FILE", "Save this build's figures as a baseline.")
     ] = None,
     sweep: Annotated[
         Literal["block", "registers", "smem"] | None,
         typer.Option(help="Chart occupancy as this figure varies."),
     ] = None,
-    svg: Annotated[Path | None, text_option("FILE", "Draw the sweep (default: all three).")] = None,
+    svg: Annotated[str | None, text_option("FILE", "Draw the sweep (default: all three).")] = None,
     list_devices: Annotated[
         bool, typer.Option("--list-devices", help="List the architectures and GPUs.")
     ] = False,
@@ -155,6 +160,7 @@ def occupancy(
     if stages and not dynamic_smem:
         raise GputoolError("--stages divides the dynamic shared memory, so give --dynamic-smem too")
     threads = None if block is None else parse_shape(block, "--block", most_dimensions=3)
+    blocks = None if cluster is None else parse_shape(cluster, "--cluster", most_dimensions=3)
     stored, launch_table = None, {}
     if baseline or save_baseline:
         from gputool_core.occupancy_check import baseline as baselines  # Loads msgspec.
@@ -168,8 +174,9 @@ def occupancy(
         device_names=arch or (),
         sms=sms,
         patterns=kernel or (),
+        excluded=exclude or (),
         launch=LaunchRequest(
-            threads, dynamic_smem, _percent(carveout), not no_opt_in, _blocks(grid), stages
+            threads, dynamic_smem, _percent(carveout), not no_opt_in, _grid(grid), stages, blocks
         ),
         launches=launch_table,
         limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
@@ -179,8 +186,9 @@ def occupancy(
     if registers is not None:
         others: dict[str, object] = {"a file": files, "--kernel": kernel, "--launches": launches}
         others |= {"--ptxas": ptxas, "--ptxas-arg": ptxas_arg, "--no-spills": no_spills}
-        others |= {"--registers-from": registers_from != "auto"}
+        others |= {"--registers-from": registers_from != "auto", "--exclude": exclude}
         others |= {"--baseline": baseline, "--save-baseline": save_baseline}
+        others |= {"piped input": not any(others.values()) and has_piped_data()}
         if given := [name for name, value in others.items() if value]:
             raise GputoolError(f"--registers is for the calculator, and cannot go with {given[0]}")
         result = run_calculator(
@@ -190,7 +198,13 @@ def occupancy(
         raise GputoolError("--static-smem and --barriers are for the calculator; add --registers")
     else:
         inputs = named_or_piped(files, EXAMPLES[0])
-        options = RegisterOptions(registers_from, ptxas, ptxas_arg or (), ptxas_timeout)
+        options = RegisterOptions(
+            registers_from,
+            ptxas,
+            ptxas_arg or (),
+            ptxas_timeout,
+            stored.ptxas_versions if stored else (),
+        )
         with progress_bar("Counting registers") as progress:
             result = run(request, inputs, options, progress)
 
@@ -200,20 +214,20 @@ def occupancy(
         from gputool.views.occupancy.chart import sweeps_svg
 
         picture = sweeps_svg(result.rows, [axis] if axis else list(Axis))
-        save_text(svg, picture, [*sources, baseline or STDIN], SVG)
-    if save_baseline and stored and result.checks:
+        save_text(Path(svg), picture, [*sources, baseline or STDIN], SVG)
+    if save_baseline and result.checks and (stored or not result.rows):
         warn(f"{save_baseline} is not written, as the gate did not pass; drop --baseline to accept")
     elif save_baseline:
-        baselines.save_baseline(save_baseline, result, sources)
+        baselines.save_baseline(Path(save_baseline), result, sources)
     return show_report(occupancy_report(result, axis), output_format)
 
 
-def _blocks(grid: str | None) -> int | None:
+def _grid(grid: str | None) -> tuple[int, ...] | None:
     shape = () if grid is None else parse_shape(grid, "--grid", most_dimensions=3)
     for axis, extent, most in zip("xyz", shape, _LARGEST_GRID, strict=False):
         if extent > most:
             raise GputoolError(f"--grid has {extent:,} blocks along {axis}; CUDA allows {most:,}")
-    return prod(shape) if shape else None
+    return shape or None
 
 
 def _fraction(text: str | None) -> float | None:

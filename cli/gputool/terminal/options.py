@@ -25,7 +25,17 @@ FormatOption = Annotated[
 
 
 def text_option(metavar: str, help_text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help_text, show_default=False)
+    return typer.Option(
+        *names, callback=_not_empty, metavar=metavar, help=help_text, show_default=False
+    )
+
+
+def _not_empty(value: Any) -> Any:
+    """An unset shell variable must not turn a gate off."""
+    values = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(text, str) and not text.strip() for text in values):
+        raise typer.BadParameter("it is empty; give a value, or leave the option out")
+    return value
 
 
 def size_option(help_text: str, *names: str) -> Any:

@@ -10,6 +10,7 @@ from gputool_core.binary.region import Region, decode_name
 ELF_MAGIC = b"\x7fELF"
 ET_EXEC = 2
 EM_CUDA = 190
+EM_AMDGPU = 224
 EM_GRAPHCORE_IPU = 248
 HOST_MACHINES = frozenset({3, 21, 62, 183})  # x86, POWER, x86-64 and AArch64.
 SHT_NOBITS = 8

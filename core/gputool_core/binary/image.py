@@ -16,6 +16,8 @@ class Kind(StrEnum):
     CUBIN = "cubin"
     PTX = "ptx"
     LTO_IR = "lto-ir"
+    TILE_IR = "tile-ir"
+    AMDGPU = "amdgpu"
     ELF = "elf"
     RAW = "raw"
     UNKNOWN = "unknown"

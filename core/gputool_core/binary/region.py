@@ -59,12 +59,15 @@ class Region:
         member.source, member.offset = f"{self.source}({name})", 0
         return member
 
-    def find_all(self, needle: bytes) -> Iterator[int]:
+    def find_all(self, *needles: bytes) -> Iterator[tuple[int, bytes]]:
+        """Yield the offset of each match, in order, with the needle that matched."""
         for start in range(0, self.size, CHUNK_BYTES):
-            chunk = self[start : start + CHUNK_BYTES + len(needle) - 1]
-            found = -1
-            while (found := chunk.find(needle, found + 1)) >= 0:
-                yield start + found
+            chunk, matches = self[start : start + CHUNK_BYTES + max(map(len, needles))], []
+            for needle in needles:
+                found = -1
+                while 0 <= (found := chunk.find(needle, found + 1)) < CHUNK_BYTES:
+                    matches.append((start + found, needle))
+            yield from sorted(matches)
 
     def skip_zeros(self, offset: int) -> int:
         """Where the first byte that is not zero stands, from `offset` on; else the size."""

@@ -1,6 +1,6 @@
 """What a file holds: its images, its build logs, and what could not be read."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from gputool_core.binary.region import Region
 from gputool_core.binary.storage import Bytes, PathBytes
 from gputool_core.errors import InputError
 from gputool_core.inputs.files import Input, files_under
-from gputool_core.inputs.find_images import ImageFinder, Unread
-from gputool_core.inputs.formats import Format, detect_format
+from gputool_core.inputs.find_images import ImageFinder
+from gputool_core.inputs.formats import Format, detect_format, is_data
 from gputool_core.inputs.ptx_images import ptx_modules
+from gputool_core.inputs.unread import Unread
 from gputool_core.progress import Progress, no_progress
 from gputool_core.ptx.syntax import PtxModule
 from gputool_core.text import check_size
@@ -30,6 +31,7 @@ class Contents(NamedTuple):
     logs: Sequence[Region] = ()
     unread: Sequence[Unread] = ()
     members: Mapping[str, Region] = {}  # Of an archive or a wheel, by their source.
+    host_files: Collection[str] = ()  # The sources of the ELF images that are host code.
     is_in_folder: bool = False  # It was found there, and not named.
 
     @property
@@ -37,12 +39,16 @@ class Contents(NamedTuple):
         """The module that the file is, unless it is none or is too damaged to open."""
         return self.modules[0] if self.format is Format.MODULE and self.modules else None
 
+    @property
+    def has_device_code(self) -> bool:
+        return any(i.kind is not Kind.ELF or i.source not in self.host_files for i in self.images)
+
     def file_beside(self, image: Image, suffix: str) -> Bytes | None:
         """Return the file or member that is named as the image's own, but for its suffix.
 
         An image in a fatbin or a module has no file of its own.
         """
-        if image.fatbin or self.format is Format.MODULE:
+        if image.fatbin or image.section or self.format is Format.MODULE:
             return None
         if image.source != self.path:
             return self.members.get(f"{image.source.rpartition('.')[0]}{suffix})")
@@ -110,7 +116,7 @@ def _contents(
 ) -> Contents:
     finder = ImageFinder(Region(data, path), progress)
     images = finder.images(found, name, is_member)
-    met = finder.modules, finder.logs, finder.unread, finder.members
+    met = finder.modules, finder.logs, finder.unread, finder.members, finder.host_files
     return Contents(path, found, len(data), images, *met, is_member)
 
 
@@ -118,12 +124,10 @@ def _why_unreadable(data: Bytes) -> str:
     head = data[:256]
     if not head.strip():
         return EMPTY_INPUT
-    if head[:2] == b"MZ":
-        return "Windows programs and DLLs are not read; give the .fatbin or .cubin files"
-    if b"\0\0" in head:
+    if b"\0\0" in head or is_data(head):
         return (
             f"at offset 0x0: the binary data {head[:8].hex(' ')} starts no module, cubin, fatbin, "
-            "ELF file, archive or wheel"
+            "ELF or PE file, archive or wheel"
         )
     return (
         "this is not PTX, which starts with .version and .target, nor a binary or a build log. "

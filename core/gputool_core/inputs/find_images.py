@@ -1,33 +1,27 @@
 """Finds the images in one file, through the archives and host files that hold them."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from itertools import chain, islice
 
 from gputool_core.binary import elf as elf_format
 from gputool_core.binary.archive import archive_members
-from gputool_core.binary.cuda.fatbin import LINKED_SECTION, UNLINKED_SECTION, FatbinReader
+from gputool_core.binary.cuda.fatbin import FatbinReader
 from gputool_core.binary.elf import Elf
 from gputool_core.binary.expansion_limits import ExpansionLimits
 from gputool_core.binary.gpumod.reader import ModuleFile
-from gputool_core.binary.image import Image, Kind, cubin_image, elf_image
+from gputool_core.binary.image import Image, Kind, cubin_image, elf_image, image_of
 from gputool_core.binary.naming import UniqueNames, base_name, last_number
-from gputool_core.binary.region import Region
+from gputool_core.binary.pe import pe_data_sections
+from gputool_core.binary.region import BinaryError, Region
+from gputool_core.binary.storage import CHUNK_BYTES, spool
 from gputool_core.errors import InputError
-from gputool_core.inputs.formats import Format, detect_format
+from gputool_core.inputs.formats import MOST_DATA_SEARCHED, Format, detect_format, is_data
+from gputool_core.inputs.host_files import HostFileReader, elf_data_sections
 from gputool_core.inputs.ptx_images import ptx_images
+from gputool_core.inputs.unread import Unread
 from gputool_core.progress import Progress
 
 _DEEPEST_NESTING = 4
-
-
-class Unread(NamedTuple):
-    """Something that looks like device code and could not be read. No gate may pass beside it."""
-
-    source: str
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.source}: {self.reason}"
 
 
 class ImageFinder:
@@ -41,7 +35,7 @@ class ImageFinder:
         self._region = region
         self._progress = progress
         self._limits = ExpansionLimits(region.size, region.source)
-        self._host_files: set[str] = set()
+        self.host_files: set[str] = set()
 
     def images(self, found: Format, name: str, is_member: bool) -> list[Image]:
         """Return the images, named after `name`. `is_member` is true of a file in a folder."""
@@ -50,7 +44,7 @@ class ImageFinder:
             return images
         # Beside device code, the files that hold only host code are of no interest.
         device_code = [
-            i for i in images if i.kind is not Kind.ELF or i.source not in self._host_files
+            i for i in images if i.kind is not Kind.ELF or i.source not in self.host_files
         ]
         names = UniqueNames()
         return [image.named(names.claim(image.name)) for image in device_code or images]
@@ -68,10 +62,26 @@ class ImageFinder:
                 return FatbinReader(name.removesuffix(".fatbin"), self._limits).read(region)
             case Format.ELF:
                 return self._in_elf(Elf(region), name, depth)
+            case Format.PE:
+                return self._in_host_file(pe_data_sections(region), name)
+            case Format.DATA:
+                if not (images := self._in_host_file([(None, region)], name)):
+                    self.unread.append(
+                        Unread(region.source, "it seems to hold device code, in an unknown form")
+                    )
+                return images
+            case Format.AMD_BUNDLE:
+                return [image_of(region, name, Kind.AMDGPU, region.source)]
+            case Format.GZIP:
+                return self._in_gzip(region, name, depth, is_member)
+            case Format.TAR:
+                from gputool_core.binary.compressed_files import tar_members
+
+                return self._in_members(tar_members(region), depth)
             case Format.ARCHIVE:
                 return self._in_members(archive_members(region), depth)
             case Format.WHEEL:
-                from gputool_core.binary.wheel import wheel_members
+                from gputool_core.binary.compressed_files import wheel_members
 
                 return self._in_members(wheel_members(region, self._limits, self._progress), depth)
             case Format.PTX:
@@ -87,9 +97,7 @@ class ImageFinder:
             if not is_member:
                 raise
             # It may be a script with PTX in a string, which must not hide the files around it.
-            place = f"line {error.line}: " if error.line else ""
-            reason = f"it looks like PTX but cannot be read ({place}{error.message})"
-            self.unread.append(Unread(region.source, reason))
+            self.unread.append(Unread.because(error, region.source, "it looks like PTX but"))
             return []
         if without_ptx:
             reason = (
@@ -103,8 +111,7 @@ class ImageFinder:
         names = UniqueNames()  # An archive may hold two members of one name.
         for path, region in members:
             self._limits.take()
-            if depth >= _DEEPEST_NESTING:
-                raise region.error(0, f"archives are nested more than {_DEEPEST_NESTING} deep")
+            _check_depth(region, depth)
             self.members[region.source] = region
             found = detect_format(region)
             name = names.claim(base_name(path)) if found else path
@@ -114,27 +121,44 @@ class ImageFinder:
                     fatbin=image.fatbin and f"{name}:{image.fatbin}",
                 )
 
+    def _in_host_file(
+        self, sections: Iterable[tuple[str | None, Region]], name: str
+    ) -> list[Image]:
+        return list(HostFileReader(name, self._limits, self.unread).images(sections))
+
     def _in_elf(self, elf: Elf, name: str, depth: int) -> list[Image]:
         itself = elf_image(elf, name)
-        if embedded := list(_embedded_images(elf, FatbinReader(name, self._limits))):
+        if elf.machine == elf_format.EM_AMDGPU:
+            elf.check_section_table()
+            return [itself._replace(kind=Kind.AMDGPU)]
+        if embedded := self._in_host_file(elf_data_sections(elf), name):
             return embedded
         if elf.machine in elf_format.HOST_MACHINES:
-            self._host_files.add(itself.source)
+            self.host_files.add(itself.source)
         is_a_tile = depth > 0 and elf.machine == elf_format.EM_GRAPHCORE_IPU
         return [itself._replace(tile=last_number(name)) if is_a_tile else itself]
 
+    def _in_gzip(self, region: Region, name: str, depth: int, is_member: bool) -> Iterable[Image]:
+        from gputool_core.binary.compressed_files import gunzip
 
-def _embedded_images(elf: Elf, fatbins: FatbinReader) -> Iterator[Image]:
-    if not elf.sections:
-        yield from fatbins.search(elf.region)
-    read_to = 0
-    for name, section in elf.named(sorted(elf.sections[1:], key=lambda section: section.offset)):
-        if section.type == elf_format.SHT_NOBITS or not section.size:
-            continue
-        contents = elf.contents(section)
-        is_code = section.flags & elf_format.SHF_EXECINSTR
-        if is_code or name.startswith(".debug") or section.offset < read_to:
-            continue
-        read_to = section.offset + section.size
-        is_for_fatbins = name in (LINKED_SECTION, UNLINKED_SECTION)
-        yield from (fatbins.read if is_for_fatbins else fatbins.search)(contents, name)
+        _check_depth(region, depth)
+        try:
+            pieces = gunzip(region)
+            head = b"".join(islice(pieces, MOST_DATA_SEARCHED // CHUNK_BYTES))
+            if is_member and is_data(head) and not detect_format(head):
+                return []
+            inner = Region(spool(chain([head], pieces), region.source), region.source)
+        except BinaryError as error:
+            if not is_member:
+                raise
+            self.unread.append(Unread(region.source, error.message))
+            return []
+        self._limits.take(inner.size)
+        return self._walk(
+            inner, detect_format(inner), name.removesuffix(".gz"), depth + 1, is_member
+        )
+
+
+def _check_depth(region: Region, depth: int) -> None:
+    if depth >= _DEEPEST_NESTING:
+        raise region.error(0, f"archives are nested more than {_DEEPEST_NESTING} deep")

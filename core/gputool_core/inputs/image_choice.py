@@ -7,8 +7,11 @@ from typing import Protocol, TypeVar
 from gputool_core.arch import Arch
 from gputool_core.binary.cuda.fatbin import LINKED_SECTION
 from gputool_core.binary.image import Image, Kind
+from gputool_core.errors import InputError
+from gputool_core.inputs.ptx_images import ptx_modules
 
 _CUDA_KINDS = (Kind.LTO_IR, Kind.PTX, Kind.CUBIN)  # The best last.
+_LARGEST_EMPTY = 8192  # Bytes. Empty cubins take up to half of this.
 
 
 class Code(Protocol):
@@ -55,3 +58,18 @@ def fatbins_of(images: Iterable[Image]) -> list[list[Image]]:
         if not (image.for_linking and image.source in linked):
             fatbins[image.fatbin].append(image)
     return list(fatbins.values())
+
+
+def is_empty(fatbin: Sequence[Image]) -> bool:
+    """Whether it defines no function and no variable, as the stub that nvcc links in."""
+
+    def defines_nothing(image: Image) -> bool:
+        if image.kind is Kind.CUBIN:
+            return image.cubin().is_empty()
+        is_ptx = image.kind is Kind.PTX
+        return is_ptx and not any(m.functions or m.variables for m in ptx_modules(image))
+
+    try:
+        return all(i.size <= _LARGEST_EMPTY for i in fatbin) and all(map(defines_nothing, fatbin))
+    except InputError:  # Whoever reads the image will report that.
+        return False

@@ -1,8 +1,7 @@
 """The gates of `inspect-segments`. Each judges the whole of one file."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from gputool_core.binary.compression import Compression
 from gputool_core.binary.gpumod.reader import ModuleFile
@@ -11,13 +10,11 @@ from gputool_core.binary.parallel import ordered_map
 from gputool_core.binary.region import BinaryError
 from gputool_core.checks import CheckResult, Status
 from gputool_core.inputs.contents import Contents
-from gputool_core.inputs.image_choice import best_image, fatbins_of
 from gputool_core.module.toolchain import ToolchainError, check_toolchain
-from gputool_core.names import listed
 from gputool_core.progress import Progress
 
 if TYPE_CHECKING:
-    from gputool_core.devices import Device
+    pass
 
 
 def check_result(
@@ -25,16 +22,6 @@ def check_result(
 ) -> CheckResult:
     status = Status.PASSED if passed else Status.FAILED
     return CheckResult(gate, status, message, subject=contents.path, details=tuple(details))
-
-
-class Coverage(NamedTuple):
-    """How many of a file's fatbins a GPU would take each kind of image from."""
-
-    arch: str
-    cubin: int
-    ptx: int
-    lto_ir: int
-    missing: int
 
 
 def check_integrity(contents: Contents, progress: Progress) -> CheckResult:
@@ -69,59 +56,10 @@ def check_size(contents: Contents, limit: int) -> CheckResult:
     )
 
 
-def check_coverage(contents: Contents, device: "Device") -> tuple[CheckResult, Coverage]:
-    fatbins = fatbins_of(contents.images)
-    chosen = [best_image(variants, device.arch) for variants in fatbins]
-    counts = Counter(image and image.kind for image in chosen)
-    coverage = Coverage(
-        str(device.arch), counts[Kind.CUBIN], counts[Kind.PTX], counts[Kind.LTO_IR], counts[None]
-    )
-    gpu = device.full_name
-    if not fatbins:
-        return check_result(
-            contents, "require-arch", False, f"{gpu}: there is no CUDA code"
-        ), coverage
-    lacking = [variants for variants, best in zip(fatbins, chosen, strict=True) if best is None]
-    if len(fatbins) == 1:
-        message = _how_covered(chosen[0]) if chosen[0] else f"no code; {_offer(fatbins[0])}"
-        return check_result(contents, "require-arch", not lacking, f"{gpu}: {message}"), coverage
-
-    versions = [image.ptx_version for image in chosen if image and image.ptx_version]
-    shares = {
-        "no code": coverage.missing,
-        "a cubin": coverage.cubin,
-        f"only PTX{_driver_need(max(versions, default=None))}": coverage.ptx,
-        "only LTO-IR (for a linker)": coverage.lto_ir,
-    }
-    message = ", ".join(f"{what} in {count:,}" for what, count in shares.items() if count)
-    details = [f"{_where(variants)}: {_offer(variants)}" for variants in lacking]
-    summary = f"{gpu}: of {len(fatbins):,} fatbins, {message}"
-    return check_result(contents, "require-arch", not lacking, summary, details), coverage
-
-
-def _how_covered(image: Image) -> str:
-    if image.kind is Kind.CUBIN:
-        return f"covered by a cubin for {image.arch}"
-    if image.kind is Kind.PTX:
-        return f"covered only by PTX for {image.arch}{_driver_need(image.ptx_version)}"
-    return f"covered only by LTO-IR for {image.arch}, which a linker must compile"
-
-
-def _driver_need(version: tuple[int, int] | None) -> str:
-    return f" (the driver must know PTX {version[0]}.{version[1]})" if version else ""
-
-
-def _offer(variants: Sequence[Image]) -> str:
-    offers = dict.fromkeys(f"{variant.kind} {variant.arch or ''}".strip() for variant in variants)
-    return f"it has {listed(list(offers), most=12)}"
-
-
-def _where(variants: Sequence[Image]) -> str:
-    first = variants[0]
-    if first.fatbin is None:
-        return "the images in no fatbin"
-    known_as = filter(None, (first.location, first.entry and first.entry.identifier))
-    return f"the fatbin of {first.name}" + "".join(f", {label}" for label in known_as)
+def unread_checks(contents: Contents, gate: str) -> list[CheckResult]:
+    """A gate that needs all the device code is undecided while some is unread."""
+    messages = (u.reason if u.source == contents.path else str(u) for u in contents.unread)
+    return [CheckResult(gate, Status.UNDECIDED, text, subject=contents.path) for text in messages]
 
 
 def _unreadable_images(images: Sequence[Image], progress: Progress) -> list[str]:

@@ -90,7 +90,7 @@ def list_images(
     for count, (image, data) in enumerate(zip(images, unpacked, strict=True), 1):
         cubin = None if data is None else image.cubin(data)
         extents = None
-        if segments or is_plain or image.kind in (Kind.ELF, Kind.RAW):
+        if segments or is_plain or image.kind in (Kind.ELF, Kind.RAW, Kind.AMDGPU):
             extents = cubin.elf.extents() if cubin else image.extents()
             if loadable_only:
                 extents = tuple(extent for extent in extents if extent.file_size)

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from gputool_core.binary.gpumod.reader import DamagedModuleError
 from gputool_core.binary.image import Image
 from gputool_core.checks import CheckResult
+from gputool_core.devices import find_device
 from gputool_core.errors import InputError, RuleError, option
 from gputool_core.inputs.contents import Contents, read_contents, read_inputs
 from gputool_core.inputs.files import Input
 from gputool_core.inputs.formats import Format
-from gputool_core.inspection import checks
-from gputool_core.inspection.checks import Coverage
+from gputool_core.inspection import checks, coverage, driver
+from gputool_core.inspection.coverage import Coverage, LibraryCoverage
+from gputool_core.inspection.libraries import Library, libraries_of
 from gputool_core.inspection.listing import ImageFilter, ListedImage, list_images
 from gputool_core.module.toolchain import given_toolchain
 from gputool_core.progress import Progress, no_progress
@@ -37,6 +40,8 @@ class InspectionRequest(NamedTuple):
     check_package_hash: bool = True
     toolchain: str | None = None
     required_archs: Sequence[str] = ()
+    allow_partial: bool = False
+    driver: int | None = None  # A branch, such as 580.
     max_size: int | None = None
 
 
@@ -50,6 +55,14 @@ class InspectedFile:
     @property
     def is_readable(self) -> bool:
         return self.contents.format is not Format.MODULE or self.contents.module is not None
+
+    @cached_property
+    def libraries(self) -> list[Library]:
+        return libraries_of(self.contents)
+
+    @cached_property
+    def driver_needs(self) -> driver.DriverNeeds | None:
+        return driver.driver_needs(self.libraries)
 
     def fails(self, *gates: str) -> bool:
         return any(check.failed and check.rule in gates for check in self.checks)
@@ -73,7 +86,7 @@ def run(
     bars: ProgressBars = lambda task: nullcontext(no_progress),
 ) -> InspectionResult:
     """Inspect the inputs. A damaged module fails a check; any other bad input raises InputError."""
-    files = [file for named in inputs for file in _open(named, bars)]
+    files = [file for named in inputs for file in _open(named, request, bars)]
     if request.earlier_build and len(files) > 1:
         raise RuleError("diff", f"{option('diff')} compares two builds, so name one file beside it")
     readable = [file for file in files if file.is_readable]
@@ -92,7 +105,7 @@ def run(
     return result
 
 
-def _open(named: Input, bars: ProgressBars) -> list[InspectedFile]:
+def _open(named: Input, request: InspectionRequest, bars: ProgressBars) -> list[InspectedFile]:
     try:
         with bars("Reading") as progress:
             found = [c for c in read_inputs([named], progress) if c.format is not Format.LOG]
@@ -102,9 +115,15 @@ def _open(named: Input, bars: ProgressBars) -> list[InspectedFile]:
         damaged = InspectedFile(Contents(named.name, Format.MODULE, error.file_size))
         damaged.add_damage(error)
         return [damaged]
+    # In a folder, files with no device code are of no interest.
+    found = [c for c in found if not c.is_in_folder or c.unread or c.has_device_code]
     if not found:
-        raise InputError("it holds no module, binary or PTX", named.name)
-    return [*map(InspectedFile, found)]
+        raise InputError("it holds no module, binary or PTX with device code", named.name)
+    files = [*map(InspectedFile, found)]
+    if named.is_folder and (request.required_archs or request.driver):
+        # These gates are about CUDA code, so other files count only if there is none.
+        return [file for file in files if file.libraries or file.contents.unread] or files
+    return files
 
 
 def _apply_gates(file: InspectedFile, request: InspectionRequest, bars: ProgressBars) -> None:
@@ -114,17 +133,24 @@ def _apply_gates(file: InspectedFile, request: InspectionRequest, bars: Progress
             message = f"only a module records a toolchain, and this is a file of {contents.format}"
             raise InputError(message, contents.path)
         file.checks += (checks.check_package_hash(contents, m, expected) for m in contents.modules)
-    for name in request.required_archs:
-        from gputool_core.devices import find_device
-
-        check, counts = checks.check_coverage(contents, find_device(name))
-        file.checks.append(check)
-        file.coverage.append(counts)
+    for device in map(find_device, request.required_archs):
+        found = Coverage(device, [LibraryCoverage(library, device) for library in file.libraries])
+        file.coverage.append(found)
+        file.checks += found.checks(contents, request.allow_partial)
+    if request.driver and file.is_readable:
+        file.checks += driver.check_driver(
+            contents.path, request.driver, file.libraries, file.coverage
+        )
+    if request.required_archs or request.driver:
+        file.checks += checks.unread_checks(
+            contents, coverage.GATE if file.coverage else driver.GATE
+        )
     if request.max_size is not None:
         file.checks.append(checks.check_size(contents, request.max_size))
     if request.verify:
         with bars("Verifying") as progress:
             file.checks.append(checks.check_integrity(contents, progress))
+        file.checks += checks.unread_checks(contents, "verify")
 
 
 def _list(

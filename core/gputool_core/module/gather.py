@@ -18,6 +18,7 @@ from gputool_core.errors import InputError, RuleError, option
 from gputool_core.inputs.contents import EMPTY_INPUT, file_name, read_contents
 from gputool_core.inputs.files import Input, files_under
 from gputool_core.inputs.formats import Format, detect_format
+from gputool_core.inputs.image_choice import fatbins_of, is_empty
 from gputool_core.module.parts import Part, parse_flags
 from gputool_core.names import listed
 
@@ -66,15 +67,16 @@ class PartImages:
             raise InputError("memory_size and flags are for raw bytes; give an address", source)
 
         found = None if data is None else detect_format(data)
-        if data is not None and found is Format.ELF:
-            image = self._elf(Region(data, source), name)
-            images = [image._replace(tile=tile) for tile in tiles or (self._lone_tile(image),)]
-        elif data is None or found is Format.ARCHIVE:
+        if data is None or found is Format.ARCHIVE:
             images = self._collection(data, source)
-        elif found in (None, Format.LOG, Format.WHEEL) or not (
-            images := _cuda_images(data, name, source, found)
-        ):
-            raise InputError(_why_not_packed(data, source), source)
+        else:
+            is_a_program = found is Format.ELF and tiles
+            images = [] if is_a_program else _cuda_images(data, name, source, found)
+            if not images and found is Format.ELF:
+                image = self._elf(Region(data, source), name)
+                images = [image._replace(tile=tile) for tile in tiles or (self._lone_tile(image),)]
+            elif not images:
+                raise InputError(_why_not_packed(data, source), source)
         if tiles and found is not Format.ELF:
             raise InputError(
                 "TILES= takes one ELF file, or raw bytes with @ADDRESS. CUDA code has no tile, "
@@ -88,11 +90,13 @@ class PartImages:
         images: list[Image] = []
         for path, region in members:
             found, name = detect_format(region), base_name(path)
-            if found is Format.ELF:
+            if found is not Format.MODULE and (
+                cuda := _cuda_images(region, name, region.source, found)
+            ):
+                images += cuda
+            elif found is Format.ELF:
                 image = self._elf(region, name)
                 images.append(image._replace(tile=self._tile_in_name(path, region.source)))
-            elif found in (Format.CUBIN, Format.FATBIN, Format.PTX):
-                images += _cuda_images(region, name, region.source, found)
             else:
                 self._skipped.append(region.source)
         if not images:
@@ -172,20 +176,28 @@ def _raw_image(part: Part, address: int, data: Bytes, name: str, source: str) ->
     return image_of(data, name, Kind.RAW, source)._replace(known_extents=(extent,))
 
 
-def _cuda_images(data: Bytes, name: str, source: str, found: Format) -> list[Image]:
-    """The images of PTX, a cubin, a fatbin or another module."""
-    images = read_contents(data, source, name=name).images
+def _cuda_images(data: Bytes, name: str, source: str, found: Format | None) -> list[Image]:
+    """The CUDA code of one file, or all the images of a module. A wheel is not one program."""
+    if found in (None, Format.LOG, Format.WHEEL):
+        return []
+    contents = read_contents(data, source, name=name)
     if found is Format.MODULE:
-        return list(images)
-    if not any(image.fatbin for image in images):
-        return [image.named(_with_extension(image.name, found)) for image in images]
+        return list(contents.images)
+    if contents.unread and found is not Format.PTX:  # A dump's PTX is all that was asked for.
+        raise InputError(contents.unread[0].reason, contents.unread[0].source)
+    fatbins = fatbins_of(contents.images)
+    if found in (Format.PTX, Format.CUBIN):
+        return [image.named(_with_extension(image.name, found)) for image in contents.images]
+    # A library's empty link stub is left out, unless there is nothing else.
+    code = [fatbin for fatbin in fatbins if found is Format.FATBIN or not is_empty(fatbin)]
+    images = [image for fatbin in code or fatbins for image in fatbin]
     file_digest = digest_of(data)[:12]  # Files may share a name.
     return [
         # A compressed image's size counts its padding, and its segments are not yet known.
         image._replace(
             size=len(image.content()),
             known_extents=image.extents(),
-            fatbin=f"{file_digest}:{image.fatbin}",
+            fatbin=image.fatbin and f"{file_digest}:{image.fatbin}",
         )
         for image in images
     ]

@@ -39,10 +39,14 @@ def short_name(symbol: str) -> str:
     return signature
 
 
+def template_name(symbol: str) -> str:
+    """`ns::scale` for `void ns::scale<float>(float*, int)`."""
+    return short_name(symbol).partition("<")[0]
+
+
 def spellings(symbol: str) -> tuple[str, ...]:
     """The symbol, its signature, its short name, and that without templates and namespaces."""
-    short = short_name(symbol)
-    qualified = short.partition("<")[0]
+    short, qualified = short_name(symbol), template_name(symbol)
     bare = qualified.rpartition("::")[2]
     return symbol, demangle(symbol), short, qualified, bare + short[len(qualified) :], bare
 

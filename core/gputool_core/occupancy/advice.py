@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD
 from gputool_core.occupancy.model import Launch, Limiter
-from gputool_core.occupancy.search import most_barriers, most_registers, most_smem
+from gputool_core.occupancy.search import most_barriers, most_columns, most_registers, most_smem
 from gputool_core.quantities import ceil_div, counted
 
 
@@ -36,6 +36,8 @@ def _outcome(launch: Launch) -> str:
 def _gain_a_block(launch: Launch) -> Iterator[str]:
     now = launch.occupancy()
     wanted, changed, changes = now.active_blocks + 1, launch, []
+    if Limiter.TENSOR_MEMORY in now.limiters and (columns := most_columns(launch, wanted)):
+        yield f"There is no room for another block above {columns} columns of tensor memory."
     for limiter in now.limiters:  # All that bind must give way together.
         if limiter is Limiter.REGISTERS and (count := most_registers(launch, wanted)):
             changed = changed._replace(registers=count)

@@ -1,4 +1,4 @@
-"""Blocks per SM: the least of five limits. Tests hold it equal to NVIDIA's cuda_occupancy.h."""
+"""Blocks per SM: the least of several limits. Tests hold the first five to cuda_occupancy.h."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from gputool_core.devices import (
 )
 from gputool_core.quantities import ceil_div, checked_integer, round_up
 
+MOST_CLUSTERED_BLOCKS_PER_SM = 8  # As cudaOccupancyMaxActiveClusters answers on a B200.
 _WARP_REGISTER_UNIT = 256
 _BLOCK_WARP_UNIT = 4  # The launch check rounds to this even on sm_60, which has two partitions.
 
@@ -25,6 +26,8 @@ class Limiter(StrEnum):
     SHARED_MEMORY = "shared_memory"
     BLOCKS = "blocks"
     BARRIERS = "barriers"
+    TENSOR_MEMORY = "tensor_memory"
+    CLUSTERS = "clusters"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,7 @@ class Occupancy:
     active_warps: int
     occupancy: float  # Active warps over the most an SM holds, from 0 to 1.
     limiters: tuple[Limiter, ...]  # Every limit that binds.
-    # The blocks that each allows; None for no limit.
+    # The blocks that each allows; None for no limit. The last two are given only where they apply.
     limits: Mapping[Limiter, int | None] = field(hash=False)
 
 
@@ -50,6 +53,9 @@ class Launch(NamedTuple):
     barriers: int = 1
     carveout: int | None = None
     opt_in: bool = True
+    tensor_memory_columns: int = 0
+    cluster_size: int | None = None  # Blocks; None for a launch without clusters.
+    allows_oversized_smem: bool = False  # NVIDIA's calculator knows no such mode.
 
     @property
     def warps(self) -> int:
@@ -62,7 +68,9 @@ class Launch(NamedTuple):
     @property
     def smem_ceiling(self) -> int:
         """The most static plus dynamic shared memory that a block may ask for."""
-        return self.device.smem_per_block_optin if self.opt_in else self.device.smem_per_block
+        oversized = self.allows_oversized_smem and self.device.smem_per_block_oversized
+        largest = oversized or self.device.smem_per_block_optin
+        return largest if self.opt_in else self.device.smem_per_block
 
     @property
     def allocated_smem(self) -> int:
@@ -84,7 +92,7 @@ class Launch(NamedTuple):
 
     def limits(self) -> tuple[int | None, ...]:
         """The blocks that each resource allows, in the order of `Limiter`."""
-        device = self.device
+        device, columns = self.device, self.tensor_memory_columns
         too_many_threads = self.block_size > MAX_THREADS_PER_BLOCK
         counts_barriers = device.barriers_per_sm and self.barriers
         return (
@@ -93,13 +101,19 @@ class Launch(NamedTuple):
             self._smem_limit(),
             device.max_blocks_per_sm,
             (device.barriers_per_sm or 0) // self.barriers if counts_barriers else None,
+            device.tensor_memory_columns // columns if columns else None,
+            MOST_CLUSTERED_BLOCKS_PER_SM if self.cluster_size else None,
         )
 
     def blocks(self) -> int:
         return min(limit for limit in self.limits() if limit is not None)
 
     def occupancy(self) -> Occupancy:
-        limits = dict(zip(Limiter, self.limits(), strict=True))
+        limits = {
+            name: limit
+            for name, limit in zip(Limiter, self.limits(), strict=True)
+            if limit is not None or name not in (Limiter.TENSOR_MEMORY, Limiter.CLUSTERS)
+        }
         blocks = self.blocks()
         return Occupancy(
             active_blocks=blocks,
@@ -125,6 +139,8 @@ class Launch(NamedTuple):
     def _smem_limit(self) -> int | None:
         if self.smem > self.smem_ceiling:
             return 0
+        if self.smem > self.device.smem_per_block_optin:  # The oversized mode.
+            return 1
         allocated, largest = self.allocated_smem, self.device.smem_per_sm
         if not allocated:
             return None

@@ -51,6 +51,7 @@ def obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> tuple[Obstacl
         *_thread_obstacles(launch, rules, shape),
         *_register_obstacles(launch, rules),
         *_smem_obstacles(launch, rules),
+        *_tensor_memory_obstacles(launch),
     )
     if found or launch.blocks():
         return found
@@ -69,6 +70,12 @@ def opt_in_advice(launch: Launch) -> str:
             f"NVIDIA's calculator needs cudaFuncSetAttribute's opt-in above {default:,} bytes; "
             "whether the driver does for static memory alone is not confirmed on hardware."
         )
+    if launch.smem > launch.device.smem_per_block_optin:
+        return (
+            "Before launching, call cudaFuncSetAttribute(kernel, "
+            "cudaFuncAttributeSharedMemoryMode, "
+            "cudaSharedMemoryModeAllowOversizedSharedMemory), which leaves the L1 cache 8 KiB."
+        )
     call = (
         "Before launching, call cudaFuncSetAttribute(kernel, "
         f"cudaFuncAttributeMaxDynamicSharedMemorySize, {launch.dynamic_smem})"
@@ -82,6 +89,26 @@ def block_text(shape: Shape) -> str:
     return shape_text(shape).removesuffix("x1").removesuffix("x1")
 
 
+def differs(shape: Shape, required: Shape) -> bool:
+    """A shape must equal the required one, and a count need only equal its product."""
+    return prod(shape) != prod(required) or (
+        len(shape) > 1 and block_text(shape) != block_text(required)
+    )
+
+
+def _tensor_memory_obstacles(launch: Launch) -> Iterator[Obstacle]:
+    needed, limit = launch.tensor_memory_columns, launch.device.tensor_memory_columns
+    if needed > limit:
+        cause = f"a block needs {needed:,} columns of tensor memory, but an SM has {limit}"
+        yield Obstacle(
+            cause,
+            (
+                f"Cut tensor memory by {needed - limit:,} columns, with smaller tiles or "
+                "fewer stages.",
+            ),
+        )
+
+
 def _largest_block_fix(launch: Launch, rules: KernelRules) -> tuple[str, ...]:
     largest = largest_block(launch.with_smem(0), rules.most_threads)
     if not largest or rules.required_shape:
@@ -91,9 +118,7 @@ def _largest_block_fix(launch: Launch, rules: KernelRules) -> tuple[str, ...]:
 
 def _thread_obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> Iterator[Obstacle]:
     threads, required = launch.block_size, rules.required_shape
-    if required and (
-        threads != prod(required) or (len(shape) > 1 and block_text(shape) != block_text(required))
-    ):
+    if required and differs(shape, required):
         yield Obstacle(
             f"the block is {block_text(shape)}, but .reqntid demands {block_text(required)}",
             (f"Launch it with a block of {block_text(required)} threads.",),
@@ -134,7 +159,7 @@ def _register_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle
 
 def _smem_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle]:
     device, total = launch.device, launch.smem
-    default, largest = device.smem_per_block, device.smem_per_block_optin
+    default, largest = device.smem_per_block, launch._replace(opt_in=True).smem_ceiling
     # ptxas lifts the limit on static shared memory only for arch-specific targets.
     if launch.static_smem > default and rules.arch.suffix != "a":
         excess = launch.static_smem - default
@@ -156,7 +181,9 @@ def _smem_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle]:
         )
     if total > largest and (launch.dynamic_smem or rules.arch.suffix == "a"):
         roomy = [
-            name for name, other in ARCHITECTURES.items() if other.smem_per_block_optin >= total
+            name
+            for name, other in ARCHITECTURES.items()
+            if (other.smem_per_block_oversized or other.smem_per_block_optin) >= total
         ]
         fixes = [f"Cut shared memory by {total - largest:,} bytes."]
         if roomy:

@@ -12,6 +12,7 @@ from gputool_core.devices import (
 )
 from gputool_core.occupancy.model import Launch
 
+_FEWEST_COLUMNS = 32
 # The kernels of a library share few distinct figures.
 _remembered = lru_cache(maxsize=8192)
 
@@ -37,7 +38,7 @@ def best_block(launch: Launch, most_threads: int = MAX_THREADS_PER_BLOCK) -> int
 @_remembered
 def most_registers(launch: Launch, blocks: int) -> int | None:
     """The most registers per thread that leave room for `blocks`, whatever else limits them."""
-    alone = launch.with_smem(0)._replace(barriers=0, carveout=None)
+    alone = launch.with_smem(0)._replace(barriers=0, carveout=None, tensor_memory_columns=0)
     counts = range(1, MAX_REGISTERS_PER_THREAD + 1)
     return _last(counts, lambda count: alone._replace(registers=count).blocks() >= blocks)
 
@@ -45,16 +46,22 @@ def most_registers(launch: Launch, blocks: int) -> int | None:
 @_remembered
 def most_smem(launch: Launch, blocks: int) -> int | None:
     """The most shared memory per block that leaves room for `blocks`, whatever else limits them."""
-    alone = launch._replace(registers=0, barriers=0)
+    alone = launch._replace(registers=0, barriers=0, tensor_memory_columns=0)
     sizes = range(launch.smem_ceiling + 1)
     return _last(sizes, lambda size: alone.with_smem(size).blocks() >= blocks)
 
 
 def most_barriers(launch: Launch, blocks: int) -> int | None:
     """The most barriers per block that leave room for `blocks`, whatever else limits them."""
-    alone = launch.with_smem(0)._replace(registers=0, carveout=None)
+    alone = launch.with_smem(0)._replace(registers=0, carveout=None, tensor_memory_columns=0)
     counts = range(MAX_BARRIERS_PER_BLOCK + 1)
     return _last(counts, lambda count: alone._replace(barriers=count).blocks() >= blocks)
+
+
+def most_columns(launch: Launch, blocks: int) -> int | None:
+    """The most tensor memory that leaves room for `blocks`. It is allocated in powers of two."""
+    share = launch.device.tensor_memory_columns // blocks
+    return 1 << share.bit_length() - 1 if share >= _FEWEST_COLUMNS else None
 
 
 def _last(values: range, holds: Callable[[int], bool]) -> int | None:

@@ -31,7 +31,7 @@ _BASELINE_FILE = FileKind(
 _Figure = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
-class Record(msgspec.Struct, frozen=True):
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """One kernel on one architecture. The fields are the file's, in its order."""
 
     name: str
@@ -54,6 +54,9 @@ class Record(msgspec.Struct, frozen=True):
     registers_from: RegisterSource
     ptxas: str | None
     ptxas_arguments: str
+    spill_instructions: _Figure | None = None
+    tensor_memory_columns: _Figure | None = 0
+    cluster: tuple[Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)], ...] | None = None  # If given.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -66,12 +69,18 @@ class Record(msgspec.Struct, frozen=True):
 
     @property
     def request(self) -> LaunchRequest:
-        return LaunchRequest((self.block_size,), self.dynamic_smem, self.carveout, self.opt_in)
+        return LaunchRequest(
+            (self.block_size,), self.dynamic_smem, self.carveout, self.opt_in, cluster=self.cluster
+        )
 
 
 class Baseline(msgspec.Struct, frozen=True):
     devices: tuple[str, ...]  # As the user named them; none if the code's own targets were used.
     kernels: tuple[Record, ...]
+
+    @property
+    def ptxas_versions(self) -> set[str]:
+        return {record.ptxas for record in self.kernels if record.ptxas}
 
 
 def key_of(name: str, architecture: int) -> tuple[str, str]:
@@ -103,6 +112,9 @@ def record_of(row: KernelOccupancy) -> Record:
         registers_from=kernel.register_usage.source,
         ptxas=kernel.toolchain.version,
         ptxas_arguments=" ".join(kernel.toolchain.arguments),
+        spill_instructions=kernel.spill_instructions or None,
+        tensor_memory_columns=kernel.tensor_memory.columns,
+        cluster=None if row.request.framework else row.request.cluster,
     )
 
 

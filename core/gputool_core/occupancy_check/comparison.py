@@ -9,11 +9,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gputool_core.checks import CheckResult, Status
-from gputool_core.errors import GputoolError
-from gputool_core.names import short_name
+from gputool_core.errors import GputoolError, option
+from gputool_core.names import short_name, template_name
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check.baseline import Baseline, Record, key_of, record_of
-from gputool_core.occupancy_check.gates import Gate, registers_doubt, spills_doubt
+from gputool_core.occupancy_check.gates import Gate, occupancy_doubt, registers_doubt, spills_doubt
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import (
     DYNAMIC_SMEM_OPTIONS,
@@ -52,6 +52,7 @@ class KernelChange(NamedTuple):
 class BaselineComparison(NamedTuple):
     changes: list[KernelChange]  # Worst first.
     notes: list[str]
+    warnings: list[str]
 
     def checks(self) -> Iterator[CheckResult]:
         for status, name, device, _, _, reasons in self.changes:
@@ -61,6 +62,7 @@ class BaselineComparison(NamedTuple):
                 yield CheckResult(Gate.BASELINE, result, message, subject=name, device=device)
 
 
+_MOST_CANDIDATES = 64  # Keeps the pairing of a template's thousands of instances linear.
 _Finding = tuple[Outcome, str]
 _FIGURES = attrgetter(
     "block_size", "dynamic_smem", "registers", "static_smem", "barriers", "stack", "launch"
@@ -86,7 +88,9 @@ def against_baseline(
             )
         shown.append(stored)
     changes = _changes(baseline, compared, unrunnable, is_asked_about)
-    return shown, BaselineComparison(changes, list(dict.fromkeys([*notes, *_notes(changes)])))
+    return shown, BaselineComparison(
+        changes, list(dict.fromkeys([*notes, *_notes(changes)])), [*_ptxas_warnings(changes)]
+    )
 
 
 def _at_stored_launch(before: Record, row: KernelOccupancy) -> KernelOccupancy:
@@ -150,7 +154,32 @@ def _pair_up(baseline: Baseline, rows: Sequence[KernelOccupancy]) -> list[Record
     for gone, new in renamed.values():
         if len(gone) == len(new) == 1:
             paired[new.pop()] = gone[0]
+    gone_instances: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    taken = set(paired.values())
+    for before in unpaired.values():
+        if before not in taken and "<" in short_name(before.name):
+            gone_instances[template_name(before.name), before.device].append(before)
+    for after in now:
+        if after not in paired and (
+            gone := gone_instances[template_name(after.name), after.device]
+        ):
+            paired[after] = _most_alike(after, gone, taken)
+            taken.add(paired[after])
     return [paired.get(after) for after in now]
+
+
+def _most_alike(after: Record, gone: list[Record], taken: set[Record]) -> Record:
+    """Of a template's instances that are gone, the one that a new instance most likely replaced."""
+    arguments = short_name(after.name).split(",")
+
+    def likeness(before: Record) -> tuple[bool, int]:
+        return before not in taken, sum(
+            map(str.__eq__, arguments, short_name(before.name).split(","))
+        )
+
+    best = max(gone[:_MOST_CANDIDATES], key=likeness)
+    gone.append(gone.pop(gone.index(best)))
+    return best
 
 
 def _changes(
@@ -163,11 +192,17 @@ def _changes(
     changes = list(dict.fromkeys(_change(before, row) for before, row in pairs))
     paired = {before.identity for before, _ in pairs if before}
     lost = {key_of(choice.variant.name, choice.device.arch.number) for choice in unrunnable}
+    present = {record_of(row).key for _, row in pairs}
+    names, devices = {name for name, _ in present}, {device for _, device in present}
     for before in baseline.kernels:
-        if before.identity not in paired and before.key in lost:
-            reason = f"it no longer has code that {before.device} can run"
+        if before.identity in paired or not is_asked_about(*before.key):
+            continue
+        # The architecture has lost all its code, or the kernel is left only on others.
+        is_dropped = before.device not in devices or before.name in names
+        if before.key not in present and (before.key in lost or is_dropped):
+            reason = f"it no longer has code for {before.device}"
             changes.append(KernelChange(Outcome.REGRESSED, *before.key, before, None, (reason,)))
-        elif before.identity not in paired and is_asked_about(*before.key):
+        else:
             changes.append(KernelChange(Outcome.REMOVED, *before.key, before, None))
     if all(change.status in (Outcome.ADDED, Outcome.REMOVED) for change in changes):
         raise GputoolError(
@@ -182,7 +217,7 @@ def _changes(
 
 def _change(before: Record | None, row: KernelOccupancy) -> KernelChange:
     after = record_of(row)
-    if not row.kernel.register_usage.is_exact:
+    if not row.kernel.register_usage.is_exact or row.kernel.doubt:
         reason = str(registers_doubt(row.kernel))
         return KernelChange(Outcome.UNDECIDED, *after.key, before, after, (reason,))
     if before is None:
@@ -206,7 +241,7 @@ def _warps(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Fin
         yield Outcome.REGRESSED, f"it no longer launches{best}: {row.failure}"
     elif now < was:
         yield Outcome.REGRESSED, f"resident warps fell from {was} to {now}"
-    elif doubt := registers_doubt(row.kernel):
+    elif doubt := occupancy_doubt(row):
         yield Outcome.UNDECIDED, doubt
     elif after.dynamic_smem is None and (
         before.dynamic_smem is not None or after.static_smem > before.static_smem
@@ -221,42 +256,57 @@ def _warps(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Fin
 
 
 def _spills(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Finding]:
+    """Compare the best measure that both sides have: bytes, instructions, or else the stack."""
+    spilled, spills = _spills_anything(before), _spills_anything(after)
     if before.spill_stores is not None and after.spill_stores is not None:
-        what, was, now = "spills", before.spill_stores, after.spill_stores
+        what, was, now, unit = "spills", before.spill_stores, after.spill_stores, "bytes"
         if was == now:
             what, was, now = "spill loads", before.spill_loads or 0, after.spill_loads or 0
-    elif before.stack is not None and after.stack is not None:
-        what, was, now = "the stack (standing in for spills)", before.stack, after.stack
-    elif after.spill_stores == 0 or after.stack == 0:
+    elif spills is False:
+        yield from [(Outcome.IMPROVED, "it no longer spills")] if spilled else ()
         return
-    elif (
-        before.stack is None
-        and after.stack is None
-        and after.registers_from == RegisterSource.BINARY
-    ):
-        return  # Recursion leaves the stack unknown in every build; `_notes` says so.
-    elif after.spill_stores is None:
-        yield Outcome.UNDECIDED, spills_doubt(row.kernel)
+    elif spilled is False and spills:
+        yield Outcome.REGRESSED, "it now spills"
         return
-    else:
-        yield (
-            Outcome.UNDECIDED,
-            "it spills, and the baseline does not say whether it did; save it again",
+    elif before.spill_instructions and after.spill_instructions:
+        what, was, now, unit = (
+            "spills",
+            before.spill_instructions,
+            after.spill_instructions,
+            "instructions",
         )
+    elif before.stack is not None and after.stack is not None:
+        what, was, now, unit = (
+            "the stack (standing in for spills)",
+            before.stack,
+            after.stack,
+            "bytes",
+        )
+    else:
+        unsaid = "it spills, and the baseline does not say how much it did; save it again"
+        yield Outcome.UNDECIDED, unsaid if spills else spills_doubt(row.kernel)
         return
     if was != now:
         status, verb = (Outcome.REGRESSED, "grew") if now > was else (Outcome.IMPROVED, "shrank")
-        yield status, f"{what} {verb} from {was:,} to {now:,} bytes"
+        yield status, f"{what} {verb} from {was:,} to {now:,} {unit}"
+
+
+def _spills_anything(record: Record) -> bool | None:
+    figures = record.spill_stores, record.spill_loads, record.spill_instructions
+    return None if figures == (None, None, None) else any(figures)
 
 
 def _notes(changes: Sequence[KernelChange]) -> Iterator[str]:
     for _, _, _, before, after, _ in changes:
         if not (before and after):
             continue
-        if RegisterSource.BINARY in (before.registers_from, after.registers_from):
-            yield "A binary records no spills, so the stack was compared instead."
-            if after.stack is None:
-                yield "A stack of unknown size was not compared."
+        if short_name(before.name) != short_name(after.name):
+            yield (
+                f"{short_name(after.name)} was compared with {short_name(before.name)}, which "
+                "it replaced."
+            )
+        if None in (_spills_anything(before), _spills_anything(after)):
+            yield "Where spills are not recorded, the stack was compared instead."
         if before.ptxas and after.ptxas and before.ptxas != after.ptxas:
             yield f"The baseline was built with ptxas {before.ptxas}, and this with {after.ptxas}."
         both_from_ptxas = before.registers_from == after.registers_from == RegisterSource.PTXAS
@@ -265,3 +315,17 @@ def _notes(changes: Sequence[KernelChange]) -> Iterator[str]:
             yield f"The baseline was assembled with {was}, and this with {now}."
         if after.dynamic_smem is None:
             yield "Where dynamic shared memory is unknown, warps were compared without it."
+
+
+def _ptxas_warnings(changes: Sequence[KernelChange]) -> Iterator[str]:
+    pairs = ((c.before, c.after) for c in changes if c.before and c.after)
+    assembled = (
+        (old.ptxas, new.ptxas) for old, new in pairs if new.registers_from is RegisterSource.PTXAS
+    )
+    for was, now in dict.fromkeys(assembled):
+        if was and was != now:
+            yield (
+                f"ptxas {was}, which made the baseline, was not found or not chosen, so {now} "
+                f"counted the registers. Name it with {option('ptxas')}, or save the "
+                "baseline again."
+            )

@@ -10,6 +10,7 @@ from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 
 class Gate(StrEnum):
+    BUILD = "build"
     LAUNCH = "launch"
     MIN_OCCUPANCY = "min-occupancy"
     MAX_REGISTERS = "max-registers"
@@ -33,13 +34,28 @@ def registers_doubt(kernel: KernelResources) -> str | None:
         return "its registers are not exact: count them with ptxas, or give the built binary"
     if kernel.awaits_linking:
         return "it awaits linking: give the device-linked binary, or a log with nvlink's lines"
-    return None
+    return kernel.doubt
+
+
+def occupancy_doubt(row: KernelOccupancy) -> str | None:
+    """Why the occupancy may be lower than it is shown, dynamic shared memory aside; else None."""
+    if row.device.provisional:
+        return f"the limits of {row.device.arch} are provisional: judge another architecture"
+    return registers_doubt(row.kernel) or next(iter(row.unknowns), None)
+
+
+def spills_message(stores: int, loads: int) -> str:
+    return (
+        f"it spills {stores:,} bytes, and loads {loads:,} back" if stores or loads else "it spills"
+    )
 
 
 def spills_doubt(kernel: KernelResources) -> str:
     """Why the kernel's spills are not known, with the way to know them."""
     way_out = {
-        RegisterSource.BINARY: "a binary records none, so give the `-Xptxas -v` log, or add "
+        RegisterSource.BINARY: (
+            "this cubin does not show them, so give the `-Xptxas -v` log, or add "
+        )
         + option("registers_from", "ptxas"),
         RegisterSource.LOG: "the log does not tie all spills to kernels, so give the PTX",
     }

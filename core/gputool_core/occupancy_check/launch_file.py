@@ -1,6 +1,5 @@
 """The TOML file that gives kernels their launches by name. docs/occupancy.md describes it."""
 
-from math import prod
 from typing import Annotated
 
 import msgspec
@@ -23,6 +22,7 @@ class _LaunchTable(msgspec.Struct, forbid_unknown_fields=True):
     dynamic_smem: int | float | str | None = None
     carveout: Annotated[int, msgspec.Meta(ge=0, le=100)] | None = None
     grid: _Shape = None
+    cluster: _Shape = None
 
 
 class _LaunchFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -37,10 +37,10 @@ def read_launches(file: Input) -> dict[str, LaunchRequest]:
     for number, table in enumerate(convert(document, _LaunchFile, source).launch, 1):
         try:
             smem = None if table.dynamic_smem is None else read_size(table.dynamic_smem)
-            block, grid = _shape(table.block), _shape(table.grid)
+            block, grid, cluster = map(_shape, (table.block, table.grid, table.cluster))
         except RuleError as error:
             raise InputError(str(error), f"{source}, launch {number}") from error
-        request = LaunchRequest(block, smem, table.carveout, grid=prod(grid) if grid else None)
+        request = LaunchRequest(block, smem, table.carveout, grid=grid, cluster=cluster)
         launches.setdefault(table.kernel, request)
     return launches
 

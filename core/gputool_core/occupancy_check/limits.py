@@ -4,16 +4,25 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gputool_core.checks import CheckResult
+from gputool_core.errors import option
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check.gates import (
     Gate,
     failed,
+    occupancy_doubt,
     registers_doubt,
     spills_doubt,
+    spills_message,
     undecided,
 )
-from gputool_core.resources.kernel_occupancy import DYNAMIC_SMEM_OPTIONS, KernelOccupancy
+from gputool_core.quantities import counted
+from gputool_core.resources.kernel import RegisterSource
+from gputool_core.resources.kernel_occupancy import (
+    DYNAMIC_SMEM_OPTIONS,
+    BlockSource,
+    KernelOccupancy,
+)
 
 _SHOWN_PRECISION = 0.0005  # So that the 66.7% in a table meets a limit of 66.7%.
 
@@ -33,23 +42,33 @@ class Limits(NamedTuple):
             yield from _spills(row)
 
 
+def _is_what_runs(row: KernelOccupancy) -> bool:
+    return row.kernel.register_usage.is_exact and not row.kernel.doubt
+
+
 def _occupancy(row: KernelOccupancy, least: float) -> Iterator[CheckResult]:
     gate, occupancy = Gate.MIN_OCCUPANCY, row.result.occupancy
-    if occupancy + _SHOWN_PRECISION < least and row.kernel.register_usage.is_exact:
+    if occupancy + _SHOWN_PRECISION < least and _is_what_runs(row):
         figure = ("at most " if row.is_upper_bound else "") + percent(occupancy)
         yield failed(row, gate, f"occupancy is {figure}, below {percent(least)}")
-    elif doubt := registers_doubt(row.kernel):
+    elif doubt := occupancy_doubt(row):
         yield undecided(row, gate, doubt)
     elif row.dynamic_smem is None:
         way_out = f"give it, or 0, with {DYNAMIC_SMEM_OPTIONS}"
         yield undecided(row, gate, f"dynamic shared memory is unknown: {way_out}")
-    elif row.is_upper_bound:
-        yield undecided(row, gate, "the log gives no count of barriers: give the PTX or the binary")
+    elif (
+        row.block_size_from is BlockSource.BEST
+        and row.kernel.register_usage.source is RegisterSource.LOG
+    ):
+        way_out = f"give the block with {option('block')} or {option('launches')}"
+        yield undecided(
+            row, gate, f"a log does not show whether the best block is allowed: {way_out}"
+        )
 
 
 def _registers(row: KernelOccupancy, most: int) -> Iterator[CheckResult]:
     kernel, gate = row.kernel, Gate.MAX_REGISTERS
-    if kernel.registers > most and kernel.register_usage.is_exact:
+    if kernel.registers > most and _is_what_runs(row):
         at_least = "at least " if kernel.awaits_linking else ""
         yield failed(row, gate, f"it uses {at_least}{kernel.registers} registers, more than {most}")
     elif doubt := registers_doubt(kernel):
@@ -58,10 +77,14 @@ def _registers(row: KernelOccupancy, most: int) -> Iterator[CheckResult]:
 
 def _spills(row: KernelOccupancy) -> Iterator[CheckResult]:
     kernel, gate = row.kernel, Gate.NO_SPILLS
-    if kernel.spill_stores or kernel.spill_loads:
-        message = f"it spills {kernel.spill_stores:,} bytes, and loads {kernel.spill_loads:,} back"
+    if kernel.spills and _is_what_runs(row):
+        message = spills_message(kernel.spill_stores or 0, kernel.spill_loads or 0)
+        if kernel.spill_instructions:
+            message += (
+                f", in {counted(kernel.spill_instructions, 'instruction')} that store or load"
+            )
         yield failed(row, gate, message)
-    elif kernel.spill_stores is None:
+    elif kernel.spills is None:
         yield undecided(row, gate, spills_doubt(kernel))
     elif doubt := registers_doubt(kernel):
         yield undecided(row, gate, doubt)

@@ -27,6 +27,7 @@ class OccupancyRequest:
     device_names: Sequence[str] = ()  # None at all means each kernel's own target.
     sms: int | None = None
     patterns: Sequence[str] = ()  # Of the kernels wanted.
+    excluded: Sequence[str] = ()  # Patterns of those to leave out.
     launch: LaunchRequest = LaunchRequest()
     launches: Mapping[str, LaunchRequest] = field(default_factory=dict)  # By kernel pattern.
     limits: Limits = Limits()
@@ -64,17 +65,23 @@ class OccupancyRequest:
     @property
     def is_partial(self) -> bool:
         """Whether it asks about only some of the kernels, or of a baseline's devices."""
-        return bool(self.patterns or (self.baseline and self.device_names))
+        return bool(self.patterns or self.excluded or (self.baseline and self.device_names))
 
     def asks_about(self, symbol: str, architecture: str) -> bool:
         """Whether a kernel for `sm_90`, say, is among the kernels and devices asked for."""
         on_devices = {f"sm_{device.arch.number}" for device in self.devices} or {architecture}
-        is_named = not self.patterns or self._kernel_patterns.matching(symbol)
-        return bool(is_named) and architecture in on_devices
+        return self.selects(symbol) and architecture in on_devices
+
+    def selects(self, symbol: str) -> bool:
+        is_wanted = not self.patterns or self._kernel_patterns[0].matching(symbol)
+        return bool(is_wanted) and not self.excludes(symbol)
+
+    def excludes(self, symbol: str) -> bool:
+        return bool(self._kernel_patterns[1].matching(symbol))
 
     @cached_property
-    def _kernel_patterns(self) -> Patterns:
-        return Patterns(self.patterns)
+    def _kernel_patterns(self) -> tuple[Patterns, Patterns]:
+        return Patterns(self.patterns), Patterns(self.excluded)
 
     def occupancy_of(
         self, kernel: KernelResources, device: Device, metadata: LaunchMetadata | None = None
@@ -88,7 +95,14 @@ class OccupancyRequest:
             # With warp specialisation the kernel demands more threads than the metadata counts.
             agrees = not kernel.bounds.reqntid or kernel.bounds.max_threads == metadata.block_size
             block = (metadata.block_size,) if agrees else None
-            request = LaunchRequest(block, metadata.dynamic_smem).overridden_by(request)
+            recorded = LaunchRequest(
+                block, metadata.dynamic_smem, cluster=metadata.cluster, framework="Triton"
+            )
+            request = recorded.overridden_by(request)
+            if columns := metadata.tensor_memory_columns:
+                memory = kernel.tensor_memory._replace(columns=columns, allocates=True)
+                kernel = replace(kernel, tensor_memory=memory)
         if self.sms:
-            device = replace(device, sm_count=self.sms, sm_count_source="given")
+            gpcs = device.sms_per_gpc if self.sms == device.sm_count else None
+            device = replace(device, sm_count=self.sms, sm_count_source="given", sms_per_gpc=gpcs)
         return KernelOccupancy(kernel, device, request, block_from)

@@ -1,23 +1,37 @@
 """Computes each kernel's occupancy on each device, and applies the gates."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from gputool_core.checks import CheckResult, Status
+from gputool_core.checks import CheckResult, Location, Status
+from gputool_core.devices import Device
 from gputool_core.errors import RuleError, option
 from gputool_core.inputs.files import Input
 from gputool_core.inputs.image_choice import runs_on
 from gputool_core.occupancy.obstacles import LaunchStatus
-from gputool_core.occupancy_check.gates import Gate, failed, registers_doubt, undecided
+from gputool_core.occupancy_check.gates import (
+    Gate,
+    failed,
+    registers_doubt,
+    spills_message,
+    undecided,
+)
 from gputool_core.occupancy_check.request import OccupancyRequest
 from gputool_core.occupancy_check.result import OccupancyResult
 from gputool_core.progress import Progress, no_progress
 from gputool_core.resources import selection
 from gputool_core.resources.collector import collector_paused
+from gputool_core.resources.errors import NoKernelError, TargetError
 from gputool_core.resources.find_kernels import find_kernels
 from gputool_core.resources.from_ptx import RegisterOptions, collect_resources
 from gputool_core.resources.kernel import KernelResources, RegisterSource, RegisterUsage
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
+from gputool_core.resources.variant import Variant
+
+if TYPE_CHECKING:
+    from gputool_core.resources.build_log import BuildLog
 
 
 def run_calculator(
@@ -47,19 +61,25 @@ def run(
 ) -> OccupancyResult:
     """Return the occupancy of the inputs' kernels, and the checks that they did not pass.
 
-    Raises InputError for an input that cannot be read, UnknownKernelError for a pattern that
-    matches nothing, and TargetError for a device that can run none of the code.
+    Raises InputError for an input that cannot be read, and UnknownKernelError for a pattern that
+    matches nothing.
     """
     found = find_kernels(inputs, [d.arch for d in request.devices], options.method != "auto")
-    selection.named(found.variants, [*request.launches])
-    variants = selection.named(found.variants, request.patterns)
+    log_checks = [*_check_log(request, found.log)] if found.log else []
+    if not any(check.failed for check in log_checks):  # A failed build may lack any kernel.
+        selection.require_matches(found.variants, [*request.patterns, *request.launches])
+    variants = [variant for variant in found.variants if request.selects(variant.name)]
+    if not variants and not log_checks:
+        raise NoKernelError(f"no kernel is left to judge; check the inputs and {option('exclude')}")
     devices = [
         device
         for device in request.devices
         if device in request.named_devices or any(runs_on(v, device.arch) for v in variants)
     ]
     chosen = (
-        selection.on_devices(variants, devices) if devices else selection.on_own_targets(variants)
+        selection.on_devices(variants, devices)
+        if request.devices
+        else selection.on_own_targets(variants)
     )
     kernels = collect_resources(chosen.choices, options, progress)
     # A library repeats a template kernel in every module that uses it; show equal copies once.
@@ -70,7 +90,7 @@ def run(
     rows = [request.occupancy_of(*row) for row in distinct]
 
     comparison = None
-    if request.baseline:
+    if request.baseline and (rows or chosen.unrunnable):
         from gputool_core.occupancy_check.comparison import against_baseline
 
         rows, comparison = against_baseline(
@@ -80,15 +100,25 @@ def run(
     if chosen.unmodelled:
         targets = selection.targets_of(chosen.unmodelled)
         unread.append(f"code for {targets} is not modelled; give {option('arch')}")
-    checks = [*_check_rows(request, rows), *(comparison.checks() if comparison else ())]
+    # Where a build has a file or a fatbin for each architecture, another may have the kernel.
+    runnable = {(choice.variant.name, choice.device) for choice in chosen.choices}
+    unrunnable = [c for c in chosen.unrunnable if (c.variant.name, c.device) not in runnable]
+    checks = [
+        *log_checks,
+        *_check_rows(request, rows),
+        *(comparison.checks() if comparison else ()),
+    ]
+    checks += _check_unrunnable([c for c in unrunnable if c.device in request.named_devices])
+    if not rows and not checks:
+        raise TargetError(f"no device that gputool models runs {selection.targets_of(variants)}")
     if request.is_gated:
         checks += [CheckResult(Gate.LAUNCH, Status.UNDECIDED, text) for text in unread]
     left_out = [
         *(f"{text}." for text in unread),
-        *selection.unrunnable_sentences(chosen.unrunnable),
+        *selection.unrunnable_sentences(unrunnable),
     ]
-    used_ptxas = any(kernel.register_usage.source is RegisterSource.PTXAS for kernel in kernels)
-    ptxas = options.ptxas if used_ptxas else None
+    used = {k.toolchain.version for k in kernels if k.register_usage.source is RegisterSource.PTXAS}
+    ptxas = next((p for p in options.finder.identified.values() if p.version in used), None)
     return OccupancyResult(request, rows, [*dict.fromkeys(checks)], ptxas, left_out, comparison)
 
 
@@ -98,8 +128,35 @@ def _check_rows(
     for row in rows:
         if row.status is LaunchStatus.FAILS:
             yield failed(row, Gate.LAUNCH, str(row.failure))
+        elif row.status is LaunchStatus.UNCERTAIN and row.kernel.register_usage.is_exact:
+            yield undecided(row, Gate.LAUNCH, str(row.failure))
         elif row.status is LaunchStatus.UNCERTAIN:
             yield undecided(
                 row, Gate.LAUNCH, f"it may not launch, and {registers_doubt(row.kernel)}"
             )
         yield from request.limits.check(row)
+
+
+def _check_unrunnable(unrunnable: Sequence[selection.Choice]) -> Iterator[CheckResult]:
+    variants: dict[tuple[str, Device], list[Variant]] = defaultdict(list)
+    for variant, device in unrunnable:
+        variants[variant.name, device].append(variant)
+    fix = f"or leave it out with {option('exclude')}"
+    for (name, device), found in variants.items():
+        message = f"{selection.cannot_run(device, found)}, {fix}"
+        yield CheckResult(Gate.LAUNCH, Status.FAILED, message, subject=name, device=device.name)
+
+
+def _check_log(request: OccupancyRequest, log: "BuildLog") -> Iterator[CheckResult]:
+    for source, line, message, kernel in log.errors:
+        place = (Location(source, line),)
+        text = f"the build failed: {message}"
+        yield CheckResult(Gate.BUILD, Status.FAILED, text, subject=kernel, locations=place)
+    for name, frame in log.other_spills.items():
+        # It may be a kernel or a callee, so only an exclusion by name sets it aside.
+        if request.limits.no_spills and request.selects(name):
+            message = spills_message(frame.spill_stores, frame.spill_loads)
+            yield CheckResult(Gate.NO_SPILLS, Status.FAILED, message, subject=name)
+        elif (request.is_gated or not log.variants) and not request.excludes(name):
+            message = "the log says only that it spills: build with `-Xptxas -v` for its figures"
+            yield CheckResult(Gate.LAUNCH, Status.UNDECIDED, message, subject=name)

@@ -3,7 +3,13 @@
 import re
 from functools import lru_cache
 
-from gputool_core.ptx.declarations import STATE_SPACES, parse_variables, skip_debug_directive
+from gputool_core.ptx.declarations import (
+    LINKAGES,
+    STATE_SPACES,
+    parse_variables,
+    skip_debug_directive,
+    skip_unknown_qualifiers,
+)
 from gputool_core.ptx.lexer import DOTTED, NAME, TOKEN, Lexer, Source, is_name
 from gputool_core.ptx.scope import Scope
 from gputool_core.ptx.syntax import Body, Function, Instruction, Tokens, Variable
@@ -83,7 +89,12 @@ class _BodyParser:
             if "nounroll" in lexer.skip_statement():
                 self._body.nounroll.add(len(self._body.instructions))
         elif lexer.token.startswith("."):
-            lexer.skip_statement()
+            # A directive newer than this parser may only qualify a declaration that follows.
+            skip_unknown_qualifiers(lexer)
+            if lexer.token in LINKAGES:
+                lexer.take()
+            elif lexer.token not in STATE_SPACES:
+                lexer.skip_statement()
         else:
             raise lexer.unexpected("an instruction")
 

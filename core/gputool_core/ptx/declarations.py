@@ -13,6 +13,8 @@ STATE_SPACES = frozenset(
 )
 LINKAGES = frozenset({".visible", ".extern", ".weak", ".common"})
 
+DECLARATION_WORDS = STATE_SPACES | LINKAGES | {".entry", ".func", ".version"}
+_PARAMETER_LIST = re.compile(r"\([^()]*\.(?:param|reg)\b")
 _VECTOR = re.compile(r"\.v([0-9]{1,2})")
 _MAX_BYTES = 2**64
 _MAX_DIMENSIONS = 64
@@ -36,10 +38,23 @@ def parse_parameters(lexer: Lexer) -> tuple[Variable, ...]:
         while not lexer.accept(")"):
             if parameters:
                 lexer.expect(",")
+            skip_unknown_qualifiers(lexer)
             if lexer.token not in STATE_SPACES:
                 raise lexer.unexpected("a parameter")
             parameters.append(_parse_name(lexer, _parse_type(lexer, None)))
     return tuple(parameters)
+
+
+def skip_unknown_qualifiers(lexer: Lexer) -> None:
+    """Move past words such as `.hidden` or `.attribute(...)` that stand before a declaration."""
+    while lexer.token[:1] == "." and lexer.token not in DECLARATION_WORDS:
+        word = lexer.take()
+        if lexer.token[:1].isdigit():
+            lexer.take()
+        elif word == ".attribute" or (
+            lexer.token == "(" and not _PARAMETER_LIST.match(lexer.source.text, lexer.start)
+        ):
+            skip_parentheses(lexer)
 
 
 def skip_debug_directive(lexer: Lexer, files: dict[int, str] | None = None) -> bool:
@@ -82,7 +97,7 @@ def _parse_type(lexer: Lexer, linkage: str | None) -> Variable:
             alignment = lexer.integer()
             if alignment.bit_count() != 1:
                 raise lexer.source.error(f".align {alignment} is not a power of two", position)
-        elif word == ".attribute":
+        elif lexer.token == "(":  # As after `.attribute`.
             skip_parentheses(lexer)
         elif vector := _VECTOR.fullmatch(word):
             lanes = int(vector[1])

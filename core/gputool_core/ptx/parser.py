@@ -7,12 +7,14 @@ from gputool_core.arch import Arch
 from gputool_core.errors import RuleError
 from gputool_core.ptx.banners import Banner, banners_in, without_banners
 from gputool_core.ptx.declarations import (
+    DECLARATION_WORDS,
     LINKAGES,
     STATE_SPACES,
     parse_parameters,
     parse_variables,
     skip_debug_directive,
     skip_parentheses,
+    skip_unknown_qualifiers,
 )
 from gputool_core.ptx.lexer import Lexer, PtxError, Source
 from gputool_core.ptx.syntax import Function, LaunchBounds, PtxModule
@@ -26,7 +28,6 @@ _CODE_BEFORE_HEADER = re.compile(
 )
 _SHAPE_DIRECTIVES = ("maxntid", "reqntid", "reqnctapercluster")
 _COUNT_DIRECTIVES = ("minnctapersm", "maxnreg", "maxclusterrank")
-_STARTS_A_DEFINITION = LINKAGES | STATE_SPACES | {".entry", ".func", ".version"}
 
 
 def parse_ptx(data: bytes | str, name: str = "<ptx>") -> list[PtxModule]:
@@ -42,10 +43,6 @@ def parse_ptx(data: bytes | str, name: str = "<ptx>") -> list[PtxModule]:
         modules.append(_parse_module(lexer))
     _apply_banners(modules, banners)
     return modules
-
-
-def has_ptx_header(text: str) -> bool:
-    return _HEADER.search(text) is not None
 
 
 def _apply_banners(modules: list[PtxModule], banners: list[Banner]) -> None:
@@ -120,6 +117,7 @@ def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
     linkage = None
     while lexer.token in LINKAGES:
         linkage = lexer.take()
+        skip_unknown_qualifiers(lexer)
     if lexer.token in (".entry", ".func"):
         _parse_function(lexer, module, linkage)
     elif lexer.token in STATE_SPACES:
@@ -147,6 +145,8 @@ def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
         lexer.seek(end if end >= 0 else len(lexer.source.text))
     elif not skip_debug_directive(lexer, module.files) and not lexer.accept(";"):
         _skip_unknown_directive(lexer)
+        if lexer.token == "{":
+            lexer.skip_braces("this directive's block")
 
 
 def _skip_unknown_directive(lexer: Lexer) -> None:
@@ -155,13 +155,15 @@ def _skip_unknown_directive(lexer: Lexer) -> None:
         raise lexer.unexpected("a directive")
     lexer.take()
     while lexer.token[:1] not in (".", "", ";", "{", "}", "#"):
-        lexer.take()
+        if lexer.token == "(":
+            skip_parentheses(lexer)
+        else:
+            lexer.take()
 
 
 def _parse_function(lexer: Lexer, module: PtxModule, linkage: str | None) -> None:
     position, is_kernel = lexer.start, lexer.take() == ".entry"
-    if lexer.accept(".attribute"):
-        skip_parentheses(lexer)
+    skip_unknown_qualifiers(lexer)
     results = parse_parameters(lexer)
     name = lexer.name()
     parameters = parse_parameters(lexer)
@@ -189,7 +191,7 @@ def _parse_directives(lexer: Lexer) -> tuple[LaunchBounds, bool]:
     """A function's bounds, and whether it forbids unrolling."""
     found: dict[str, Any] = {}
     nounroll = False
-    while lexer.token.startswith(".") and lexer.token not in _STARTS_A_DEFINITION:
+    while lexer.token.startswith(".") and lexer.token not in DECLARATION_WORDS:
         directive = lexer.token[1:].replace("maxnctapersm", "minnctapersm")  # Its name before 2.0.
         if directive in _SHAPE_DIRECTIVES:
             lexer.take()
@@ -200,7 +202,7 @@ def _parse_directives(lexer: Lexer) -> tuple[LaunchBounds, bool]:
         elif directive in _COUNT_DIRECTIVES:
             lexer.take()
             found[directive] = _positive(lexer, directive)
-        elif lexer.accept(".explicitcluster"):
+        elif lexer.accept(".explicitcluster") or lexer.accept(".blocksareclusters"):
             found[directive] = True
         elif lexer.accept(".pragma"):
             nounroll |= "nounroll" in lexer.skip_statement()

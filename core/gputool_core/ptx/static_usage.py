@@ -1,4 +1,4 @@
-"""What a kernel's text shows it to need: shared memory, barriers and declared registers.
+"""What a kernel's text shows it to need: shared memory, barriers, tensor memory and registers.
 
 The rules for the first two were found by experiment with ptxas 13.0, which tests compare with.
 """
@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from gputool_core.ptx.callgraph import CallGraph, Reach
 from gputool_core.ptx.constants import Constants
 from gputool_core.ptx.syntax import Body, Function, Variable
+from gputool_core.ptx.tensor_memory import TensorMemory, read_tensor_memory
 
 _ALL_BARRIERS = 16
 _DYNAMIC_ALIGNMENT = 16
@@ -26,7 +27,7 @@ class StaticUsage(NamedTuple):
     callees: tuple[str, ...]
     undefined_callees: tuple[str, ...]
     uses_clusters: bool
-    uses_tensor_memory: bool
+    tensor_memory: TensorMemory
     moves_registers: bool  # With setmaxnreg, from one warpgroup to another.
 
 
@@ -68,7 +69,9 @@ def read_static_usage(graph: CallGraph, kernel: Function) -> StaticUsage:
         undefined_callees=reach.undefined,
         uses_clusters="mapa" in opcodes
         or any(name.startswith(_CLUSTER_REGISTERS) for name in outer_names),
-        uses_tensor_memory="tcgen05" in opcodes,
+        tensor_memory=read_tensor_memory([*map(graph.body, reach.functions)])
+        if "tcgen05" in opcodes
+        else TensorMemory(),
         moves_registers="setmaxnreg" in opcodes,
     )
 

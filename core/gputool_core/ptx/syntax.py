@@ -26,6 +26,7 @@ class LaunchBounds:
     reqnctapercluster: tuple[int, ...] | None = None
     maxclusterrank: int | None = None
     explicitcluster: bool = False
+    blocksareclusters: bool = False  # The grid counts clusters.
 
     @property
     def max_threads(self) -> int | None:
@@ -109,6 +110,15 @@ class Body(NamedTuple):
     outer_names: set[str]  # Names that no variable answers to: functions and special registers.
     nounroll: set[int]  # The instructions that a `.pragma "nounroll"` stands before.
     loc_directives: list[tuple[int, int]]  # The instruction that each precedes, and its position.
+
+    def successors(self, index: int) -> list[int]:
+        """The instructions that may run next, within the function."""
+        instruction = self.instructions[index]
+        leaves = (
+            instruction.opcode in ("bra", "brx", "ret", "exit", "trap") and not instruction.guard
+        )
+        following = [*self.branch_targets.get(index, ()), *(() if leaves else (index + 1,))]
+        return [place for place in following if place < len(self.instructions)]
 
 
 @dataclass(eq=False, repr=False)

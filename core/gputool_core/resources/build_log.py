@@ -1,114 +1,148 @@
-"""The kernels in a build log: what `ptxas -v` and nvlink printed, amid whatever else."""
+"""The kernels in a build log: what `ptxas -v` and the linkers printed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
-from gputool_core.devices import KIB
+from gputool_core.devices import KIB, device_for
 from gputool_core.errors import InputError, RuleError, option
+from gputool_core.inputs.unread import Unread
+from gputool_core.ptx.tensor_memory import TensorMemory
 from gputool_core.resources.kernel import (
     KernelResources,
     RegisterSource,
     RegisterUsage,
     lower_bounds_note,
 )
+from gputool_core.resources.log_lines import LogLine, tool_lines
 from gputool_core.resources.ptxas.output import (
     BARRIERS,
     FRAME,
     SMEM,
     UNKNOWN_STACK,
     Entry,
+    Frame,
     PtxasOutput,
     count_in,
+    is_cut_short,
 )
 from gputool_core.resources.variant import Variant
 
-_TOOL = re.compile(r"\b(ptxas|nvlink)(?:\.exe)?[\s:]{1,20}(?:info|warning)\b")
-_REST_OF_LINE = re.compile(r"(?:ptxas|nvlink|stack[^\S\n]++frame).*+")
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[a-zA-Z]|\x1b\(B")
-# What changes from line to line in a prefix: dates, times and progress counts. What is left, such
-# as MSBuild's `2>` or BuildKit's `#7`, tells parallel jobs apart.
-_CHANGING = re.compile(r"\d++(?:[-:./,T]\d++)++|\d{6,}+|\d++ ?(?:%|m?s\b)|\s++")
 _PREFIX_NOISE = (re.compile(r"^$"), re.compile(r"^\W?\d+"), re.compile(r".+"))
 _LINKED_NAME = re.compile(r"Function properties for '([^']+)'")
 _LINKED_REGISTERS = re.compile(r"used (\d{1,12}) registers")
 _LINKED_STACK = re.compile(r"\b(\d{1,12}) stack\b")
 _LINKED_TARGET = re.compile(r"\(target: (\w+)\)")
 _ANY_TARGET = re.compile(r"\bsm_\d{2,3}[af]?\b")
+_FUNCTION_IN_ERROR = re.compile(r"function '([^']+)'")
+_WHOLE_LINE = re.compile(
+    r"Compile time|bytes gmem|spill loads|\b(?:warning|error|fatal)\b|\(C\d+\)|Overriding"
+)
 _FEWEST_WITH_CALLS = 24  # ptxas gives at least this many to a kernel that calls through the ABI.
-
-
-class _Line(NamedTuple):
-    number: int
-    job: str
-    is_nvlink: bool
-    text: str
 
 
 class _Linked(NamedTuple):
     name: str
-    line: _Line
+    line: LogLine
     stack_is_known: bool
 
 
-def read_build_log(text: str, source: str, assumed: Arch | None) -> list[Variant]:
-    """Return the log's kernels. `assumed` is the target of an nvlink run that names none."""
-    outputs, linked = _untangle(list(_tool_lines(text)), source)
-    callees_spill = any(
-        f.spill_stores for output in outputs for f in output.separate_frames.values()
-    )
+class BuildError(NamedTuple):
+    source: str
+    line: int
+    message: str
+    kernel: str | None
+
+
+class BuildLog(NamedTuple):
+    variants: Sequence[Variant] = ()
+    errors: Sequence[BuildError] = ()
+    other_spills: Mapping[str, Frame] = {}  # Warned of, in functions that have no figures.
+    unread: Sequence[Unread] = ()
+
+
+def read_build_logs(logs: Mapping[str, str], assumed: Arch | None) -> BuildLog:
+    """Read the logs, given by name, as if they were one.
+
+    `assumed` is the target of a link that names none. Raises InputError if the lines of parallel
+    jobs cannot be told apart, or if a kernel's registers are missing from a build that succeeded.
+    """
+    every_line = [line for source, text in logs.items() for line in tool_lines(text, source)]
+    errors = _errors(every_line)
+    outputs, linked = _untangle([line for line in every_line if not line.is_error])
+    callees_spill = any(f.spill_stores for o in outputs for f in o.separate_frames.values())
     kernels = [
-        _compiled_kernel(entry, output, source, callees_spill)
+        _compiled_kernel(entry, output, callees_spill)
         for output in outputs
         for entry in output.entries
+        if entry.registers is not None or not errors
     ]
-    if not linked and any(output.separate_frames for output in outputs):
-        kernels = list(map(_perhaps_unlinked, kernels))
-    elif linked:
-        mentioned = {_arch(name, source) for name in set(_ANY_TARGET.findall(text))}
+    linked_names = {link.name for link in linked}
+    if any(output.separate_frames for output in outputs):
+        kernels = [k if k.name in linked_names else _perhaps_unlinked(k) for k in kernels]
+    if linked:
+        targets = {name for text in logs.values() for name in _ANY_TARGET.findall(text)}
+        mentioned = {_arch(name, linked[0].line.source) for name in targets}
         kernels = _after_linking(
-            kernels, linked, mentioned.pop() if len(mentioned) == 1 else assumed, source
+            kernels, linked, mentioned.pop() if len(mentioned) == 1 else assumed
         )
-    return [Variant(kernel.name, source, kernel.arch, kernel) for kernel in kernels]
+    known = {name for o in outputs for e in o.entries for name in e.frames}
+    spills = {n: f for o in outputs for n, f in o.spill_warnings.items() if n not in known}
+    variants = [Variant(k.name, k.source or "", k.arch, k) for k in kernels]
+    return BuildLog(variants, errors, spills, [*_cut_ends(logs, every_line)])
 
 
-def _tool_lines(text: str) -> Iterator[_Line]:
-    number, counted_to = 1, 0
-    for rest in _REST_OF_LINE.finditer(text):
-        start = text.rfind("\n", 0, rest.start()) + 1
-        number, counted_to = number + text.count("\n", counted_to, start), start
-        plain = " ".join(_COLOUR.sub("", text[start : rest.end()]).split())
-        if found := _TOOL.search(plain) or FRAME.search(plain):
-            job = _CHANGING.sub("", plain[: found.start()])
-            yield _Line(number, job, found[1] == "nvlink", plain[found.start() :])
+def _errors(lines: Sequence[LogLine]) -> list[BuildError]:
+    found = [line for line in lines if line.is_error]
+    errors = {}
+    for line in [line for line in found if "aborted due to" not in line.text] or found:
+        kernel = _FUNCTION_IN_ERROR.search(line.text)
+        message = re.sub(r"\b(error|fatal) : ", r"\1: ", line.text, count=1).removesuffix(".")
+        errors[message] = BuildError(
+            line.source, line.number, message, kernel[1] if kernel else None
+        )
+    return list(errors.values())
 
 
-def _untangle(lines: list[_Line], source: str) -> tuple[list[PtxasOutput], list[_Linked]]:
+def _cut_ends(logs: Mapping[str, str], lines: Sequence[LogLine]) -> Iterator[Unread]:
+    """A log that stops in the middle of a tool's line has lost whatever followed."""
+    for source, last in {line.source: line for line in lines}.items():
+        is_at_end = last.number == logs[source].count("\n") + 1
+        has_figures = "sed " in last.text and " registers" in last.text
+        is_whole = not is_cut_short(last.text) if has_figures else _WHOLE_LINE.search(last.text)
+        if is_at_end and not is_whole:
+            yield Unread(
+                source, f"the log stops in the middle of line {last.number}; give all of it"
+            )
+
+
+def _untangle(lines: list[LogLine]) -> tuple[list[PtxasOutput], list[_Linked]]:
     """Prefixes name jobs, unless the lines then make no sense: they may be numbered, say."""
     errors = []
     for noise in _PREFIX_NOISE:
         renamed = [line._replace(job=noise.sub("", line.job)) for line in lines]
         try:
-            outputs = _by_job([line for line in renamed if not line.is_nvlink], source)
-            return outputs, list(
-                _linked_kernels([line for line in renamed if line.is_nvlink], source)
-            )
+            outputs = _by_job([line for line in renamed if not line.is_linker])
+            return outputs, list(_linked_kernels([line for line in renamed if line.is_linker]))
         except InputError as error:
             errors.append(error)
     raise errors[0]
 
 
-def _by_job(lines: list[_Line], source: str) -> list[PtxasOutput]:
+def _by_job(lines: list[LogLine]) -> list[PtxasOutput]:
     outputs: dict[str, PtxasOutput] = {}
     for line in lines:
         is_stray_frame = line.job not in outputs and FRAME.match(line.text)
-        if not outputs.setdefault(line.job, PtxasOutput()).read(line.text) or is_stray_frame:
+        if (
+            not outputs.setdefault(line.job, PtxasOutput()).read(line.text, line.source)
+            or is_stray_frame
+        ):
             raise InputError(
                 "the lines of ptxas are out of order here, so its figures cannot be matched with "
                 "kernels; keep parallel jobs' output apart (make -O, or Ninja)",
-                source,
+                line.source,
                 line.number,
             )
     return list(outputs.values())
@@ -121,29 +155,37 @@ def _arch(name: str, source: str) -> Arch:
         raise InputError(str(error), source) from error
 
 
-def _compiled_kernel(
-    entry: Entry, output: PtxasOutput, source: str, callees_spill: bool
-) -> KernelResources:
+def _compiled_kernel(entry: Entry, output: PtxasOutput, callees_spill: bool) -> KernelResources:
+    source = entry.source
     if entry.registers is None:
         raise InputError(
             f"the log ends before the figures of {entry.name}; was it cut short?", source
         )
     # A log does not say who calls a separately compiled function, so its spills have no owner.
     may_call_one = callees_spill and entry.registers >= _FEWEST_WITH_CALLS
-    spills_are_known = entry.name in entry.frames and not may_call_one
+    spills_are_known = entry.name in entry.frames and not (may_call_one or entry.awaits_frame)
     stores, loads = output.spills(entry) if spills_are_known else (None, None)
+    arch = _arch(entry.arch, source)
     return KernelResources(
         name=entry.name,
         source=source,
-        arch=_arch(entry.arch, source),
+        arch=arch,
+        tensor_memory=_tensor_memory(arch),
         register_usage=RegisterUsage.exactly(entry.registers, RegisterSource.LOG),
-        static_smem=entry.static_smem,
+        static_smem=entry.static_smem or 0,
+        static_smem_is_known=entry.static_smem is not None,
         barriers=entry.barriers,
         uses_dynamic_smem=None,
         stack=None if entry.name in output.unknown_stacks else entry.stack,
         spill_stores=stores,
         spill_loads=loads,
     )
+
+
+def _tensor_memory(arch: Arch) -> TensorMemory:
+    """A log does not show tensor memory, which only code for an `a` or `f` target can allocate."""
+    device = device_for(arch)
+    return TensorMemory(None if arch.suffix and device and device.tensor_memory_columns else 0)
 
 
 def _perhaps_unlinked(kernel: KernelResources) -> KernelResources:
@@ -156,26 +198,26 @@ def _perhaps_unlinked(kernel: KernelResources) -> KernelResources:
     return replace(kernel, awaits_linking=True, notes=(note,))
 
 
-def _linked_kernels(lines: list[_Line], source: str) -> Iterator[_Linked]:
+def _linked_kernels(lines: list[LogLine]) -> Iterator[_Linked]:
     unknown_stacks = {found[1] for line in lines if (found := UNKNOWN_STACK.search(line.text))}
-    waiting: dict[tuple[str, str], str] = {}
+    waiting: dict[tuple[str, str], tuple[str, str]] = {}
     for line in lines:
         target = _LINKED_TARGET.search(line.text)
         link = line.job, target[1] if target else ""
         named, has_figures = _LINKED_NAME.search(line.text), _LINKED_REGISTERS.search(line.text)
         if (named and link in waiting) or (has_figures and link not in waiting):
-            raise InputError("the lines of nvlink are out of order here", source, line.number)
+            raise InputError("the lines of nvlink are out of order here", line.source, line.number)
         if named:
-            waiting[link] = named[1]
+            waiting[link] = named[1], line.source
         elif has_figures:
-            name = waiting.pop(link)
+            name, _ = waiting.pop(link)
             yield _Linked(name, line, name not in unknown_stacks)
-    for name in waiting.values():
+    for name, source in waiting.values():
         raise InputError(f"the log ends before the linked figures of {name}", source)
 
 
 def _after_linking(
-    kernels: list[KernelResources], linked: list[_Linked], assumed: Arch | None, source: str
+    kernels: list[KernelResources], linked: list[_Linked], assumed: Arch | None
 ) -> list[KernelResources]:
     """What ptxas printed for a kernel that was then linked is provisional."""
     provisional: dict[str, dict[Arch, KernelResources]] = {}
@@ -183,7 +225,7 @@ def _after_linking(
         provisional.setdefault(kernel.name, {})[kernel.arch] = kernel
     final: dict[tuple[str, Arch], list[KernelResources]] = {}
     for link in linked:
-        compiled = provisional.get(link.name, {})
+        compiled, source = provisional.get(link.name, {}), link.line.source
         arch = next(iter(compiled)) if len(compiled) == 1 else assumed
         if target := _LINKED_TARGET.search(link.line.text):
             arch = _arch(target[1], source)
@@ -192,9 +234,7 @@ def _after_linking(
                 f"nvlink does not say which architecture it linked for; give one {option('arch')}"
             )
             raise InputError(message, source, link.line.number)
-        final.setdefault((link.name, arch), []).append(
-            _linked(link, arch, compiled.get(arch), source)
-        )
+        final.setdefault((link.name, arch), []).append(_linked(link, arch, compiled.get(arch)))
     merged = []
     for kernel in kernels:
         key = kernel.name, kernel.arch
@@ -204,10 +244,8 @@ def _after_linking(
     return merged + [kernel for only_linked in final.values() for kernel in only_linked]
 
 
-def _linked(
-    linked: _Linked, arch: Arch, compiled: KernelResources | None, source: str
-) -> KernelResources:
-    text = linked.line.text
+def _linked(linked: _Linked, arch: Arch, compiled: KernelResources | None) -> KernelResources:
+    text, source = linked.line.text, linked.line.source
     smem = count_in(text, SMEM) or 0
     stack = count_in(text, _LINKED_STACK) if linked.stack_is_known else None
     stores, loads = (compiled.spill_stores, compiled.spill_loads) if compiled else (None, None)
@@ -220,6 +258,8 @@ def _linked(
         ),
         # From sm_90 on nvlink, unlike ptxas, counts the driver's reserve.
         static_smem=smem - KIB if arch.number >= 90 and smem >= KIB else smem,
+        static_smem_is_known=bool(SMEM.search(text)) or not is_cut_short(text),
+        tensor_memory=_tensor_memory(arch),
         barriers=count_in(text, BARRIERS),
         uses_dynamic_smem=None,
         stack=stack,

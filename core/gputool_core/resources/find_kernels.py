@@ -1,15 +1,17 @@
 """Gathers the kernels of the inputs, from their images and their build logs."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from gputool_core.arch import Arch
 from gputool_core.binary.image import Image, Kind
 from gputool_core.errors import InputError, option
 from gputool_core.inputs.contents import Contents, read_inputs
 from gputool_core.inputs.files import Input
-from gputool_core.inputs.find_images import Unread
 from gputool_core.inputs.image_choice import best_image, fatbins_of
+from gputool_core.inputs.unread import Unread
 from gputool_core.names import listed
 from gputool_core.resources.errors import NoKernelError
 from gputool_core.resources.from_images import image_variants
@@ -17,6 +19,15 @@ from gputool_core.resources.kernel import KernelResources
 from gputool_core.resources.variant import Variant
 from gputool_core.text import check_size, decode_text
 
+if TYPE_CHECKING:
+    from gputool_core.resources.build_log import BuildLog
+
+_UNJUDGED = {
+    Kind.LTO_IR: "is LTO-IR; link it first",
+    Kind.TILE_IR: "is Tile IR, which only the driver or tileiras can compile",
+    Kind.UNKNOWN: "is of a kind that gputool does not know",
+    Kind.AMDGPU: "is AMD GPU code, which gputool does not model",
+}
 _USE_AUTO = f"use {option('registers_from', 'auto')}"
 
 
@@ -24,6 +35,7 @@ _USE_AUTO = f"use {option('registers_from', 'auto')}"
 class FoundKernels:
     variants: list[Variant] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
+    log: "BuildLog | None" = None  # What the logs say besides their kernels.
 
 
 def find_kernels(inputs: Sequence[Input], gpus: Sequence[Arch], only_ptx: bool) -> FoundKernels:
@@ -38,11 +50,16 @@ def find_kernels(inputs: Sequence[Input], gpus: Sequence[Arch], only_ptx: bool) 
         InputError: An input cannot be read, or there is no kernel (NoKernelError).
     """
     found = FoundKernels()
+    logs: dict[str, str] = {}
     for contents in read_inputs(inputs):
         found.unread += contents.unread
         _add_images(found, contents, gpus, only_ptx)
-        _add_logs(found, contents, gpus, only_ptx)
-    if not found.variants:
+        for log in contents.logs:
+            check_size(len(log), log.source)
+            logs[log.source] = decode_text(log[:], log.source)
+    if logs:
+        _add_logs(found, logs, gpus, only_ptx)
+    if not found.variants and not (found.log and (found.log.errors or found.log.other_spills)):
         if found.unread:
             raise InputError(found.unread[0].reason, found.unread[0].source)
         raise NoKernelError(
@@ -58,35 +75,42 @@ def _add_images(
     found: FoundKernels, contents: Contents, gpus: Sequence[Arch], only_ptx: bool
 ) -> None:
     kinds = (Kind.PTX,) if only_ptx else (Kind.CUBIN, Kind.PTX)
-    unusable = []
+    unusable: dict[str, list[str]] = defaultdict(list)  # The images' names, by the reason.
+    for image in contents.images:
+        if image.kind is Kind.AMDGPU:
+            unusable[_UNJUDGED[image.kind]].append(image.name)
     for fatbin in fatbins_of(contents.images):
-        if usable := [image for image in fatbin if image.kind in kinds and image.arch]:
-            for image in _wanted(usable, gpus):
+        usable = [image for image in fatbin if image.kind in kinds and image.arch]
+        unjudged = next((image for image in fatbin if image.kind in _UNJUDGED), None)
+        # A GPU that has no cubin or PTX here may yet run the rest.
+        served = [gpu for gpu in gpus if not unjudged or best_image(usable, gpu)]
+        if unjudged and (not usable or len(served) < len(gpus)):
+            unusable[_UNJUDGED[unjudged.kind]].append(unjudged.name)
+        if usable and (served or not gpus):
+            for image in _wanted(usable, served):
                 found.variants += _variants(contents, image)
-        elif any(_has_kernels(i) and not _is_built_from_ptx_beside(contents, i) for i in fatbin):
-            unusable.append(fatbin[0].name)
-    if unusable:
-        why = f"has no PTX; {_USE_AUTO}" if only_ptx else "is LTO-IR; link it first"
-        found.unread.append(Unread(contents.path, f"the code in {listed(unusable, most=3)} {why}"))
+        if only_ptx and (not usable or not fatbin[0].fatbin):
+            cubins = (image for image in fatbin if image.kind is Kind.CUBIN)
+            for image in cubins:
+                if not _is_built_from_ptx_beside(contents, image) and image.cubin().kernels():
+                    unusable[f"has no PTX; {_USE_AUTO}"].append(image.name)
+    for reason, names in unusable.items():
+        found.unread.append(Unread(contents.path, f"the code in {listed(names, most=3)} {reason}"))
 
 
 def _add_logs(
-    found: FoundKernels, contents: Contents, gpus: Sequence[Arch], only_ptx: bool
+    found: FoundKernels, logs: dict[str, str], gpus: Sequence[Arch], only_ptx: bool
 ) -> None:
-    for log in contents.logs:
-        from gputool_core.resources.build_log import read_build_log
+    from gputool_core.resources.build_log import read_build_logs
 
-        check_size(len(log), log.source)
-        text = decode_text(log[:], log.source)
-        variants = read_build_log(text, log.source, gpus[0] if len(gpus) == 1 else None)
-        if only_ptx and variants:
-            found.unread.append(Unread(log.source, f"a build log has no PTX; {_USE_AUTO}"))
-        else:
-            found.variants += variants
-
-
-def _has_kernels(image: Image) -> bool:
-    return image.kind is Kind.LTO_IR or (image.kind is Kind.CUBIN and bool(image.cubin().kernels()))
+    found.log = read_build_logs(logs, gpus[0] if len(gpus) == 1 else None)
+    found.unread += found.log.unread
+    if only_ptx and found.log.variants:
+        found.unread.append(
+            Unread(found.log.variants[0].source, f"a build log has no PTX; {_USE_AUTO}")
+        )
+    else:
+        found.variants += found.log.variants
 
 
 def _is_built_from_ptx_beside(contents: Contents, image: Image) -> bool:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gputool_core.binary.cuda.spills import spill_instructions
 from gputool_core.binary.image import Image, Kind
 from gputool_core.errors import InputError
 from gputool_core.inputs.contents import Contents
 from gputool_core.inputs.formats import Format
 from gputool_core.inputs.ptx_images import ptx_modules
 from gputool_core.ptx.syntax import LaunchBounds
+from gputool_core.ptx.tensor_memory import TensorMemory
 from gputool_core.resources.kernel import (
     KernelResources,
     RegisterSource,
@@ -33,7 +35,10 @@ def image_variants(image: Image, contents: Contents) -> Iterator[Variant]:
             yield replace(variant, source=source, location=location, unit=unit)
         return
     cubin, target = image.cubin(), image.arch.renumbered
-    for kernel in cubin.kernels():
+    kernels = cubin.kernels()
+    spill_counts = spill_instructions(cubin, kernels)
+    for kernel in kernels:
+        launch, spills = kernel.launch, spill_counts[kernel.name]
         if kernel.registers is None:
             raise InputError(f"{image.name} records no register count for {kernel.name}", source)
         figures = KernelResources(
@@ -44,13 +49,22 @@ def image_variants(image: Image, contents: Contents) -> Iterator[Variant]:
             static_smem=kernel.static_smem,
             barriers=kernel.barriers,
             uses_dynamic_smem=kernel.uses_dynamic_smem,
-            stack=kernel.stack,
+            tensor_memory=TensorMemory(None, True)
+            if launch.allocates_tensor_memory
+            else TensorMemory(),
+            moves_registers=launch.uses_setmaxnreg,
+            # A recursive kernel's stack may be recorded as 0.
+            stack=None if spills is None and not kernel.stack else kernel.stack,
+            spill_stores=0 if spills == 0 else None,
+            spill_loads=0 if spills == 0 else None,
+            spill_instructions=spills,
             bounds=LaunchBounds(
-                maxntid=kernel.launch.max_threads,
-                reqntid=kernel.launch.required_threads,
-                reqnctapercluster=kernel.launch.cluster_shape,
-                maxclusterrank=kernel.launch.max_cluster_blocks,
-                explicitcluster=kernel.launch.explicit_cluster,
+                maxntid=launch.max_threads,
+                reqntid=launch.required_threads,
+                reqnctapercluster=launch.cluster_shape,
+                maxclusterrank=launch.max_cluster_blocks,
+                explicitcluster=launch.explicit_cluster,
+                blocksareclusters=launch.blocks_are_clusters,
             ),
             awaits_linking=cubin.relocatable,
             toolchain=Toolchain(cubin.toolkit),

@@ -1,7 +1,7 @@
 """Collects each chosen kernel's figures. Those of PTX come from ptxas or from its text."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from gputool_core.errors import InputError, RuleError, option
 from gputool_core.names import listed, short_name
 from gputool_core.progress import Progress, no_progress
 from gputool_core.ptx.callgraph import CallGraph
+from gputool_core.ptx.register_pool import read_register_requests
 from gputool_core.ptx.static_usage import StaticUsage, read_static_usage
 from gputool_core.ptx.syntax import PtxModule
 from gputool_core.resources.collector import collector_paused
@@ -30,7 +31,7 @@ from gputool_core.resources.ptxas.assembly import (
     assemble_all,
 )
 from gputool_core.resources.ptxas.options import is_relocatable, sort_recorded
-from gputool_core.resources.ptxas.program import HOW_TO_GET_PTXAS, Ptxas, find_ptxas
+from gputool_core.resources.ptxas.program import HOW_TO_GET_PTXAS, PtxasFinder
 from gputool_core.resources.selection import Choice
 
 METHODS = ("auto", "ptxas", "estimate", "declared")
@@ -48,17 +49,18 @@ class RegisterOptions:
         ptxas: str | os.PathLike[str] | None = None,
         arguments: Sequence[str] = (),
         time_limit: float | None = None,
+        preferred_versions: Collection[str] = (),
     ) -> None:
         if method not in METHODS:
             raise RuleError("registers-from", f"{method!r} is no method; use {', '.join(METHODS)}")
         self.method = method
         self.arguments = tuple(arguments.split() if isinstance(arguments, str) else arguments)
         self.time_limit = time_limit or DEFAULT_TIME_LIMIT
-        self._path = ptxas
+        self.finder = PtxasFinder(ptxas, self.arguments, preferred_versions)
 
     @cached_property
-    def ptxas(self) -> Ptxas | None:
-        found = find_ptxas(self._path, self.arguments) if self.method in ("auto", "ptxas") else None
+    def has_ptxas(self) -> bool:
+        found = self.method in ("auto", "ptxas") and self.finder.first() is not None
         if self.method == "ptxas" and not found:
             raise PtxasError(
                 f"ptxas was not found; {HOW_TO_GET_PTXAS}, or name it with {option('ptxas')}"
@@ -94,10 +96,10 @@ def _run_jobs(
     jobs: Sequence[Job], options: RegisterOptions, progress: Progress
 ) -> Iterator[tuple[tuple[PtxModule, Arch, str], KernelResources]]:
     builds: Sequence[Assembled | Unbuildable | None] = [None] * len(jobs)
-    if options.ptxas:
+    if options.has_ptxas:
         for module in dict.fromkeys(job.module for job in jobs):
             _check_jump_tables(module)
-        builds = assemble_all(options.ptxas, jobs, options.time_limit, progress)
+        builds = assemble_all(options.finder, jobs, options.time_limit, progress)
     done, total, graph = 0, sum(len(job.kernels) for job in jobs), None
     for job, build in zip(jobs, builds, strict=True):
         if isinstance(build, Unbuildable) and options.method == "ptxas":
@@ -137,7 +139,7 @@ def _kernel(
         for callee in usage.undefined_callees
         if callee not in _BUILT_IN_FUNCTIONS
     ]
-    notes = [*_beyond_the_model(usage), *_not_what_runs(module, arch)]
+    notes = []
     if unlinked:
         notes.append(lower_bounds_note(f"{listed(unlinked)} will come from the linker"))
     from_text = KernelResources(
@@ -149,14 +151,19 @@ def _kernel(
         barriers=usage.barriers,
         uses_dynamic_smem=usage.uses_dynamic_smem,
         uses_clusters=usage.uses_clusters,
+        tensor_memory=usage.tensor_memory,
+        moves_registers=usage.moves_registers,
+        register_requests=read_register_requests(graph.body(function))
+        if usage.moves_registers
+        else None,
+        doubt=_other_code_runs(module, arch),
         bounds=function.bounds,
         shared_arrays=usage.shared_arrays,
         awaits_linking=bool(unlinked),
         notes=tuple(notes),
     )
-    if isinstance(build, Assembled) and options.ptxas:
-        return _with_ptxas_figures(from_text, usage, build, options.ptxas.version)
-    assert not isinstance(build, Assembled)
+    if isinstance(build, Assembled):
+        return _with_ptxas_figures(from_text, usage, build)
     from_text = replace(from_text, notes=(*notes, *_without_ptxas(module, options, build)))
     if options.method == "declared":
         return from_text
@@ -172,10 +179,10 @@ def _kernel(
 
 
 def _with_ptxas_figures(
-    kernel: KernelResources, usage: StaticUsage, build: Assembled, version: str
+    kernel: KernelResources, usage: StaticUsage, build: Assembled
 ) -> KernelResources:
     entry, output = build.entries[kernel.name], build.output
-    registers, static_smem = entry.registers or 0, entry.static_smem
+    registers, static_smem = entry.registers or 0, entry.static_smem or 0
     barriers = usage.barriers if entry.barriers is None else entry.barriers
     stack = None if kernel.name in output.unknown_stacks else entry.stack
     if is_relocatable(build.arguments):  # ptxas then reports the kernel alone; do as nvlink will.
@@ -185,7 +192,32 @@ def _with_ptxas_figures(
         static_smem, barriers = max(static_smem, usage.static_smem), max(barriers, usage.barriers)
         stack = None if usage.callees else stack
     stores, loads = output.spills(entry, usage.callees)
-    warnings = output.warnings_by_word.get(kernel.name, ())
+    notes = [Note(f"ptxas warns: {text}") for text in output.warnings_by_word.get(kernel.name, ())]
+    if static_smem > usage.static_smem and build.may_spill_to_shared:
+        notes.append(
+            Note(
+                f"{static_smem - usage.static_smem:,} bytes of the static shared memory "
+                "hold spills."
+            )
+        )
+    if (
+        kernel.moves_registers
+        and output.setmaxnreg_ignored
+        and not build.keeps_setmaxnreg(kernel.name)
+    ):
+        kernel = replace(kernel, moves_registers=False, register_requests=None)
+        notes.append(
+            Note(
+                f"{output.setmaxnreg_ignored} No warpgroup gets more than {registers} registers.",
+                warning=True,
+            )
+        )
+    if build.ignored_options and not kernel.doubt:
+        ignored = " ".join(build.ignored_options)
+        way_out = f"give the binary itself, or pass it with {option('ptxas_arg')}"
+        kernel = replace(
+            kernel, doubt=f"the binary records {ignored}, which ptxas was not given: {way_out}"
+        )
     return replace(
         kernel,
         register_usage=RegisterUsage.exactly(registers, RegisterSource.PTXAS),
@@ -194,24 +226,23 @@ def _with_ptxas_figures(
         stack=stack,
         spill_stores=stores,
         spill_loads=loads,
-        toolchain=Toolchain(version, build.arguments),
+        toolchain=Toolchain(build.ptxas.version, build.arguments),
         notes=(
             *kernel.notes,
             *build.notes,
-            *(Note(f"ptxas warns: {warning}") for warning in warnings),
+            *notes,
         ),
     )
 
 
-def _not_what_runs(module: PtxModule, arch: Arch) -> Iterator[Note]:
+def _other_code_runs(module: PtxModule, arch: Arch) -> str | None:
     older = [cubin for cubin in module.machine_code if cubin.cubin_runs_on(arch)]
-    if older and arch.number not in {cubin.number for cubin in older}:
-        newest = max(older)
-        yield Note(
-            f"The binary has machine code for {newest}, which an {arch} GPU would run in place of "
-            "this PTX. Give gputool the binary itself for those figures.",
-            warning=True,
-        )
+    if not older or arch.number in {cubin.number for cubin in older}:
+        return None
+    return (
+        f"the binary has machine code for {max(older)}, which an {arch} GPU would run in place of "
+        "this PTX: give gputool the binary itself"
+    )
 
 
 def _without_ptxas(
@@ -235,13 +266,3 @@ def _without_ptxas(
             "This is a debug build, whose shared memory and barriers only ptxas gives exactly.",
             warning=True,
         )
-
-
-def _beyond_the_model(usage: StaticUsage) -> Iterator[Note]:
-    if usage.uses_tensor_memory:
-        yield Note(
-            "Tensor memory is not modelled. An SM's blocks share its 512 columns, so fewer "
-            "blocks may run at once."
-        )
-    if usage.moves_registers:
-        yield Note("Registers are those at launch, before setmaxnreg moves them between warps.")

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from gputool_core.arch import Arch
 from gputool_core.names import demangle
+from gputool_core.ptx.register_pool import RegisterRequests
 from gputool_core.ptx.syntax import LaunchBounds
+from gputool_core.ptx.tensor_memory import TensorMemory
 
 
 class RegisterSource(StrEnum):
@@ -63,20 +65,32 @@ class KernelResources:
     register_usage: RegisterUsage
     static_smem: int
     barriers: int | None
+    static_smem_is_known: bool = True  # If not, `static_smem` is 0.
+    tensor_memory: TensorMemory = TensorMemory()
+    moves_registers: bool = False  # With setmaxnreg.
+    register_requests: RegisterRequests | None = None  # What setmaxnreg asks for, if known.
     uses_dynamic_smem: bool | None = False
     uses_clusters: bool = False
     stack: int | None = None
     spill_stores: int | None = None  # Callees' included.
     spill_loads: int | None = None
+    spill_instructions: int | None = None  # A cubin counts these, and not bytes.
     bounds: LaunchBounds = field(default_factory=LaunchBounds)
     shared_arrays: tuple[tuple[str, int], ...] = ()
     awaits_linking: bool = False  # Code from another module will add to the figures.
+    doubt: str | None = None  # Why other code than this may run, and the way to that code.
     toolchain: Toolchain = field(default_factory=Toolchain)
     notes: tuple[Note, ...] = ()
 
     @property
     def registers(self) -> int:
         return self.register_usage.registers
+
+    @property
+    def spills(self) -> bool | None:
+        """Whether it or a callee spills to local memory; None if that is unknown."""
+        figures = self.spill_stores, self.spill_loads, self.spill_instructions
+        return None if figures == (None, None, None) else any(figures)
 
     @property
     def demangled(self) -> str:

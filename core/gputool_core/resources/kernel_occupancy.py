@@ -6,11 +6,18 @@ from enum import StrEnum
 from functools import cached_property
 from math import prod
 
-from gputool_core.devices import MAX_REGISTERS_PER_THREAD, WARP_SIZE, Device
+from gputool_core.devices import MAX_BARRIERS_PER_BLOCK, MAX_REGISTERS_PER_THREAD, WARP_SIZE, Device
 from gputool_core.errors import option
 from gputool_core.names import demangle, listed
+from gputool_core.occupancy import clusters
 from gputool_core.occupancy.advice import stage_advice, tuning_advice
-from gputool_core.occupancy.model import Launch, Limiter, Occupancy, checked
+from gputool_core.occupancy.model import (
+    MOST_CLUSTERED_BLOCKS_PER_SM,
+    Launch,
+    Limiter,
+    Occupancy,
+    checked,
+)
 from gputool_core.occupancy.obstacles import (
     KernelRules,
     LaunchStatus,
@@ -23,6 +30,8 @@ from gputool_core.occupancy.obstacles import (
 from gputool_core.occupancy.search import best_block, largest_block
 from gputool_core.occupancy.sweep import Axis, Sweep, sweep
 from gputool_core.occupancy.waves import Waves
+from gputool_core.ptx.register_pool import WARPGROUP_SIZE
+from gputool_core.quantities import ceil_div
 from gputool_core.resources.kernel import KernelResources, Note, RegisterSource
 from gputool_core.resources.launch_request import LaunchRequest
 
@@ -51,6 +60,7 @@ class KernelOccupancy:
         """`block_from` says where the request's block came from, if it has one."""
         self.kernel, self.device, self.request = kernel, device, request
         self.rules = KernelRules(kernel.arch, kernel.bounds.max_threads, kernel.bounds.reqntid)
+        self.cluster = request.cluster or kernel.bounds.reqnctapercluster
         usage = kernel.register_usage
         # ptxas spills rather than pass the limit, whatever is declared.
         ceiling = usage.high if usage.is_exact else MAX_REGISTERS_PER_THREAD
@@ -65,6 +75,9 @@ class KernelOccupancy:
                 1 if kernel.barriers is None else kernel.barriers,
                 request.carveout,
                 request.opt_in,
+                kernel.tensor_memory.columns or 0,
+                prod(self.cluster) if self.cluster else None,
+                allows_oversized_smem=True,
             )
         )
         self.shape, self.block_size_from = self._block(block_from)
@@ -81,14 +94,19 @@ class KernelOccupancy:
         # An estimate has been seen far outside its range, so only exact registers fail a launch.
         if self._obstacles_at(self._most if self.kernel.register_usage.is_exact else 0):
             return LaunchStatus.FAILS
-        if self._obstacles_at(self._most):
+        if self._obstacles_at(self._most) or clusters.is_unconfirmed(
+            self.device, self._cluster_size
+        ):
             return LaunchStatus.UNCERTAIN
-        return LaunchStatus.NEEDS_OPT_IN if needs_opt_in(self.launch) else LaunchStatus.OK
+        return LaunchStatus.NEEDS_OPT_IN if self._opt_ins else LaunchStatus.OK
 
     @property
     def failure(self) -> str | None:
         """Why the status is `fails` or `uncertain`."""
-        return "; ".join(obstacle.cause for obstacle in self._obstacles) or None
+        causes = [obstacle.cause for obstacle in self._obstacles]
+        if not causes and self.status is LaunchStatus.UNCERTAIN:
+            return f"no source says that {self.device.arch} takes clusters of over 8 blocks"
+        return "; ".join(causes) or None
 
     @cached_property
     def result(self) -> Occupancy:
@@ -111,9 +129,14 @@ class KernelOccupancy:
         low, high = self.warps_range
         return low / self.device.max_warps_per_sm, high / self.device.max_warps_per_sm
 
+    @cached_property
+    def unknowns(self) -> tuple[str, ...]:
+        """What the input does not show and could lower the occupancy, each with the way to it."""
+        return tuple(self._unknowns())
+
     @property
     def is_upper_bound(self) -> bool:
-        return self.dynamic_smem is None or self.kernel.awaits_linking or self._barriers_may_bind
+        return self.dynamic_smem is None or self.kernel.awaits_linking or bool(self.unknowns)
 
     @cached_property
     def max_block_size(self) -> int:
@@ -128,12 +151,38 @@ class KernelOccupancy:
         return self.max_block_size and self._best_block
 
     @property
+    def max_active_clusters(self) -> int | None:
+        """None without clusters, or if the sizes of the GPU's GPCs are not known."""
+        if not self.cluster:
+            return None
+        return clusters.active_clusters(self.device, self.result.active_blocks, self._cluster_size)
+
+    @property
+    def resident_blocks(self) -> int | None:
+        """On the whole GPU at once; None if its SMs are not known."""
+        return self._on_whole_gpu(self.result.active_blocks)
+
+    @property
     def max_cooperative_grid(self) -> int | None:
-        return self.device.sm_count and self.device.sm_count * self.result.active_blocks
+        """The driver counts one block per SM for any kernel that allocates tensor memory."""
+        blocks = self.result.active_blocks
+        return self._on_whole_gpu(min(blocks, 1) if self.kernel.tensor_memory.allocates else blocks)
+
+    @property
+    def whole_gpu_is_upper_bound(self) -> bool:
+        is_unplaced = self._cluster_size > 1 and self.device.sms_per_gpc is None
+        return self.is_upper_bound or is_unplaced or self._cluster_is_unknown
+
+    @property
+    def grid(self) -> int | None:
+        """In blocks."""
+        if not self.request.grid:
+            return None
+        return prod(self.request.grid) * (self._cluster_size if self._grid_counts_clusters else 1)
 
     @property
     def waves(self) -> Waves | None:
-        grid, capacity = self.request.grid, self.max_cooperative_grid
+        grid, capacity = self.grid, self.resident_blocks
         return Waves(grid, capacity) if grid and capacity else None
 
     def sweep(self, axis: Axis) -> Sweep:
@@ -152,8 +201,54 @@ class KernelOccupancy:
         return self.request.dynamic_smem is None and self.kernel.uses_dynamic_smem is not False
 
     @property
-    def _barriers_may_bind(self) -> bool:
-        return self.kernel.barriers is None and self.device.barriers_per_sm is not None
+    def _cluster_size(self) -> int:
+        return self.launch.cluster_size or 1
+
+    @property
+    def _cluster_is_unknown(self) -> bool:
+        uses_clusters = self.kernel.uses_clusters or self.kernel.bounds.explicitcluster
+        return uses_clusters and not self.cluster and not self.request.framework
+
+    @property
+    def _grid_counts_clusters(self) -> bool:
+        return self.kernel.bounds.blocksareclusters or self.request.framework is not None
+
+    @property
+    def _opt_ins(self) -> list[str]:
+        """What the host must do before it launches the kernel."""
+        if self.request.framework:
+            return []
+        calls = [opt_in_advice(self.launch)] if needs_opt_in(self.launch) else []
+        is_portable = self._cluster_size <= clusters.PORTABLE_CLUSTER_SIZE
+        return calls if is_portable else [*calls, clusters.NON_PORTABLE_ADVICE]
+
+    def _on_whole_gpu(self, blocks_per_sm: int) -> int | None:
+        if not self.device.sm_count:
+            return None
+        size = self._cluster_size
+        placed = clusters.active_clusters(self.device, blocks_per_sm, size)
+        return size * (self.device.sm_count * blocks_per_sm // size if placed is None else placed)
+
+    def _unknowns(self) -> Iterator[str]:
+        kernel, blocks = self.kernel, self.result.active_blocks
+        if not kernel.static_smem_is_known:
+            yield "the log's line stops before its shared memory: give the whole log"
+        if (
+            kernel.barriers is None
+            and self.launch._replace(barriers=MAX_BARRIERS_PER_BLOCK).blocks() < blocks
+        ):
+            yield "the log gives no count of barriers: give the PTX or the binary"
+        if kernel.tensor_memory.columns is None and blocks > 1:
+            yield _TENSOR_MEMORY_UNKNOWN.get(kernel.register_usage.source, _COLUMNS_VARY)
+        if kernel.tensor_memory.keeps_permit and blocks > 1:
+            yield (
+                "it never calls tcgen05.relinquish_alloc_permit, and is reported then to run one "
+                "block at a time: add that call after the last allocation"
+            )
+        if self._cluster_is_unknown and blocks > MOST_CLUSTERED_BLOCKS_PER_SM:
+            yield (
+                f"it uses clusters, whose size is not in the code: give it with {option('cluster')}"
+            )
 
     def _block(self, block_from: BlockSource) -> tuple[Shape, BlockSource]:
         if self.request.block:
@@ -176,7 +271,32 @@ class KernelOccupancy:
         return best_block(self._any_block, safe)
 
     def _obstacles_at(self, registers: int) -> tuple[Obstacle, ...]:
-        return obstacles(self.launch._replace(registers=registers), self.rules, self.shape)
+        found = obstacles(self.launch._replace(registers=registers), self.rules, self.shape)
+        return (*found, *self._cluster_obstacles(), *self._pool_obstacles())
+
+    def _cluster_obstacles(self) -> Iterator[Obstacle]:
+        if self.cluster:
+            bounds, grid = (
+                self.kernel.bounds,
+                None if self._grid_counts_clusters else self.request.grid,
+            )
+            yield from clusters.cluster_obstacles(
+                self.device, self.cluster, bounds.reqnctapercluster, bounds.maxclusterrank, grid
+            )
+
+    def _pool_obstacles(self) -> Iterator[Obstacle]:
+        """setmaxnreg.inc waits until the block's own registers have room for it."""
+        requests, at_launch = self.kernel.register_requests, self.launch.warp_registers // WARP_SIZE
+        if requests and self.kernel.register_usage.is_exact:
+            warpgroups = ceil_div(self.launch.block_size, WARPGROUP_SIZE)
+            demand = requests.least_demand(warpgroups, at_launch, prod(self.shape) == self.shape[0])
+            if (excess := sum(demand) - warpgroups * at_launch) > 0:
+                yield Obstacle(
+                    "it would hang, as setmaxnreg waits forever for "
+                    f"{' + '.join(map(str, demand))} "
+                    f"registers from a pool of {warpgroups} x {at_launch}",
+                    (f"Lower the warpgroups' setmaxnreg counts by {excess} in all.",),
+                )
 
     @cached_property
     def _obstacles(self) -> tuple[Obstacle, ...]:
@@ -198,8 +318,8 @@ class KernelOccupancy:
                 f"{demangle(n).rpartition('::')[2]} ({size:,} bytes)" for n, size in largest_first
             ]
             yield f"Static shared memory is made up of {listed(sizes)}."
-        if self.status is not LaunchStatus.FAILS and needs_opt_in(launch):
-            yield opt_in_advice(launch)
+        if self.status is not LaunchStatus.FAILS:
+            yield from self._opt_ins
         if self.request.stages and launch.dynamic_smem:
             yield stage_advice(launch, self.request.stages)
         if not self._obstacles:
@@ -213,20 +333,41 @@ class KernelOccupancy:
     def _notes(self) -> Iterator[Note]:
         if self._dynamic_smem_is_unknown:
             yield _DYNAMIC_SMEM_USED if self.kernel.uses_dynamic_smem else _DYNAMIC_SMEM_UNSAID
-        if self._barriers_may_bind:
-            yield Note("The log gives no count of barriers, so occupancy is an upper bound.", True)
+        for unknown in self.unknowns:
+            yield Note(f"Occupancy is an upper bound, as {unknown}.", warning=True)
+        if self.kernel.doubt:
+            yield Note(
+                f"These may not be the figures that run, as {self.kernel.doubt}.", warning=True
+            )
+        if self.kernel.tensor_memory.allocates and self.result.active_blocks > 1:
+            yield Note(
+                f"{self.result.active_blocks} blocks fit an SM, but the driver's "
+                "occupancy functions "
+                "answer 1 for any kernel that allocates tensor memory. The cooperative grid "
+                "follows them."
+            )
+        if self.kernel.moves_registers:
+            unchecked = (
+                ""
+                if self.kernel.register_requests
+                else " Only the PTX shows whether its counts fit."
+            )
+            yield Note(
+                "Registers are those at launch, before setmaxnreg moves them between "
+                f"warps.{unchecked}"
+            )
         if self.kernel.register_usage.source is RegisterSource.LOG:
             yield Note(
                 "A log does not give launch bounds, so a block size may be one that they forbid."
             )
-        bounds = self.kernel.bounds
-        if (
-            bounds.reqnctapercluster
-            or bounds.maxclusterrank
-            or bounds.explicitcluster
-            or self.kernel.uses_clusters
-        ):
-            yield _CLUSTERS
+        if self.device.sm_count and self.whole_gpu_is_upper_bound and not self.is_upper_bound:
+            unknown = f"the clusters' size is not given ({option('cluster')})"
+            why = (
+                unknown
+                if self._cluster_is_unknown
+                else "the sizes of this GPU's GPCs are not known"
+            )
+            yield Note(f"The figures for the whole GPU are upper bounds, as {why}.", warning=True)
         if self.device.provisional:
             yield Note(f"The limits of sm_{self.device.arch.number} are provisional.", True)
         if self.device.arch.number == 103 and Limiter.BARRIERS in self.result.limiters:
@@ -245,7 +386,11 @@ _DYNAMIC_SMEM_UNSAID = Note(
     f"bound. Give the size, or 0, with {DYNAMIC_SMEM_OPTIONS}.",
     warning=True,
 )
-_CLUSTERS = Note(
-    "Clusters are not modelled. A cluster's blocks must be placed together, so fewer may be "
-    "resident; cudaOccupancyMaxActiveClusters gives the number on a GPU."
+_COLUMNS_VARY = (
+    "its columns of tensor memory are decided at run time: allocate a constant number, once"
 )
+_TENSOR_MEMORY_UNKNOWN = {
+    RegisterSource.BINARY: "a cubin does not record how much tensor memory it allocates: give the "
+    f"PTX, or add {option('registers_from', 'ptxas')}",
+    RegisterSource.LOG: "a log does not show tensor memory: give the PTX or the binary",
+}

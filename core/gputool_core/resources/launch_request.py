@@ -10,8 +10,10 @@ class LaunchRequest(NamedTuple):
     dynamic_smem: int | None = None
     carveout: int | None = None
     opt_in: bool = True
-    grid: int | None = None
+    grid: tuple[int, ...] | None = None
     stages: int | None = None
+    cluster: tuple[int, ...] | None = None
+    framework: str | None = None  # Such as Triton, which opts in and chooses the clusters itself.
 
     def overridden_by(self, other: "LaunchRequest") -> "LaunchRequest":
         """Figures that `other` gives replace these. Not opting in holds if either says so."""

@@ -8,13 +8,14 @@ from gputool_core.errors import RuleError
 from gputool_core.names import spellings
 from gputool_core.occupancy.model import Occupancy
 from gputool_core.ptx.parser import parse_ptx
-from gputool_core.resources.errors import NoKernelError
+from gputool_core.resources.errors import NoKernelError, TargetError
 from gputool_core.resources.from_ptx import RegisterOptions, collect_resources
 from gputool_core.resources.kernel import KernelResources, RegisterUsage
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 from gputool_core.resources.launch_request import LaunchRequest
 from gputool_core.resources.selection import (
     Choice,
+    cannot_run,
     on_devices,
     on_nearest_targets,
     unknown_kernel,
@@ -102,7 +103,9 @@ class OccupancyFromPtx:
         if not variants:
             raise unknown_kernel(name, (variant.name for variant in self._variants))
         device = device if isinstance(device, Device) else find_device(str(device))
-        (kernel,) = self._measure(on_devices(variants, [device]).choices[:1])
+        if not (choices := on_devices(variants, [device]).choices):
+            raise TargetError(cannot_run(device, variants))
+        (kernel,) = self._measure(choices[:1])
         return KernelOccupancy(kernel, device, LaunchRequest((block_size,), shared_memory)).result
 
     def __repr__(self) -> str:

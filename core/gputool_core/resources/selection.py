@@ -36,15 +36,13 @@ class DeviceChoices(NamedTuple):
     unmodelled: list[Variant]
 
 
-def named(variants: Sequence[Variant], patterns: Sequence[str]) -> list[Variant]:
-    """The variants that match a pattern; all of them if there is none. Each must match some."""
+def require_matches(variants: Sequence[Variant], patterns: Sequence[str]) -> None:
+    """Raise UnknownKernelError if a pattern matches no kernel."""
     names, wanted = dict.fromkeys(variant.name for variant in variants), Patterns(patterns)
-    matching = {name: wanted.matching(name) for name in names}
-    used = set[str]().union(*matching.values())
+    used = {pattern for name in names for pattern in wanted.matching(name)}
     for pattern in patterns:
         if pattern not in used:
             raise unknown_kernel(pattern, names)
-    return [variant for variant in variants if matching[variant.name] or not patterns]
 
 
 def unknown_kernel(asked_for: str, names: Iterable[str]) -> UnknownKernelError:
@@ -62,7 +60,7 @@ def on_own_targets(variants: Sequence[Variant]) -> DeviceChoices:
     devices = {target: device_for(target) for target in {variant.arch for variant in variants}}
     choices = [Choice(variant, device) for variant in variants if (device := devices[variant.arch])]
     unmodelled = [variant for variant in variants if not devices[variant.arch]]
-    if not choices:
+    if unmodelled and not choices:
         raise TargetError(
             f"{variants[0].source}: the code targets {targets_of(unmodelled)}, which gputool does "
             f"not model; name a GPU that can run it with {option('arch')}"
@@ -91,12 +89,6 @@ def on_devices(variants: Sequence[Variant], devices: Sequence[Device]) -> Device
         {variant for group in namesakes.values() for variant in best_for(group, device.arch)}
         for device in devices
     ]
-    for device, best in zip(devices, taken, strict=True):
-        if not best:
-            raise TargetError(
-                f"{device.full_name} cannot run any of this code, which targets "
-                f"{targets_of(variants)}; compile it for {device.arch}, or change {option('arch')}"
-            )
     served = [{variant.identity for variant in best} for best in taken]
     selection = DeviceChoices([], [], [])
     for variant in variants:
@@ -106,6 +98,13 @@ def on_devices(variants: Sequence[Variant], devices: Sequence[Device]) -> Device
             elif variant.identity not in identities:
                 selection.unrunnable.append(Choice(variant, device))
     return selection
+
+
+def cannot_run(device: Device, variants: Iterable[Variant]) -> str:
+    return (
+        f"{device.full_name} cannot run this code, which targets {targets_of(variants)}; "
+        f"compile it for {device.arch}"
+    )
 
 
 def unrunnable_sentences(unrunnable: Sequence[Choice]) -> list[str]:

@@ -15,6 +15,9 @@ class LaunchMetadata(NamedTuple):
 
     block_size: int
     dynamic_smem: int
+    cluster: tuple[int, ...] | None
+    tensor_memory_columns: int | None
+    stages: int | None
     stem: str  # The path, less its suffix, that the kernel's files share.
 
 

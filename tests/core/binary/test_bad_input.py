@@ -106,7 +106,7 @@ def test_what_is_not_read_says_so():
     causes = {
         nested: "nested",
         b"!<thin>\n": "thin archive",
-        b"MZ\x90\0": "Windows",
+        b"MZ\x90\0\0": "starts no module",
         b"": "empty",
         zipped(FILES["h.co"], zipfile.ZIP_BZIP2): "unzip it",
         FILES["lz4.fatbin"] + b"trailing bytes!!!": "offset 0x2778: a fatbin should start here",

@@ -22,6 +22,8 @@ launches = st.builds(
     barriers=st.integers(0, 16),
     carveout=st.none() | st.integers(0, 100),
     opt_in=st.booleans(),
+    tensor_memory_columns=st.just(0),
+    cluster_size=st.sampled_from([None, None, 2]),
 )
 
 

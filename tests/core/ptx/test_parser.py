@@ -119,3 +119,20 @@ def test_damaged_ptx_is_read_or_refused_with_our_own_errors():
             read += 1
             assert all(usage.low <= usage.registers <= usage.high for *_, usage in found)
     assert min(read, refused) >= 30
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(.param", "(.hidden .param"),
+        ("(.param .u64", "(.param .novel(4) .u64"),
+        (".visible .entry", ".visible .novel .entry"),
+        (".entry k", ".entry .novel k"),
+        ("out)", "out) .novel(1, .x) .newer 3, 4"),
+        (".visible .entry", ".novel 1 { anything; } .visible .entry"),
+        (".shared .align", ".novel .shared .align"),
+    ],
+)
+def test_a_directive_newer_than_the_parser_changes_nothing(old, new):
+    assert old in BARE
+    assert figures(BARE.replace(old, new, 1)) == figures(BARE)

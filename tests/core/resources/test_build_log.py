@@ -7,7 +7,7 @@ import pytest
 from gputool_core.arch import Arch
 from gputool_core.errors import InputError
 from gputool_core.inputs.formats import Format, detect_format
-from gputool_core.resources.build_log import read_build_log
+from gputool_core.resources.build_log import read_build_logs
 from gputool_core.text import decode_text
 from support import DATA
 
@@ -30,7 +30,7 @@ def figures(text, assumed=None):
     assert detect_format(text.encode()) is Format.LOG
     return [
         (k.name, str(k.arch), k.registers, k.static_smem, k.barriers, k.stack, k.spill_stores)
-        for k in (variant.code for variant in read_build_log(text, "log", assumed))
+        for k in (variant.code for variant in read_build_logs({"log": text}, assumed).variants)
     ]
 
 
@@ -93,7 +93,9 @@ def test_a_damaged_log_is_read_or_refused_and_both_happen(name):
             place = rng.randrange(len(words))
             words[place : place + rng.randint(0, 30)] = rng.choices(words, k=rng.randint(0, 2))
         try:
-            outcomes.add("read" if read_build_log("".join(words), "log", None) else "empty")
+            outcomes.add(
+                "read" if read_build_logs({"log": "".join(words)}, None).variants else "empty"
+            )
         except InputError:
             outcomes.add("refused")
     assert outcomes >= {"read", "refused"}

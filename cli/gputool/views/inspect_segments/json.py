@@ -1,16 +1,19 @@
 """An inspection as JSON and CSV."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 from gputool.terminal.output import JSON_SCHEMA, with_flags
 from gputool.views.report import CsvRows
 from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.elf import Extent
-from gputool_core.binary.image import Image
+from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.parallel import batched
 from gputool_core.checks import Status
 from gputool_core.inputs.formats import Format
+from gputool_core.inputs.unread import Unread
+from gputool_core.inspection.coverage import Coverage
 from gputool_core.inspection.listing import ListedImage
 from gputool_core.inspection.run import InspectedFile, InspectionResult
 from gputool_core.module.toolchain import package_hash
@@ -35,7 +38,11 @@ def _json_lines(result: InspectionResult) -> Iterator[str]:
         for place, listed in enumerate(file.listed):
             yield f"{',' if place else ''}\n        {json.dumps(_image(listed, is_cubin))}"
         yield "\n      ]\n    }"
-    rest: dict[str, object] = {"failures": _checks(result, Status.FAILED)}
+    rest: dict[str, object] = {
+        "failures": _checks(result, Status.FAILED),
+        "undecided": _checks(result, Status.UNDECIDED),
+        "unread": [_unread(unread) for file in result.files for unread in file.contents.unread],
+    }
     if result.diff:
         from gputool.views.inspect_segments.diff import diff_object
 
@@ -87,7 +94,7 @@ def _field(name: str, value: object, depth: int) -> str:
 
 
 def _file(file: InspectedFile) -> dict[str, object]:
-    contents, module = file.contents, file.contents.module
+    contents, module, needs = file.contents, file.contents.module, file.driver_needs
     return {
         "path": contents.path,
         "format": contents.format,
@@ -96,7 +103,29 @@ def _file(file: InspectedFile) -> dict[str, object]:
         "package_hash": module and package_hash(module.index.toolchain),
         "toolchain": module and module.index.toolchain,
         "target": module and module.index.target,
-        "coverage": [counts._asdict() for counts in file.coverage],
+        "coverage": [*map(_coverage, file.coverage)],
+        "minimum_driver": (needs.always.branch or None) if needs else None,
+        "minimum_driver_for_ptx": needs and needs.for_ptx and needs.for_ptx.branch,
+        "unread": [*map(_unread, contents.unread)],
+    }
+
+
+def _unread(unread: Unread) -> dict[str, str]:
+    return {"path": unread.source, "reason": with_flags(unread.reason)}
+
+
+def _coverage(coverage: Coverage) -> dict[str, object]:
+    counts = Counter(image.kind for library in coverage.libraries for image in library.chosen)
+    return {
+        "arch": str(coverage.device.arch),
+        "cubin": counts[Kind.CUBIN],
+        "ptx": counts[Kind.PTX],
+        "lto_ir": counts[Kind.LTO_IR],
+        "missing": sum(len(library.lacking) for library in coverage.libraries),
+        "libraries": [
+            {"name": c.library.name, "status": c.level, "missing_kernels": c.missing_kernels}
+            for c in coverage.libraries
+        ],
     }
 
 

@@ -16,6 +16,8 @@ _KINDS = {
     Kind.CUBIN: "cubin",
     Kind.PTX: "PTX image",
     Kind.LTO_IR: "LTO-IR image",
+    Kind.TILE_IR: "Tile IR image",
+    Kind.AMDGPU: "AMD GPU image",
     Kind.ELF: "ELF image",
     Kind.RAW: "raw image",
     Kind.UNKNOWN: "unknown image",

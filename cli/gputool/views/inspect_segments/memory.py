@@ -44,7 +44,9 @@ def segment_cells(extent: Extent) -> list[str]:
 
 def has_addresses(image: Image) -> bool:
     """A cubin's segments all claim address 0, and the driver places them."""
-    return image.kind in (Kind.ELF, Kind.RAW)
+    return image.kind in (Kind.ELF, Kind.RAW) or (
+        image.kind is Kind.AMDGPU and bool(image.extents())
+    )
 
 
 def memory_sections(

@@ -7,7 +7,6 @@ from gputool.views.inspect_segments import images, labels, memory
 from gputool.views.page import Bullet, Heading, Section
 from gputool.views.report import Medium
 from gputool.views.table import Styled
-from gputool_core.binary.compression import Compression
 from gputool_core.binary.image import Image, Kind
 from gputool_core.checks import CheckResult, Status
 from gputool_core.inputs.formats import Format
@@ -16,6 +15,7 @@ from gputool_core.module.toolchain import package_hash
 from gputool_core.quantities import counted, size_text
 
 _MOST_DETAILS = 10
+_FORMAT_NAMES = {Format.ELF: "ELF file", Format.PE: "Windows file", Format.PTX: "PTX"}
 _STATUSES = {
     Status.PASSED: ("PASS", "green"),
     Status.FAILED: ("FAIL", "bold red"),
@@ -83,9 +83,13 @@ def _description(file: InspectedFile) -> str:
         built = f", built by CUDA {cubin.toolkit}" if cubin.toolkit else ""
         kind = "relocatable cubin" if cubin.relocatable else "cubin"
         return f"{kind} for {cubin.arch}, {size}{built}"
-    if contents.format is Format.ELF and contents.images[0].kind is Kind.ELF:
+    if (
+        contents.format is Format.ELF
+        and contents.images[0].kind is Kind.ELF
+        and not contents.unread
+    ):
         return f"ELF file, {size}, with no CUDA code"
-    name = {Format.ELF: "ELF file", Format.PTX: "PTX"}.get(contents.format, contents.format)
+    name = _FORMAT_NAMES.get(contents.format, contents.format)
     return f"{name}, {size}, with {labels.holdings(contents.images)}"
 
 
@@ -97,8 +101,9 @@ def _cuda_sections(file: InspectedFile, found: list[Image], is_capped: bool) -> 
     if not is_short or (is_too_large and len(found) > 1):
         yield from images.totals(found, is_capped)
     notes = [] if is_short else ["--format csv lists every image."]
-    if any(image.entry and image.compression is Compression.ZSTD for image in found):
-        notes.append("Note: zstd entries are reported to need driver 550 (CUDA 12.4) or newer.")
+    if needs := file.driver_needs:
+        for_ptx = f"; on a GPU with no cubin, {needs.for_ptx}" if needs.for_ptx else ""
+        notes.append(f"Driver: {needs.always}{for_ptx}.")
     yield notes
 
 

@@ -15,6 +15,10 @@ def occupancy_report(result: OccupancyResult, axis: Axis | None) -> Report:
         json=lambda: result_object(result, sweeps),
         csv=lambda: result_rows(result, sweeps),
         checks=result.checks,
-        warnings=[*result.left_out, *labels.grouped_notes(result.rows, warnings=True)],
+        warnings=[
+            *result.left_out,
+            *(result.comparison.warnings if result.comparison else ()),
+            *labels.grouped_notes(result.rows, warnings=True),
+        ],
         describe=lambda check: gates.check_lines([check], result)[0],
     )

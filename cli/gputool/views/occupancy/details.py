@@ -29,7 +29,9 @@ def details_table(row: KernelOccupancy) -> Table:
 def _outcome(row: KernelOccupancy) -> Iterator[Row]:
     result, status = row.result, row.status
     text = labels.STATUSES[status] + (f": {row.failure}" if row.failure else "")
-    if status is LaunchStatus.OK and row.is_upper_bound:
+    if status is LaunchStatus.OK and not row.kernel.register_usage.is_exact:
+        text += ", if the registers are within their range"
+    elif status is LaunchStatus.OK and row.is_upper_bound:
         text += ", as far as the figures go"
     yield "Launch", Styled(text, labels.STATUS_STYLES.get(status, "yellow"))
     if status is LaunchStatus.FAILS:
@@ -58,7 +60,10 @@ def _inputs(row: KernelOccupancy) -> Iterator[Row]:
     yield "Registers", f"{labels.registers(row)}, {labels.register_source(kernel)}"
     dynamic = "unknown" if row.dynamic_smem is None else f"{row.dynamic_smem:,}"
     reserved = launch.device.smem_reserved_per_block
-    parts = [f"{kernel.static_smem:,} static", f"{dynamic} dynamic"]
+    parts = [
+        f"{kernel.static_smem:,} static" if kernel.static_smem_is_known else "unknown static",
+        f"{dynamic} dynamic",
+    ]
     yield "Shared bytes", " + ".join([*parts, f"{reserved:,} reserved"] if reserved else parts)
     if launch.carveout is not None:
         yield "Carve-out", f"{launch.carveout}% preferred"
@@ -66,20 +71,33 @@ def _inputs(row: KernelOccupancy) -> Iterator[Row]:
     if kernel.spill_stores is not None:
         text = f"{kernel.spill_stores:,} bytes stored, {kernel.spill_loads:,} loaded"
         yield "Spills", Styled(text, "red" if kernel.spill_stores else "")
+    elif kernel.spill_instructions:
+        yield (
+            "Spills",
+            Styled(f"{kernel.spill_instructions:,} instructions that store or load", "red"),
+        )
     elif source is not RegisterSource.GIVEN:
         yield "Spills", "unknown"
     if kernel.stack:
         yield "Stack", f"{kernel.stack:,} bytes"
-    if kernel.bounds.reqnctapercluster:
-        yield "Cluster", f"{block_text(kernel.bounds.reqnctapercluster)} blocks"
+    if (columns := kernel.tensor_memory.columns) != 0:
+        of_sm = f"of {row.device.tensor_memory_columns} columns"
+        yield "Tensor memory", "unknown" if columns is None else f"{columns:,} {of_sm}"
+    if row.cluster:
+        active = (
+            f"; {row.max_active_clusters:,} clusters at once" if row.max_active_clusters else ""
+        )
+        yield "Cluster", f"{block_text(row.cluster)} blocks{active}"
 
 
 def _whole_gpu(row: KernelOccupancy) -> Iterator[Row]:
-    if row.max_cooperative_grid:
-        blocks = f"{labels.inexact_mark(row)}{row.max_cooperative_grid:,} blocks"
-        yield "Whole GPU", f"{blocks} at once, the largest cooperative grid"
+    mark = labels.whole_gpu_mark(row)
+    if resident := row.resident_blocks:
+        cooperative = row.max_cooperative_grid
+        also = "," if cooperative == resident else f"; {mark}{cooperative:,} is"
+        yield "Whole GPU", f"{mark}{resident:,} blocks at once{also} the largest cooperative grid"
     if waves := row.waves:
         last = f"the last has {waves.last_wave_blocks:,} ({percent(waves.last_wave_fill)} full)"
         used = f"{percent(waves.slots_used)} of all slots are used"
-        count = f"{'about ' if labels.inexact_mark(row) else ''}{waves.waves:,.2f}"
+        count = f"{'about ' if mark else ''}{waves.waves:,.2f}"
         yield "Waves", f"{count} for {waves.grid:,} blocks; {last}, and {used}"

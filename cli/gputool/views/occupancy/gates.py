@@ -36,18 +36,27 @@ def check_lines(checks: Sequence[CheckResult], result: OccupancyResult) -> list[
     return [with_flags(f"{labels.some(names)}: {text}.") for text, names in subjects.items()]
 
 
+def unexplained_checks(result: OccupancyResult) -> list[CheckResult]:
+    """The table of kernels explains a launch that fails, and a comparison one that is new."""
+    failing = {
+        (r.kernel.name, r.device.name) for r in result.rows if r.status is LaunchStatus.FAILS
+    }
+    if result.comparison:
+        stopped = {change.name for change in result.comparison.changes if change.stopped_launching}
+        failing = {(name, device) for name, device in failing if name in stopped}
+    told = (
+        c for c in result.checks if c.rule != Gate.LAUNCH or (c.subject, c.device) not in failing
+    )
+    return sorted(told, key=lambda check: not check.failed)
+
+
 def gate_sections(result: OccupancyResult, most_rows: int | None) -> Iterator[Section]:
     failures, doubts = map(result.checks_with, (Status.FAILED, Status.UNDECIDED))
     if failed := len({(check.subject, check.device) for check in failures}):
         yield [Heading(f"Gate failed: {counted(failed, 'kernel')}")]
     else:
         yield [Heading("Gate undecided" if doubts else "Gate passed")]
-    # The table above explains a launch that fails, and a comparison one that did not fail before.
-    explained = {row.kernel.name for row in result.rows if row.status is LaunchStatus.FAILS}
-    if result.comparison:
-        explained &= {c.name for c in result.comparison.changes if c.stopped_launching}
-    told = [c for c in failures if c.rule != Gate.LAUNCH or c.subject not in explained]
-    lines = check_lines([*told, *doubts], result)
+    lines = check_lines(unexplained_checks(result), result)
     yield [*map(Bullet, lines[:most_rows]), *labels.more_rows(len(lines), most_rows)]
     if result.comparison:
         yield from _comparison_sections(result.comparison, most_rows)

@@ -20,6 +20,7 @@ _CSV_FIELDS = (
     *("active_blocks", "active_warps", "occupancy", "occupancy_low", "occupancy_high"),
     *("occupancy_is_upper_bound", "limiters", "launch", "max_block_size", "best_block_size"),
     *("max_cooperative_grid", "waves", "last_wave_fill", "ptxas", "advice", "notes"),
+    *("spill_instructions", "tensor_memory_columns", "max_active_clusters"),
 )
 _SWEEP_FIELDS = ("first", "last", "active_blocks", "active_warps", "occupancy")
 
@@ -69,13 +70,16 @@ def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
         "registers": usage.registers,
         "registers_range": [usage.low, usage.high],
         "registers_from": usage.source,
-        "static_smem": kernel.static_smem,
+        "static_smem": kernel.static_smem if kernel.static_smem_is_known else None,
         "dynamic_smem": row.dynamic_smem,
         "barriers": kernel.barriers,
         "stack": kernel.stack,
         "spill_stores": kernel.spill_stores,
         "spill_loads": kernel.spill_loads,
-        "cluster_shape": kernel.bounds.reqnctapercluster,
+        "spill_instructions": kernel.spill_instructions,
+        "tensor_memory_columns": kernel.tensor_memory.columns,
+        "cluster_shape": row.cluster and (*row.cluster, 1, 1)[:3],
+        "ptxas": kernel.toolchain.version,
         "active_blocks": result.active_blocks,
         "active_warps": result.active_warps,
         "occupancy": result.occupancy,
@@ -88,12 +92,14 @@ def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
         "best_block_size": row.best_block_size,
         "sms": row.device.sm_count,
         "max_cooperative_grid": row.max_cooperative_grid,
-        "grid": row.request.grid,
+        "max_active_clusters": row.max_active_clusters,
+        "whole_gpu_is_upper_bound": row.whole_gpu_is_upper_bound,
+        "grid": row.grid,
         "waves": waves and waves.waves,
         "last_wave_blocks": waves and waves.last_wave_blocks,
         "last_wave_fill": waves and waves.last_wave_fill,
         "slots_used": waves and waves.slots_used,
-        "advice": row.advice,
+        "advice": [*map(with_flags, row.advice)],
         "notes": [with_flags(note.text) for note in row.notes],
     }
 

@@ -34,7 +34,9 @@ def occupancy_style(fraction: float) -> str:
 
 
 def limiter_names(limiters: Iterable[Limiter]) -> str:
-    return ", ".join(limiter.replace("_memory", "") for limiter in limiters)
+    return ", ".join(
+        limiter.replace("shared_memory", "shared").replace("_", " ") for limiter in limiters
+    )
 
 
 def device_name(device: Device) -> str:
@@ -43,7 +45,7 @@ def device_name(device: Device) -> str:
         f"{device.sm_count} SMs" if device.sm_count else None,
         "provisional" if device.provisional else None,
     ]
-    return f"{device.name} ({', '.join(filter(None, details))})"
+    return f"{device.name} ({', '.join(filter(None, details))})" if any(details) else device.name
 
 
 def is_estimated(row: KernelOccupancy) -> bool:
@@ -61,6 +63,10 @@ def inexact_mark(row: KernelOccupancy) -> str:
         return ""
     low, high = row.occupancy_range
     return (at_most() if row.is_upper_bound else "") + ("~" if low != high else "")
+
+
+def whole_gpu_mark(row: KernelOccupancy) -> str:
+    return inexact_mark(row) or (at_most() if row.whole_gpu_is_upper_bound else "")
 
 
 def occupancy(row: KernelOccupancy) -> str:

@@ -24,7 +24,7 @@ def worst(rows: Sequence[KernelOccupancy], count: int) -> list[KernelOccupancy]:
 
     def badness(row: KernelOccupancy) -> tuple[bool, bool, float, int]:
         kernel, launches = row.kernel, row.status is not LaunchStatus.FAILS
-        return launches, not kernel.spill_stores, row.result.occupancy, -kernel.registers
+        return launches, not kernel.spills, row.result.occupancy, -kernel.registers
 
     return sorted(rows, key=badness)[:count]
 
@@ -52,7 +52,7 @@ def overview_sections(rows: Sequence[KernelOccupancy]) -> Iterator[Section]:
     ]
     facts = [
         ("Held back by", ", ".join(held_back)),
-        ("Spilling", sum(bool(row.kernel.spill_stores) for row in rows)),
+        ("Spilling", sum(bool(row.kernel.spills) for row in rows)),
         ("Estimated", sum(map(labels.is_estimated, rows))),
         ("Only an upper bound", sum(row.is_upper_bound for row in rows)),
     ]

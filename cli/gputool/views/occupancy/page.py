@@ -15,7 +15,7 @@ _WORST_ROWS = 15
 
 def page(result: OccupancyResult, sweeps: Sequence[Sweep], medium: Medium) -> Iterator[Section]:
     rows, on_screen = result.rows, medium is Medium.SCREEN
-    if not result.comparison:  # A comparison shows only what changed.
+    if rows and not result.comparison:  # A comparison shows only what changed.
         yield from _kernel_sections(rows, on_screen)
     for subject, sweep in zip(labels.subjects(rows) if sweeps else [], sweeps, strict=True):
         from gputool.views.occupancy.chart import sweep_table
@@ -23,9 +23,9 @@ def page(result: OccupancyResult, sweeps: Sequence[Sweep], medium: Medium) -> It
         if len(rows) > 1:
             yield [Heading(subject)]
         yield [sweep_table(sweep)]
-    if result.request.is_gated:
+    if result.request.is_gated or gates.unexplained_checks(result):
         yield from gates.gate_sections(result, _MOST_SCREEN_ROWS if on_screen else None)
-    if result.comparison:
+    if rows and result.comparison:
         yield [summary.register_legend(rows)]
 
 

@@ -41,7 +41,7 @@ def _table(
     namesakes = len({(row.kernel.name, _device(row)) for row in among}) < len(among)
     origin = _place if namesakes else _file
     folder = _common_folder({origin(row) for row in among})
-    has_spills = any(row.kernel.spill_stores is not None for row in rows)
+    has_spills = any(row.kernel.spills is not None for row in rows)
     has_stack = not has_spills and any(row.kernel.stack for row in rows)
     has_grid = any(row.request.grid for row in rows)
     shown: list[tuple[Column, Cell, bool]] = [
@@ -57,6 +57,11 @@ def _table(
         (Column("Shared", numeric=True), _shared, True),
         (Column("Spills", numeric=True), _spills, has_spills),
         (Column("Stack", numeric=True), _stack, has_stack),
+        (
+            Column("Tmem", numeric=True),
+            _tensor_memory,
+            any(r.kernel.tensor_memory.allocates for r in rows),
+        ),
         (Column("Blocks" if terse else "Blocks/SM", numeric=True), _blocks, True),
         (Column("Occupancy"), lambda row: _occupancy(row, bar_width, terse), True),
         (Column("Limiter", folds=True), _limiter, True),
@@ -94,12 +99,16 @@ def legend(rows: Sequence[KernelOccupancy]) -> Iterator[str]:
         yield "Shared: bytes per block; +? is dynamic memory of unknown size."
     else:
         yield "Shared: bytes per block."
-    if any(row.kernel.spill_stores is not None for row in rows):
-        yield "Spills: bytes stored per thread, callees included."
+    if any(row.kernel.spills is not None for row in rows):
+        counts = any(row.kernel.spill_instructions for row in rows)
+        ops = " A cubin gives only ops, the instructions that store or load them." if counts else ""
+        yield f"Spills: bytes stored per thread, callees included.{ops}"
     elif any(row.kernel.stack for row in rows):
-        yield "Stack: bytes per thread, of spills and local arrays; a binary does not say which."
+        yield "Stack: bytes per thread, of spills and local arrays; this binary does not say which."
     elif rows[0].kernel.source is not None:
         yield "Spills: unknown."
+    if any(row.kernel.tensor_memory.allocates for row in rows):
+        yield "Tmem: columns of tensor memory per block."
     if any(row.request.grid for row in rows):
         yield "Last: how full the last wave is. Co-op: the largest cooperative grid."
 
@@ -151,16 +160,25 @@ def _block(row: KernelOccupancy) -> str:
 
 
 def _shared(row: KernelOccupancy) -> str:
-    return f"{row.launch.smem:,}" + ("+?" if row.dynamic_smem is None else "")
+    return f"{row.launch.smem:,}" + (
+        "+?" if row.dynamic_smem is None or not row.kernel.static_smem_is_known else ""
+    )
 
 
 def _spills(row: KernelOccupancy) -> str | Styled:
-    stores = row.kernel.spill_stores
+    stores, instructions = row.kernel.spill_stores, row.kernel.spill_instructions
+    if instructions:
+        return Styled(f"{instructions:,} ops", "red")
     return "?" if stores is None else Styled(f"{stores:,}", "red" if stores else "")
 
 
 def _stack(row: KernelOccupancy) -> str:
     return "?" if row.kernel.stack is None else f"{row.kernel.stack:,}"
+
+
+def _tensor_memory(row: KernelOccupancy) -> str:
+    columns = row.kernel.tensor_memory.columns
+    return "?" if columns is None else f"{columns:,}"
 
 
 def _blocks(row: KernelOccupancy) -> str:
@@ -191,4 +209,4 @@ def _last_wave(row: KernelOccupancy) -> str:
 
 
 def _cooperative(row: KernelOccupancy) -> str:
-    return labels.inexact_mark(row) + f"{row.max_cooperative_grid or 0:,}"
+    return labels.whole_gpu_mark(row) + f"{row.max_cooperative_grid or 0:,}"

@@ -23,10 +23,15 @@ BARRIERS = 0x4C
 CLUSTER_SHAPE = 0x3D
 EXPLICIT_CLUSTER = 0x3E
 MAX_CLUSTER_BLOCKS = 0x3F
+VIRTUAL_RESOURCES = 0x4A  # Not 0 if the kernel allocates tensor memory.
+SETMAXNREG = 0x54
+ANNOTATIONS = 0x55  # Pairs of a kind and a code offset.
+BLOCKS_ARE_CLUSTERS = 0x5B
 # In `.nv.compat`.
 ARCH_SPECIFIC = 0x09
 
 _SHAPES, _SHAPE = (MAX_THREADS, REQUIRED_THREADS, CLUSTER_SHAPE), Struct("<III")
+_FLAGS = (EXPLICIT_CLUSTER, BLOCKS_ARE_CLUSTERS, SETMAXNREG)
 _WITH_DATA = 4
 _PAIR, _PAIR_RECORD = Struct("<II"), Struct("<xB2xII")
 _PAIR_RECORD_HEAD = ((0, b"\x04"), (2, b"\x08"), (3, b"\0"))  # The format, and a length of 8.
@@ -85,9 +90,12 @@ class LaunchAttributes(NamedTuple):
     cluster_shape: tuple[int, ...] | None
     max_cluster_blocks: int | None
     explicit_cluster: bool
+    blocks_are_clusters: bool
+    uses_setmaxnreg: bool
+    allocates_tensor_memory: bool
 
 
-_PER_KERNEL = AttributeReader(BARRIERS, *_SHAPES, MAX_CLUSTER_BLOCKS, EXPLICIT_CLUSTER)
+_PER_KERNEL = AttributeReader(BARRIERS, *_SHAPES, MAX_CLUSTER_BLOCKS, VIRTUAL_RESOURCES, *_FLAGS)
 
 
 def launch_attributes(elf: Elf, info: Section | None) -> LaunchAttributes:
@@ -102,4 +110,8 @@ def _decode(records: tuple[tuple[int, bytes], ...]) -> LaunchAttributes:
     most, required, cluster = (_SHAPE.unpack(s) if len(s) == _SHAPE.size else None for s in shapes)
     rank = int.from_bytes(values.get(MAX_CLUSTER_BLOCKS, b"")[:4], "little") or None
     barriers = int.from_bytes(values.get(BARRIERS, b"")[:1])
-    return LaunchAttributes(barriers, most, required, cluster, rank, EXPLICIT_CLUSTER in values)
+    explicit, are_clusters, setmaxnreg = (flag in values for flag in _FLAGS)
+    allocates = any(values.get(VIRTUAL_RESOURCES, b""))
+    return LaunchAttributes(
+        barriers, most, required, cluster, rank, explicit, are_clusters, setmaxnreg, allocates
+    )

@@ -16,7 +16,7 @@ RESERVED_SMEM = 1024  # From sm_90 on, a linked cubin counts the driver's share 
 
 _SHT_SYMTAB = 2
 _SHT_SYMTAB_SHNDX = 18
-_SHT_CUDA_INFO = 0x70000000
+SHT_CUDA_INFO = 0x70000000
 _SHT_CUDA_SHARED = 0x7000000A
 # Shared memory, and the global and local memory of relocatable code, take no room in the file.
 _WITHOUT_BYTES = frozenset({SHT_NOBITS, _SHT_CUDA_SHARED, 0x70000007, 0x70000009, 0x70000015})
@@ -107,14 +107,14 @@ class Cubin:
         infos: dict[int, Section] = {}
         shared: dict[int, Section] = {}
         for section in elf.sections:
-            if section.type == _SHT_CUDA_INFO:
+            if section.type == SHT_CUDA_INFO:
                 infos[section.info] = section
             elif section.type in _WITHOUT_BYTES and names.startswith(
                 b".nv.shared.", section.name_offset
             ):
                 shared[section.info] = section
         registers, stacks = self._figures(infos.get(0))
-        functions = self._functions(kernels_only=True)
+        functions = self.functions(kernels_only=True)
         to_read = (infos[code] for _, _, code in functions if code in infos)
         elf.check_reuse(sum(section.size for section in to_read), "its kernels' attributes")
         return [
@@ -129,17 +129,27 @@ class Cubin:
             for symbol, name, code in functions
         ]
 
+    def is_empty(self) -> bool:
+        """Whether it defines no function and no variable, as the stub that nvcc links in."""
+        defining = (".text.", ".nv.global", ".nv.constant")
+        return not any(section.name.startswith(defining) for section in self.sections())
+
     def function_registers(self) -> dict[str, int]:
         """Registers per thread of each function that has a count, device functions included."""
         registers, _ = self._figures(self.elf.find(".nv.info"))
-        functions = self._functions(kernels_only=False)
+        functions = self.functions(kernels_only=False)
         return {name: registers[symbol] for symbol, name, _ in functions if symbol in registers}
+
+    def calls(self) -> list[tuple[int, int]]:
+        """The symbol indices of each caller and callee that lie in different sections."""
+        graph = self.section_bytes(".nv.callgraph")
+        return list(_PAIR.iter_unpack(graph[: len(graph) - len(graph) % _PAIR.size]))
 
     @cached_property
     def _tool_notes(self) -> bytes:
         return self.section_bytes(".note.nv.tkinfo")
 
-    def _functions(self, kernels_only: bool) -> list[tuple[int, str, int]]:
+    def functions(self, kernels_only: bool) -> list[tuple[int, str, int]]:
         """Each defined function's symbol index, name and code section."""
         elf = self.elf
         table = next((section for section in elf.sections if section.type == _SHT_SYMTAB), None)
@@ -176,9 +186,8 @@ class Cubin:
             found[attribute][symbol] = value
         stacks = found[attributes.STACK]
         # The linker adds up the stack; before that, it is known only where nothing is called.
-        if self.relocatable and (calls := self.section_bytes(".nv.callgraph")):
-            pairs = _PAIR.iter_unpack(calls[: len(calls) - len(calls) % _PAIR.size])
-            callers = {caller for caller, _ in pairs}
+        if self.relocatable and (calls := self.calls()):
+            callers = {caller for caller, _ in calls}
             frames = found[attributes.FRAME].items()
             stacks = {symbol: size for symbol, size in frames if symbol not in callers} | stacks
         return found[attributes.REGISTERS], stacks

@@ -31,17 +31,17 @@ PAIR = Struct("<II")
 ENTRY_MARK = 0x0101
 ALIGNMENT = 8
 
-KINDS = {1: Kind.PTX, 2: Kind.CUBIN, 8: Kind.LTO_IR}
+KINDS = {1: Kind.PTX, 2: Kind.CUBIN, 8: Kind.LTO_IR, 0x80: Kind.TILE_IR}
 SUFFIX_FLAGS = {"a": 0x100000, "f": 0x200000}
 COMPRESSION_FLAGS = {Compression.OPAQUE: 0x10000, Compression.LZ4: 0x2000, Compression.ZSTD: 0x8000}
 DEBUG_FLAG = 0x2
 LINKED_SECTION, UNLINKED_SECTION = ".nv_fatbin", "__nv_relfatbin"
 
 _GROUP = 0x100
-_SIGNATURE = HEADER.pack(FATBIN_MAGIC, 1, HEADER.size, 0)[:8]
+SIGNATURE = HEADER.pack(FATBIN_MAGIC, 1, HEADER.size, 0)[:8]
 _LONGEST_PADDING = 16
 _CODECS = (Compression.LZ4, Compression.ZSTD)
-_EXTENSIONS = {Kind.CUBIN: "cubin", Kind.PTX: "ptx", Kind.LTO_IR: "ltoir"}
+_EXTENSIONS = {Kind.CUBIN: "cubin", Kind.PTX: "ptx", Kind.LTO_IR: "ltoir", Kind.TILE_IR: "tileir"}
 
 
 class EntryHeader(NamedTuple):
@@ -87,14 +87,13 @@ class FatbinReader:
             yield from images
             offset = region.skip_zeros(end)
 
-    def search(self, region: Region, section: str | None = None) -> Iterator[Image]:
-        """The fatbins among other data. A match counts only if its entries fill it exactly."""
-        end = 0
-        for offset in region.find_all(_SIGNATURE):
-            if offset >= end:
-                with suppress(BinaryError):
-                    images, end = self._fatbin(region, offset, section)
-                    yield from images
+    def at(
+        self, region: Region, offset: int, section: str | None
+    ) -> tuple[list[Image], int] | None:
+        """The images and the end of a fatbin among other data, if its entries fill it exactly."""
+        with suppress(BinaryError):
+            return self._fatbin(region, offset, section)
+        return None
 
     def _fatbin(self, region: Region, start: int, section: str | None) -> tuple[list[Image], int]:
         """The images of the fatbin at `start`, and where it ends."""
@@ -211,7 +210,7 @@ def _extras(head: Region, header: EntryHeader) -> tuple[str | None, bytes, int]:
                 options = head.read(offset, size, "an entry's options")
             end = max(end, header.pair_offset + PAIR.size, offset + size + 1)
     except BinaryError:
-        if header.kind in KINDS:  # An unknown kind may use these fields in its own way.
+        if header.kind in (1, 2, 8):  # Another kind may use these fields in its own way.
             raise
     return identifier, options, round_up(end, ALIGNMENT)
 

@@ -1,14 +1,18 @@
-"""Assembles modules with ptxas, first repairing a `.version` or a missing `-c` that it refuses."""
+"""Assembles modules with ptxas, choosing one that knows their version and target."""
 
 import os
 import re
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
+from gputool_core.binary.cuda.cubin import Cubin
 from gputool_core.errors import option
 from gputool_core.progress import Progress
 from gputool_core.ptx.lexer import PtxError
@@ -17,7 +21,7 @@ from gputool_core.resources.errors import PtxasError
 from gputool_core.resources.kernel import Note
 from gputool_core.resources.ptxas.options import Recorded, is_debug, is_relocatable, sort_recorded
 from gputool_core.resources.ptxas.output import Entry, PtxasOutput, Remark
-from gputool_core.resources.ptxas.program import POLL_SECONDS, Finished, Ptxas, run
+from gputool_core.resources.ptxas.program import POLL_SECONDS, Finished, Ptxas, PtxasFinder, run
 
 DEFAULT_TIME_LIMIT = 600.0
 _MAX_ENTRY_LIST = 16384  # Characters; well inside every system's limit on one argument.
@@ -31,16 +35,31 @@ class Job(NamedTuple):
     kernels: tuple[str, ...]
 
 
-class Assembled(NamedTuple):
+@dataclass(frozen=True)
+class Assembled:
+    ptxas: Ptxas
     output: PtxasOutput
     entries: dict[str, Entry]
     arguments: tuple[str, ...]
-    function_registers: dict[str, int]  # Of relocatable code, whose kernels' counts leave them out.
+    cubin: bytes  # Empty if ptxas gave figures and no code.
+    ignored_options: tuple[str, ...]  # Those that the binary records, and ptxas was not given.
     notes: tuple[Note, ...]
+    may_spill_to_shared: bool
+
+    @cached_property
+    def function_registers(self) -> dict[str, int]:
+        """Of relocatable code, whose kernels' counts leave their callees' out."""
+        return Cubin(self.cubin, "ptxas's output").function_registers() if self.cubin else {}
+
+    def keeps_setmaxnreg(self, name: str) -> bool:
+        """ptxas does not say in which kernel it ignored the instruction, but the cubin shows it."""
+        kernels = Cubin(self.cubin, "ptxas's output").kernels() if self.cubin else ()
+        return any(kernel.name == name and kernel.launch.uses_setmaxnreg for kernel in kernels)
 
 
 class _Attempt(NamedTuple):
     arguments: tuple[str, ...]
+    arch: Arch
     version: str | None = None  # To claim in place of the module's own.
 
 
@@ -48,17 +67,19 @@ class Unbuildable(NamedTuple):
     """Sound PTX that this ptxas cannot build."""
 
     reason: str
+    is_final: bool = False  # No other ptxas would do better.
+    newest_version: str | None = None  # Of PTX, if the module's own is too new for it.
 
 
 def assemble_all(
-    ptxas: Ptxas, jobs: Sequence[Job], seconds: float, progress: Progress
+    finder: PtxasFinder, jobs: Sequence[Job], seconds: float, progress: Progress
 ) -> list[Assembled | Unbuildable]:
     """Run the jobs on every core, each within `seconds`. Progress counts bytes of PTX."""
     stop = threading.Event()
     sizes = [job.module.end - job.module.start for job in jobs]
     done, total = 0, sum(sizes)
     if len(jobs) == 1:
-        return [_assemble(ptxas, jobs[0], seconds, stop)]
+        return [_assemble_with_any(finder, jobs[0], seconds, stop)]
 
     from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait  # Slow to import.
 
@@ -66,7 +87,8 @@ def assemble_all(
         try:
             largest_first = sorted(range(len(jobs)), key=lambda index: -sizes[index])
             places = {
-                pool.submit(_assemble, ptxas, jobs[i], seconds, stop): i for i in largest_first
+                pool.submit(_assemble_with_any, finder, jobs[i], seconds, stop): i
+                for i in largest_first
             }
             pending = set(places)
             while pending:
@@ -86,19 +108,44 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _assemble_with_any(
+    finder: PtxasFinder, job: Job, seconds: float, stop: threading.Event
+) -> Assembled | Unbuildable:
+    """Take the first ptxas that knows the module's version and target, or else the newest."""
+    refusals: dict[Ptxas, Unbuildable] = {}
+    for tier in finder.tiers():
+        too_old: list[tuple[Ptxas, str]] = []
+        # The second part starts only once the first has filled the list.
+        for ptxas, version in chain(
+            ((p, None) for p in tier if p not in refusals), _newest_first(too_old)
+        ):
+            build = _assemble(ptxas, job, version, seconds, stop)
+            if isinstance(build, Assembled) or build.is_final:
+                return build
+            refusals[ptxas] = build
+            if build.newest_version and not version:
+                too_old.append((ptxas, build.newest_version))
+    return next(iter(refusals.values()))
+
+
+def _newest_first(too_old: list[tuple[Ptxas, str]]) -> Iterator[tuple[Ptxas, str | None]]:
+    yield from sorted(too_old, key=lambda pair: [-int(part) for part in pair[0].version.split(".")])
+
+
 def _assemble(
-    ptxas: Ptxas, job: Job, seconds: float, stop: threading.Event
+    ptxas: Ptxas, job: Job, version: str | None, seconds: float, stop: threading.Event
 ) -> Assembled | Unbuildable:
     name = f"ptxas {ptxas.version}"
     recorded = sort_recorded(job.module.recorded_options, ptxas.arguments)
-    attempt = _Attempt((*recorded.passed, *ptxas.arguments))
+    attempt = _Attempt((*recorded.passed, *ptxas.arguments), job.arch, version)
     done = _run_on(ptxas, job, attempt, seconds, stop)
     while repaired := _repair(attempt, done.output):
         attempt, done = repaired, _run_on(ptxas, job, repaired, seconds, stop)
     if done.status is None:
-        return Unbuildable(
-            f"{name} did not finish in {seconds:g} s (see {option('ptxas_timeout')})"
-        )
+        reason = f"{name} did not finish in {seconds:g} s (see {option('ptxas_timeout')})"
+        return Unbuildable(reason, is_final=True)
+    if not version and (newest := _NEWEST_VERSION.search(done.output)):
+        return Unbuildable(f"the PTX is newer than {name}", newest_version=newest[1])
 
     output = PtxasOutput.parse(done.output)
     entries = {entry.name: entry for entry in output.entries}
@@ -106,13 +153,16 @@ def _assemble(
         return _failure(job, name, done.status, output, done.output, attempt.version)
     _check_complete(job, name, entries)
     notes = tuple(_notes(job.module, name, recorded, attempt))
-    return Assembled(output, entries, attempt.arguments, _function_registers(done.cubin), notes)
+    to_shared = "enable_smem_spilling" in job.module.text
+    return Assembled(
+        ptxas, output, entries, attempt.arguments, done.cubin, recorded.ignored, notes, to_shared
+    )
 
 
 def _repair(attempt: _Attempt, printed: str) -> _Attempt | None:
     """What to try next, if ptxas refused for a reason that has a cure."""
-    if not attempt.version and (newest := _NEWEST_VERSION.search(printed)):
-        return attempt._replace(version=newest[1])
+    if attempt.arch.number == 110 and "option 'gpu-name'" in printed:
+        return attempt._replace(arch=Arch(101, attempt.arch.suffix))  # Its name before CUDA 13.
     is_unresolved = "Unresolved extern function" in printed and "'_optix_" not in printed
     if is_unresolved and not is_relocatable(attempt.arguments):
         return attempt._replace(arguments=(*attempt.arguments, "-c"))
@@ -122,25 +172,11 @@ def _repair(attempt: _Attempt, printed: str) -> _Attempt | None:
 def _notes(module: PtxModule, name: str, recorded: Recorded, attempt: _Attempt) -> Iterator[Note]:
     if recorded.passed:
         yield Note(f"ptxas was given {' '.join(recorded.passed)}, as the binary records.")
-    if recorded.ignored:
-        ignored = " ".join(recorded.ignored)
-        yield Note(
-            f"The binary records {ignored}, which only {option('ptxas_arg')} passes on.",
-            warning=True,
-        )
     if attempt.version:
         written = "{}.{}".format(*module.version)
         yield Note(
             f"PTX {written} was assembled as {attempt.version}, the newest that {name} reads."
         )
-
-
-def _function_registers(cubin: bytes) -> dict[str, int]:
-    if not cubin:
-        return {}
-    from gputool_core.binary.cuda.cubin import Cubin
-
-    return Cubin(cubin, "ptxas's output").function_registers()
 
 
 def _with_version(text: str, version: str | None) -> str:
@@ -161,8 +197,8 @@ def _with_modest_ranges(text: str) -> str:
     return _HUGE_RANGE.sub(shrink, text, count=_MOST_HUGE_RANGES)
 
 
-def _job_arguments(job: Job, others: Sequence[str]) -> list[str]:
-    arguments = ["-v", f"-arch={job.arch}", *others]
+def _job_arguments(job: Job, arch: Arch, others: Sequence[str]) -> list[str]:
+    arguments = ["-v", f"-arch={arch}", *others]
     entries = ",".join(job.kernels)
     is_part = len(job.kernels) < len(job.module.kernels) and len(entries) < _MAX_ENTRY_LIST
     # In debug and relocatable builds a kernel's figures depend on the rest of the module.
@@ -179,11 +215,11 @@ def _run_on(
             ptx, cubin = Path(folder, "module.ptx"), Path(folder, "module.cubin")
             # Only file names in debug directives can still hold what ptxas refuses as non-ASCII.
             ptx.write_bytes(text.encode("ascii", errors="replace") + b"\n")
-            arguments = _job_arguments(job, attempt.arguments)
+            arguments = _job_arguments(job, attempt.arch, attempt.arguments)
             status, printed, _ = run(
                 [ptxas.path, str(ptx), "-o", str(cubin), *arguments], seconds, stop
             )
-            is_wanted = status == 0 and is_relocatable(arguments) and cubin.exists()
+            is_wanted = status == 0 and cubin.exists()
             return Finished(status, printed, cubin.read_bytes() if is_wanted else b"")
     except OSError as error:
         raise PtxasError(f"cannot write a file for ptxas: {error}; set TMPDIR") from error
@@ -213,14 +249,14 @@ def _failure(
     """Tell sound PTX that is beyond this ptxas from invalid PTX, which is an error."""
     last_words = printed.strip().rpartition("\n")[2] or f"exit status {status}"
     line, message = output.errors[0] if output.errors else Remark(None, last_words)
-    if "option 'gpu-name'" in message and f"'{job.arch}'" in message:
+    if "option 'gpu-name'" in message and re.search(rf"'({job.arch}|sm_101.?)'", message):
         return Unbuildable(f"{name} cannot build for {job.arch}")
     if "Unsupported .target" in message:
         return Unbuildable(f"{name} does not know {job.module.target}")
     if "32-Bit" in message:
         return Unbuildable(f"{name} does not build 32-bit PTX")
     if "'_optix_" in printed:
-        return Unbuildable("the PTX calls OptiX, which only the driver can compile")
+        return Unbuildable("the PTX calls OptiX, which only the driver can compile", is_final=True)
     if status < 0 or "Internal error" in message or "C7907" in message:
         return Unbuildable(f"{name} crashed ({message})")
     if lowered:

@@ -34,7 +34,7 @@ def sort_recorded(options: Sequence[str], given: Sequence[str] = ()) -> Recorded
     """An option that the user has `given` replaces the recorded one."""
     text, replaced = " ".join(options), set(map(_name, given))
     honoured = (option.replace(" ", "=") for option in _HONOURED.findall(text))
-    others = _HONOURED.sub("", text).split()
+    others = [word for word in _HONOURED.sub("", text).split() if _name(word) not in replaced]
     return Recorded(
         tuple(option for option in honoured if _name(option) not in replaced),
         tuple(word for word in others if not _HARMLESS.fullmatch(word)),

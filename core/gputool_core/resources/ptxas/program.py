@@ -1,4 +1,4 @@
-"""Finds NVIDIA's assembler and runs it, with a time limit."""
+"""Finds NVIDIA's assembler and disassembler, and runs them, with a time limit."""
 
 import os
 import re
@@ -7,19 +7,25 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from gputool_core.errors import option
 from gputool_core.resources.errors import PtxasError
 
-HOW_TO_GET_PTXAS = "put ptxas on PATH, or install gputool with its `ptxas` extra"
+HOW_TO_GET_PTXAS = "put a CUDA toolkit's ptxas on PATH"
 
 _VERSION_SECONDS = 30
 POLL_SECONDS = 0.1
+_PACKAGED_TOOLS = (
+    ("nvidia", "cu[0-9]*/bin"),  # CUDA 13 and its successors.
+    ("nvidia", "cuda_nvcc/bin"),  # CUDA 12.
+    ("triton", "backends/nvidia/bin"),
+)
 
 
 class Ptxas(NamedTuple):
@@ -34,37 +40,70 @@ class Finished(NamedTuple):
     cubin: bytes = b""
 
 
-def find_ptxas(path: str | os.PathLike[str] | None, arguments: Sequence[str] = ()) -> Ptxas | None:
-    """Take `path` if given, else look on PATH, under CUDA_HOME, then in NVIDIA's wheel."""
-    if path is not None:
-        given = Path(path)
-        found = shutil.which(given / "ptxas" if given.is_dir() else os.fspath(path))
-        if not found:
-            raise PtxasError("there is no program here to run as ptxas", os.fspath(path))
-    else:
-        found = next(filter(None, map(shutil.which, _usual_places())), None)
-    if not found:
-        return None
-    version = re.search(r"\bV(\d+(?:\.\d+)+)", run([found, "--version"], _VERSION_SECONDS).output)
-    if not version:
-        raise PtxasError(
-            "this does not answer --version as ptxas does; name a working one with "
-            f"{option('ptxas')}, or use {option('registers_from', 'estimate')}",
-            found,
-        )
-    return Ptxas(found, version[1], tuple(arguments))
+class PtxasFinder:
+    """The assemblers on this machine. Each is asked its version only when it is first needed."""
+
+    def __init__(
+        self,
+        given: str | os.PathLike[str] | None,
+        arguments: Sequence[str],
+        preferred: Collection[str],
+    ) -> None:
+        """`given` is the user's own choice, and `preferred` the versions that made a baseline."""
+        self._given, self._arguments, self._preferred = given, tuple(arguments), preferred
+        self._lock = threading.Lock()
+        self.identified: dict[str, Ptxas] = {}
+
+    def tiers(self) -> Iterator[Iterator[Ptxas]]:
+        """Groups of assemblers, best first. Any of a group is better than all of the next."""
+        if self._given is not None:
+            given = Path(self._given)
+            if not (
+                found := shutil.which(given / "ptxas" if given.is_dir() else os.fspath(self._given))
+            ):
+                raise PtxasError("there is no program here to run as ptxas", os.fspath(given))
+            yield iter([self._identify(found)])
+        if self._preferred:
+            yield (
+                p for p in map(self._identify, find_tools("ptxas")) if p.version in self._preferred
+            )
+        yield map(self._identify, find_tools("ptxas"))
+
+    def first(self) -> Ptxas | None:
+        return next(chain.from_iterable(self.tiers()), None)
+
+    def _identify(self, path: str) -> Ptxas:
+        with self._lock:
+            if path not in self.identified:
+                printed = run([path, "--version"], _VERSION_SECONDS).output
+                if not (version := re.search(r"\bV(\d+(?:\.\d+)+)", printed)):
+                    raise PtxasError(
+                        "this does not answer --version as ptxas does; name a working one with "
+                        f"{option('ptxas')}, or use {option('registers_from', 'estimate')}",
+                        path,
+                    )
+                self.identified[path] = Ptxas(path, version[1], self._arguments)
+            return self.identified[path]
 
 
-def _usual_places() -> Iterator[str]:
-    yield "ptxas"
+def find_tools(name: str) -> Iterator[str]:
+    """Yield the paths of a CUDA tool: the user's own, then NVIDIA's wheels', then Triton's."""
+    seen = set()
+    for found in filter(None, map(shutil.which, _usual_places(name))):
+        if (real := os.path.realpath(found)) not in seen:
+            seen.add(real)
+            yield found
+
+
+def _usual_places(name: str) -> Iterator[str]:
+    yield name
     for variable in ("CUDA_HOME", "CUDA_PATH"):
         if home := os.environ.get(variable):
-            yield str(Path(home, "bin", "ptxas"))
-    wheels = find_spec("nvidia")
-    for folder in (wheels and wheels.submodule_search_locations) or ():
-        # cu13 and its successors, then CUDA 12's cuda_nvcc.
-        for pattern in ("cu[0-9]*/bin/ptxas*", "cuda_nvcc/bin/ptxas*"):
-            yield from map(str, sorted(Path(folder).glob(pattern), reverse=True))
+            yield str(Path(home, "bin", name))
+    for package, pattern in _PACKAGED_TOOLS:
+        spec = find_spec(package)
+        for folder in (spec and spec.submodule_search_locations) or ():
+            yield from map(str, sorted(Path(folder).glob(f"{pattern}/{name}*"), reverse=True))
 
 
 def run(command: Sequence[str], seconds: float, stop: threading.Event | None = None) -> Finished:

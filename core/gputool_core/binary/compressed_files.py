@@ -1,4 +1,4 @@
-"""The members of a wheel, or of any other zip file."""
+"""The contents of a wheel or other zip file, a tar file, and gzip data."""
 
 import io
 import zipfile
@@ -65,6 +65,34 @@ def _pieces(wheel: zipfile.ZipFile, member: zipfile.ZipInfo, region: Region) -> 
                 yield piece
     except _ZIP_ERRORS as error:
         raise region.error(offset, f"cannot inflate {member.filename}: {error}") from error
+
+
+def tar_members(region: Region) -> Iterator[tuple[str, Region]]:
+    """Yield each regular file of a tar archive, with its path."""
+    import tarfile
+
+    try:
+        with tarfile.TarFile(fileobj=_Stream(region)) as archive:
+            for member in archive:
+                if member.isfile():
+                    yield member.name, region.member(member.offset_data, member.size, member.name)
+    except (tarfile.TarError, RecursionError, *_ZIP_ERRORS) as error:
+        raise region.error(0, f"the tar file is truncated or damaged: {error}") from error
+
+
+def gunzip(region: Region) -> Iterator[bytes]:
+    """Yield what gzip data holds, in pieces. Raises BinaryError if it is damaged or a bomb."""
+    import gzip
+
+    size = 0
+    try:
+        with gzip.GzipFile(fileobj=_Stream(region)) as stream:
+            while piece := stream.read(CHUNK_BYTES):
+                if not is_plausible(region.size, size := size + len(piece)):
+                    raise region.error(0, "its contents are outside the limits on decompression")
+                yield piece
+    except _ZIP_ERRORS as error:
+        raise region.error(0, f"the gzip data is truncated or damaged: {error}") from error
 
 
 class _Stream(io.RawIOBase):
