@@ -8,8 +8,9 @@ import typer
 
 from gputool.terminal.inputs import STDIN, has_piped_data, named_input, named_or_piped
 from gputool.terminal.options import (
-    FormatOption,
+    Format,
     JsonFlag,
+    SarifFormatOption,
     chosen_format,
     count_option,
     parse_shape,
@@ -133,7 +134,7 @@ def occupancy(
     list_devices: Annotated[
         bool, typer.Option("--list-devices", help="List the architectures and GPUs.")
     ] = False,
-    output_format: FormatOption = None,
+    output_format: SarifFormatOption = None,
     as_json: JsonFlag = False,
 ) -> ExitStatus:
     """Say whether kernels launch, and at what occupancy.
@@ -152,6 +153,8 @@ def occupancy(
     from gputool_core.resources.launch_request import LaunchRequest
 
     output_format = chosen_format(output_format, as_json)
+    if list_devices and output_format is Format.SARIF:
+        raise GputoolError("--list-devices has no SARIF form; use --json")
     if list_devices:
         from gputool.views.occupancy.devices import devices_report
 

@@ -15,11 +15,28 @@ class Format(StrEnum):
     JSON = "json"
     MARKDOWN = "markdown"
     CSV = "csv"
+    SARIF = "sarif"
+
+
+def _without_sarif(value: Format | None) -> Format | None:
+    if value == Format.SARIF:
+        raise typer.BadParameter("sarif is for commands that find faults in source lines")
+    return value
 
 
 Text = str | None  # An option as typed, or None when left out.
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 FormatOption = Annotated[
+    Format | None,
+    typer.Option(
+        "--format",
+        case_sensitive=False,
+        metavar="table|json|markdown|csv",
+        callback=_without_sarif,
+        help="Default: table.",
+    ),
+]
+SarifFormatOption = Annotated[
     Format | None, typer.Option("--format", case_sensitive=False, help="Default: table.")
 ]
 

@@ -76,6 +76,10 @@ def show_report(report: Report, output_format: Format) -> ExitStatus:
         _show_json(report.json())
     elif output_format is Format.CSV:
         show_text(csv_text(*report.csv()))
+    elif output_format is Format.SARIF:
+        from gputool.views.sarif import sarif_text
+
+        show_text(sarif_text(report.checks, report.describe, report.warnings))
     elif output_format is Format.MARKDOWN:
         # Markdown is read far from stderr, so it repeats the warnings.
         warnings = [Bullet(f"Warning: {with_flags(text)}") for text in report.warnings]

@@ -11,7 +11,8 @@ _CANDIDATE = re.compile(
     re.MULTILINE,
 )
 _TOOL = re.compile(
-    r"\b(ptxas|nvlink)(?:\.exe)?(?:[\s:]{1,20}|\s[^;]{1,300}, line \d{1,12}; )(info|warning|error|fatal)\b"
+    r"\b(ptxas|nvlink)(?:\.exe)?(?:[\s:]{1,20}|\s[^;]{1,300}, line \d{1,12}; )"
+    r"(info|warning|error|fatal)\b"
 )
 # The JIT linker writes what nvlink does, without its name.
 _JIT_LINKER = re.compile(r"\binfo : (?:Function properties for '|used \d+ registers)|^error : ")

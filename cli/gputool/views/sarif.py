@@ -1,0 +1,70 @@
+"""Check results as SARIF 2.1.0, which code review tools show beside the source."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from gputool.terminal.output import printable, with_flags
+from gputool_core import __version__
+from gputool_core.checks import CheckResult, Location, Status
+
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+
+
+def sarif_text(
+    checks: Sequence[CheckResult], describe: Callable[[CheckResult], str], warnings: Sequence[str]
+) -> str:
+    """Return a log with a result for each check that failed, is undecided or warns."""
+    shown = [check for check in checks if check.severity != "note"]
+    rules = list(dict.fromkeys(check.rule for check in shown))
+    driver = {"name": "gputool", "version": __version__, "rules": [{"id": rule} for rule in rules]}
+    invocation = {
+        # A reader must not take the lack of errors for a pass when a check was undecided.
+        "executionSuccessful": all(check.status is not Status.UNDECIDED for check in checks),
+        "toolExecutionNotifications": [
+            {"level": "warning", "message": _message(text)} for text in warnings
+        ],
+    }
+    results = [_result(check, describe(check), rules.index(check.rule)) for check in shown]
+    run = {"tool": {"driver": driver}, "invocations": [invocation], "results": results}
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _result(check: CheckResult, text: str, rule_index: int) -> dict[str, object]:
+    places = [_location(location) for location in check.locations if _is_a_file(location)]
+    return {
+        "ruleId": check.rule,
+        "ruleIndex": rule_index,
+        "level": check.severity,
+        "message": _message(text),
+        "locations": places[:1],
+        "relatedLocations": [{"id": number, **place} for number, place in enumerate(places[1:], 1)],
+        "properties": {"status": check.status, "subject": check.subject, "device": check.device},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """In SARIF, `[text](target)` is a link, so brackets that are meant are escaped."""
+    escaped = printable(with_flags(text)).replace("\\", "\\\\")
+    return {"text": escaped.replace("[", "\\[").replace("]", "\\]")}
+
+
+def _is_a_file(location: Location) -> bool:
+    return bool(location.file) and not str(location.file).startswith("<")  # As `<stdin>` does.
+
+
+def _location(location: Location) -> dict[str, object]:
+    region = {"region": {"startLine": location.line}} if location.line else {}
+    return {"physicalLocation": {"artifactLocation": {"uri": _uri(str(location.file))}, **region}}
+
+
+def _uri(file: str) -> str:
+    """Review tools match a path from the repository's root, which is taken to be this folder."""
+    path = Path(os.path.normpath(Path(file).absolute()))
+    if not path.is_relative_to(Path.cwd()):
+        return path.as_uri()
+    return quote(os.fsencode(path.relative_to(Path.cwd()).as_posix()))
