@@ -20,6 +20,9 @@ _END_OR_STRING = re.compile(rf";|{_STRING}|\.version\b")
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]{1,32}|0[bB][01]{1,64}|(0[0-7]{0,32})|[1-9][0-9]{0,24})U?")
 _NAME_START = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_$%")
 _ODD_SPACE = re.compile(r"[^\S\n\t ]|\u200b")
+_ASSEMBLY_WITH_LOCS = re.compile(
+    r"// begin inline asm\s++\.loc(?:[^/]|/(?!/ (?:end|begin) inline))*+"
+)
 _SHOWN_CHARACTERS = 40
 
 
@@ -33,6 +36,8 @@ class Source:
 
     name: str
     text: str
+    # The lines of each `.loc` inside inline assembly. LLVM counts the assembly's own lines there.
+    false_locs: frozenset[int] = frozenset()
 
     @classmethod
     def from_text(cls, name: str, text: str) -> "Source":
@@ -48,13 +53,21 @@ class Source:
         if "#" in code:
             code = re.sub(rf"{_STRING}|{_LINE_MARKER.pattern}", _keep_strings, code)
         # Text copied from a web page has no-break spaces.
-        return cls(name, code if code.isascii() else _ODD_SPACE.sub(" ", code))
+        return cls(name, code if code.isascii() else _ODD_SPACE.sub(" ", code), _false_locs(text))
 
     def line_at(self, position: int) -> int:
         return self.text.count("\n", 0, position) + 1
 
     def error(self, message: str, position: int) -> PtxError:
         return PtxError(message, self.name, self.line_at(position))
+
+
+def _false_locs(text: str) -> frozenset[int]:
+    lines, line, counted_to = set[int](), 1, 0
+    for found in _ASSEMBLY_WITH_LOCS.finditer(text):
+        line += text.count("\n", counted_to, counted_to := found.start())
+        lines.update(range(line, line + found[0].count("\n")))
+    return frozenset(lines)
 
 
 def _keep_strings(found: re.Match[str]) -> str:

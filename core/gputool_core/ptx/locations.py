@@ -19,14 +19,15 @@ def source_locations(module: PtxModule, body: Body) -> list[SourceLocation | Non
     """Return each instruction's place in the source, or None where the PTX gives none."""
     latest: dict[tuple[str, ...], SourceLocation] = {}  # `inlined_at` names an earlier `.loc`.
     locations: list[SourceLocation | None] = []
-    current = None
+    current, text, line, counted_to = None, module.source.text, 1, 0
 
     def plain(place: tuple[str, ...]) -> SourceLocation:
         return SourceLocation(module.files.get(int(place[0]), f"file {place[0]}"), int(place[1]))
 
     for index, position in body.loc_directives:
         locations += [current] * (index - len(locations))
-        if found := _LOC.match(module.source.text, position):
+        line += text.count("\n", counted_to, counted_to := position)
+        if line not in module.source.false_locs and (found := _LOC.match(text, position)):
             place, site = found.groups()[:3], found.groups()[3:]
             caller = (latest.get(site) or plain(site)) if site[0] else None
             latest[place] = plain(place)._replace(inlined_at=caller)
