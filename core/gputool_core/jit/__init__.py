@@ -25,7 +25,7 @@ def kernel(function: Function) -> Function:
     """
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     dispatcher._cache = DiskCache(function, dispatcher.targetctx)
-    dispatcher.compile = _signals_deferred()(dispatcher.compile)
+    dispatcher.compile = signals_deferred()(dispatcher.compile)
     return cast(Function, dispatcher)
 
 
@@ -42,7 +42,7 @@ def subroutine(function: Function) -> Function:
 
 
 @contextmanager
-def _signals_deferred() -> Iterator[None]:
+def signals_deferred() -> Iterator[None]:
     """LLVM calls back into Python, where a handler's exception is dropped and spoils the code."""
     with ExitStack() as afterwards:
         if threading.current_thread() is threading.main_thread():  # Only it runs handlers.

@@ -39,10 +39,15 @@ def bank_conflicts(addresses: Iterable[int | None], width: int) -> BankConflicts
         raise RuleError("width", f"width is {width}; use 1, 2, 4, 8 or 16 bytes")
     lanes = _checked(addresses, int(width))
     lanes += [None] * (WARP_SIZE - len(lanes))
-    size = LINE_BYTES // max(int(width), BANK_BYTES)
-    if _is_paired(lanes):
-        size *= 2
-    return cost_of((lanes[first : first + size] for first in range(0, WARP_SIZE, size)), int(width))
+    return cost_of(
+        ([lanes[n] for n in group] for group in lane_groups(lanes, int(width))), int(width)
+    )
+
+
+def lane_groups(lanes: Sequence[int | None], width: int, *, is_matrix: bool = False) -> list[range]:
+    """The lanes that are served together, given the addresses of all 32."""
+    size = LINE_BYTES // max(width, BANK_BYTES) * (2 if not is_matrix and _is_paired(lanes) else 1)
+    return [range(first, min(first + size, WARP_SIZE)) for first in range(0, WARP_SIZE, size)]
 
 
 def ldmatrix_conflicts(addresses: Iterable[int]) -> BankConflicts:

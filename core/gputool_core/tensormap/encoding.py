@@ -7,7 +7,7 @@ a thousand encoded maps, and agree on all but the `large` flag.
 import math
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputool_core.errors import RuleError
 from gputool_core.swizzle import MODES
@@ -126,6 +126,28 @@ def decode(raw: bytes) -> dict[str, Any]:
 def has_large_bit(raw: bytes) -> bool:
     """Whether bit 85 says that the tensor spans LARGE_BYTES or more."""
     return bool(_HEAD.unpack_from(raw)[1] >> _FLAGS["large"][0] & 1)
+
+
+class BitField(NamedTuple):
+    """`bits` bits from bit `low` of the descriptor, which hold `value - bias >> shift`."""
+
+    low: int
+    bits: int
+    bias: int = 0
+    shift: int = 0
+
+
+def replaced_bits(name: str, axis: int) -> list[BitField]:
+    """Return where a tiled descriptor keeps a field, in pieces that each lie in one 32-bit word."""
+    if name in _FLAGS:
+        return [BitField(64 + _FLAGS[name][0], _FLAGS[name][1])]
+    return {
+        "address": [BitField(0, 32), BitField(32, 32, shift=32)],
+        "stride": [BitField(96 + 32 * axis, 32, shift=4), BitField(224 + 4 * axis, 4, shift=36)],
+        "dims": [BitField(256 + 32 * axis, 32, bias=1)],
+        "element_strides": [BitField(416 + 3 * axis, 3, bias=1)],
+        "box": [BitField(440 + 8 * axis, 8, bias=1)],
+    }[name]
 
 
 def _pack(values: Iterable[int], bits: int) -> int:

@@ -21,15 +21,10 @@ def store_checked(
 ) -> bool:
     """Do one store and return True, or do nothing and return False."""
     plan_words, operand_words = words_at(address_of(plan)), words_at(address_of(operands))
-    legal = walk.is_legal(plan_words, operand_words, tensor.size, shared.size)
-    for word in range(at.COORDS, at.GATHERS):
-        legal &= operand_words[word] >= 0
-    if not (legal and plan_words[at.CAN_STORE]):
+    if not walk.is_legal_store(plan_words, operand_words, tensor.size, shared.size):
         return False
-    # The hardware clips a row at the next 16-byte boundary, not at its last element.
     column = walk.column_bytes(plan_words, operand_words[at.COORDS])
-    limit = plan_words[at.TENSOR_ROW_BYTES] + CHUNK_BYTES - 1 & -CHUNK_BYTES
-    width = min(limit - column, plan_words[at.ROW_BYTES])
+    width = stored_width(plan_words, column)
     step = plan_words[at.STRIDES] * plan_words[at.STEPS]
     rows = walk.row_count(plan_words, operand_words) if width > 0 else 0
     # That overrun may pass the array's end, so walk once to see before writing anything.
@@ -43,7 +38,7 @@ def store_checked(
                 for index in range(length * writing):
                     address = operand_words[at.SMEM_ADDRESS] + (row + index) * plan_words[at.PITCH]
                     target = address_of(tensor) + offset + index * step + column
-                    _store_row(
+                    store_row(
                         plan_words, target, address_of(shared), address, width, operation, kind
                     )
             row += length
@@ -51,7 +46,15 @@ def store_checked(
 
 
 @subroutine
-def _store_row(
+def stored_width(plan: Words, column: int) -> int:
+    """The hardware clips a row at the next 16-byte boundary, not at its last element."""
+    limit = plan[at.TENSOR_ROW_BYTES] + CHUNK_BYTES - 1 & -CHUNK_BYTES
+    width: int = min(limit - column, plan[at.ROW_BYTES])
+    return width
+
+
+@subroutine
+def store_row(
     plan: Words, target: int, shared: int, address: int, width: int, operation: int, kind: int
 ) -> None:
     mask, size = swizzle_mask(plan[at.MASKS], address), plan[at.ELEMENT_BITS] >> 3

@@ -50,6 +50,14 @@ def is_legal_load(plan: Words, operands: Words, tensor_bytes: int, shared_bytes:
 
 
 @subroutine
+def is_legal_store(plan: Words, operands: Words, tensor_bytes: int, shared_bytes: int) -> bool:
+    legal = plan[at.CAN_STORE] != 0 and is_legal(plan, operands, tensor_bytes, shared_bytes)
+    for word in range(at.COORDS, at.GATHERS):
+        legal &= operands[word] >= 0
+    return bool(legal)
+
+
+@subroutine
 def column_bytes(plan: Words, column: int) -> int:
     offset: int = column * plan[at.ELEMENT_BITS] >> 3
     return offset
