@@ -24,6 +24,7 @@ class FileKind(NamedTuple):
 
 
 SVG = FileKind("an SVG picture", rb"(?s)\W*(<[?!][^>]*>\s*)*<svg\b")
+NPY = FileKind("a .npy file", rb"\x93NUMPY")
 
 
 def check_output(
