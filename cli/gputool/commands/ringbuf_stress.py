@@ -1,6 +1,5 @@
 """`gputool ringbuf-stress`: show that the ring buffer loses nothing."""
 
-import math
 import sys
 from typing import Annotated, Literal
 
@@ -8,6 +7,7 @@ import typer
 
 from gputool.terminal import options
 from gputool.terminal.options import (
+    amount_option,
     count_option,
     parse_size,
     size_option,
@@ -29,19 +29,6 @@ _USUAL_SIZE, _LARGEST_DEFAULT_SIZE = 1 << 20, 16 << 20
 _USUAL_SECONDS, _LISTENING_SECONDS = 3.0, 60.0
 
 
-def _amount(metavar: str, text: str) -> object:
-    def parse(value: str) -> float:
-        try:
-            amount = float(value)
-        except ValueError:
-            amount = math.nan
-        if not 0 <= amount < math.inf:
-            raise typer.BadParameter(f"{value!r} is not a number of 0 or more")
-        return amount
-
-    return typer.Option(parser=parse, metavar=metavar, help=text)
-
-
 def ringbuf_stress(
     size: Annotated[
         int | None,
@@ -53,7 +40,7 @@ def ringbuf_stress(
     ] = "64",
     messages: Annotated[int | None, count_option("Stop after this many, in all.")] = None,
     duration: Annotated[
-        float | None, _amount("SECONDS", "Or after this long, start-up excluded. Default: 3.")
+        float | None, amount_option("SECONDS", "Or after this long, start-up excluded. Default: 3.")
     ] = None,
     producers: Annotated[int | None, count_option("Each has a lane. Default: 1.")] = None,
     mode: Annotated[
@@ -84,9 +71,11 @@ def ringbuf_stress(
         Literal["producer", "consumer"] | None,
         text_option("END", "Play only the producer or the consumer, against your program."),
     ] = None,
-    min_rate: Annotated[float | None, _amount("N", "Exit 1 below N messages a second.")] = None,
+    min_rate: Annotated[
+        float | None, amount_option("N", "Exit 1 below N messages a second.")
+    ] = None,
     max_p99: Annotated[
-        float | None, _amount("MICROSECONDS", "Exit 1 if the p99 latency is higher.")
+        float | None, amount_option("MICROSECONDS", "Exit 1 if the p99 latency is higher.")
     ] = None,
     output_format: options.FormatOption = None,
     as_json: options.JsonFlag = False,

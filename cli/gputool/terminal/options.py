@@ -1,5 +1,6 @@
 """Parses the option values that commands share, and declares the options themselves."""
 
+import math
 import re
 from enum import StrEnum
 from typing import Annotated, Any
@@ -67,6 +68,19 @@ def count_option(help_text: str, lowest: int = 1) -> Any:
         return int(text)
 
     return typer.Option(parser=parse, metavar="N", help=help_text)
+
+
+def amount_option(metavar: str, help_text: str) -> Any:
+    def parse(value: str) -> float:
+        try:
+            amount = float(value)
+        except ValueError:
+            amount = math.nan
+        if not 0 <= amount < math.inf:
+            raise typer.BadParameter(f"{value!r} is not a number of 0 or more")
+        return amount
+
+    return typer.Option(parser=parse, metavar=metavar, help=help_text)
 
 
 def chosen_format(output_format: Format | None, as_json: bool) -> Format:

@@ -60,6 +60,7 @@ class Report:
         csv: Builds the headings and rows.
         checks: These alone decide the exit status.
         describe: Words one failed or undecided check for stderr.
+        undecided: What comes before the first undecided check there.
     """
 
     page: Callable[[Medium], Iterable[Section]]
@@ -68,6 +69,7 @@ class Report:
     checks: Sequence[CheckResult] = ()
     warnings: Sequence[str] = ()
     describe: Callable[[CheckResult], str] = check_line
+    undecided: str = "the gate cannot decide. "
 
 
 def show_report(report: Report, output_format: Format) -> ExitStatus:
@@ -93,7 +95,7 @@ def show_report(report: Report, output_format: Format) -> ExitStatus:
     at_fault = [result for result in report.checks if result.status is status]
     if status is Status.UNDECIDED:
         more = f" ({len(at_fault) - 1:,} more)" if len(at_fault) > 1 else ""
-        report_error(f"the gate cannot decide. {report.describe(at_fault[0])}{more}")
+        report_error(f"{report.undecided}{report.describe(at_fault[0])}{more}")
     elif status is Status.FAILED and not (output_format is Format.TABLE and output.is_one_stream()):
         # The page shows them, but a log may hold nothing but stderr.
         for result in at_fault[:_MOST_ERROR_LINES]:

@@ -1,0 +1,1 @@
+"""How `run` and `run-triton` show launches."""

@@ -1,0 +1,100 @@
+"""The profile by line, and the bank map of the worst access."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from gputool.views.page import Drawing, Heading, Section
+from gputool.views.report import Medium
+from gputool.views.source import SourceFiles
+from gputool.views.svg import cell_colour
+from gputool.views.table import Column, Styled, Table
+from gputool_core.emulator import LineProfile
+from gputool_core.emulator.result import SharedAccess, place_text
+from gputool_core.stage.banks import busiest_bank, lane_groups, words_of
+from gputool_core.swizzle import BANKS
+
+_MOST_LINES = 25
+_MOST_WAVEFRONTS = 8
+_LEGEND = (
+    "Instructions are threads'. Wavefronts are passes over shared memory's banks, and sectors are "
+    "32 bytes of global memory; both leave out bulk copies and tensor cores' own reads."
+)
+_COLUMNS = (
+    Column("Line"),
+    *(
+        Column(name, numeric=True)
+        for name in ("Instructions", "Wavefronts", "Ideal", "Sectors", "Ideal")
+    ),
+    Column("Source", folds=True),
+)
+
+
+def sections(
+    lines: Sequence[LineProfile], sources: SourceFiles, medium: Medium
+) -> Iterator[Section]:
+    shown = lines
+    if medium is not Medium.PIPE and len(lines) > _MOST_LINES:
+        busiest = sorted(lines, key=lambda line: (_waste(line), line.instructions))[-_MOST_LINES:]
+        shown = [line for line in lines if line in busiest]
+    rows: list[list[str | Styled]] = [
+        [
+            place_text(line.location),
+            f"{line.instructions:,}",
+            *_pair(line.wavefronts, line.ideal_wavefronts),
+            *_pair(line.sectors, line.ideal_sectors),
+            sources.line(line.location) or "",
+        ]
+        for line in shown
+    ]
+    more = f" {len(lines) - len(shown):,} quieter lines are in --json." * (len(shown) < len(lines))
+    yield [Table(_COLUMNS, rows)]
+    yield [Styled(_LEGEND + more, "dim")]
+    accesses = [(line.worst_access, line) for line in lines if line.worst_access]
+    if conflicted := [pair for pair in accesses if pair[0].conflicts]:
+        access, line = max(conflicted, key=lambda pair: (pair[0].conflicts, _waste(pair[1])))
+        yield _bank_map(access, place_text(line.location))
+
+
+def _waste(line: LineProfile) -> int:
+    return line.wavefronts - line.ideal_wavefronts + line.sectors - line.ideal_sectors
+
+
+def _pair(actual: int, ideal: int) -> tuple[Styled, str]:
+    return Styled(f"{actual:,}" * bool(actual), "red" * (actual > ideal)), f"{ideal:,}" * bool(
+        actual
+    )
+
+
+def _bank_map(access: SharedAccess, place: str) -> Section:
+    groups = lane_groups(access.addresses, access.width, is_matrix=access.is_matrix)
+    lanes = max(
+        groups, key=lambda group: busiest_bank((access.addresses[n] for n in group), access.width)
+    )
+    queues = defaultdict[int, dict[int, int]](
+        dict
+    )  # For each bank, its words and their first lanes.
+    for lane in lanes:
+        if (address := access.addresses[lane]) is not None:
+            for word in words_of(address, access.width):
+                queues[word % BANKS].setdefault(word, lane)
+    depth = max(map(len, queues.values()))
+    drawn = [[Styled("bank " + "".join(f"{bank:<8}" for bank in range(0, BANKS, 4)), "dim")]]
+    for wavefront in range(min(depth, _MOST_WAVEFRONTS)):
+        cells = ([*queues[bank].values()][wavefront:][:1] for bank in range(BANKS))
+        drawn.append([Styled(f"{wavefront + 1:>4} ", ""), *map(_cell, cells)])
+    if depth > _MOST_WAVEFRONTS:
+        drawn.append([Styled(f" ... {depth} wavefronts in all", "dim")])
+    legend = "Each line is a wavefront; a number is the lane that the bank serves."
+    return [
+        Heading(f"Bank map: the worst access, at {place}"),
+        Drawing(drawn),
+        Styled(legend, "dim"),
+    ]
+
+
+def _cell(lanes: list[int]) -> Styled:
+    return (
+        Styled(f"{lanes[0]:<2}", f"#000000 on {cell_colour(lanes[0])}")
+        if lanes
+        else Styled(". ", "dim")
+    )
