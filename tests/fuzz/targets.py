@@ -5,8 +5,10 @@ atheris, and tests/test_fuzz_targets.py with seeded mutations.
 """
 
 import ctypes
+import gzip
 import io
 import struct
+import tarfile
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,17 +25,21 @@ from gputool_core.inspection.run import InspectionRequest
 from gputool_core.inspection.run import run as run_inspection
 from gputool_core.module import Module, Part
 from gputool_core.module.manifest import read_manifest
+from gputool_core.names.shortening import shortened
 from gputool_core.occupancy_check.baseline import baseline_text, read_baseline, record_of
 from gputool_core.occupancy_check.launch_file import read_launches
 from gputool_core.occupancy_check.request import OccupancyRequest
 from gputool_core.occupancy_check.run import run
 from gputool_core.progress import no_progress
 from gputool_core.resources.from_ptx import RegisterOptions
+from gputool_core.resources.source_lines import read_disassembly
+from gputool_core.resources.triton import triton_launch
 from gputool_core.ring import RingBuffer
 from gputool_core.ring import layout as ring_layout
 from gputool_core.tensormap.diagnosis import Usage, diagnose
 from gputool_core.tensormap.encoding import encode
 from gputool_core.tensormap.reading import read_descriptors
+from gputool_core.text import decode_text
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA, SAMPLES = ROOT / "tests" / "data", ROOT / "samples"
@@ -41,6 +47,9 @@ LARGEST_SEED = 1 << 15
 
 _LOG = (DATA / "ptxas_logs" / "spills.log").read_bytes()
 _FATBIN = (SAMPLES / "kernels.fatbin").read_bytes()
+_TENSOR_MEMORY = b""".version 8.8\n.target sm_100a\n.entry k() { .reg .b32 %r<3>; .shared .b32 a;
+mov.b32 %r1, 64; L: tcgen05.alloc.cta_group::1.sync.aligned.b32 [a], %r1;
+tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r2, 64; bra L; }"""
 _EVERYTHING = InspectionRequest(ImageFilter(None, ()), segments=True, kernels=True, verify=True)
 _RING = ring_layout.Geometry(size=256, lanes=2)
 _SIDE_FIELDS = (
@@ -86,7 +95,7 @@ def ptx(data):
 
 def inspect(data):
     fuzzed = Input("fuzzed", lambda: data)
-    request = _EVERYTHING._replace(required_archs=("sm_90",), earlier_build=fuzzed)
+    request = _EVERYTHING._replace(required_archs=("sm_90",), driver=580, earlier_build=fuzzed)
     [file] = run_inspection(request, [fuzzed]).files
     return [listed.image.read() for listed in file.listed]
 
@@ -135,6 +144,28 @@ def launches(data):
 
 def baseline(data):
     return occupancy(_LOG, baseline=read_baseline(Input("fuzzed", lambda: data)))
+
+
+def host_file(data):
+    with suppress(GputoolError):
+        if b".version" not in data:  # ptxas is not under test.
+            occupancy(data, device_names=["H100"])
+    return inspect_and_pack(data)
+
+
+def triton(data):
+    return triton_launch(data, "k.cubin", data)
+
+
+def disassembly(data):
+    text = decode_text(data)
+    if not (lines := read_disassembly(text, text)):
+        raise GputoolError("no lines")
+    return lines
+
+
+def names(data):
+    return shortened(decode_text(data).splitlines())
 
 
 def descriptor(data):
@@ -241,7 +272,37 @@ def _ring_steps():
     return [b"".join(_STEP.pack(call, 255, bytes(8)) for call in calls)]
 
 
+def _as_host_data(payload):
+    return b"\1\2" * 200 + payload + b"\0"
+
+
+def _compressed():
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w") as archive:
+        archive.add(SAMPLES / "kernels.fatbin", "k.fatbin")
+    return [stream.getvalue(), gzip.compress(_FATBIN, mtime=0)]
+
+
+_DISASSEMBLY = b"""\t.section\t.text.k,"ax",@progbits
+\t//## File "/usr/include/a.h", line 4 inlined at "k.cu", line 8
+\t//## File "k.cu", line 8
+  /*0250*/  STL [R1+0x50], R11  (*"SpillRefill"*);  // |  31   |   2    |
+"""
+
 TARGETS = {
+    "pe": Target(host_file, lambda: _files("binaries/*.dll")),
+    "offload": Target(host_file, lambda: _files("binaries/clang_rdc.o", "binaries/tile_ir.o")),
+    "host_data": Target(
+        host_file,
+        lambda: [*map(_as_host_data, _files("ptx_forms/01*.ptx", "binaries/lz4.fatbin"))],
+    ),
+    "compressed": Target(inspect, _compressed),
+    "failing_log": Target(log, lambda: _files("failing_logs/*")),
+    "triton": Target(triton, lambda: _files("triton_cache/*/*.json")),
+    "disassembly": Target(disassembly, lambda: [_DISASSEMBLY]),
+    "names": Target(
+        names, lambda: [b"k<a<1, b<2>::c>, (E)3>\nk<a<1, b<3>>>\n" * 9 + b"k<%s>" % (b"x" * 99)]
+    ),
+    "hardware": Target(ptx, lambda: [*_files("ptx_forms/3[34]*.ptx"), _TENSOR_MEMORY]),
     "ptx": Target(ptx, lambda: _files("ptx_forms/**/*.ptx", "corpus/*.ptx")),
     "log": Target(log, lambda: _files("ptxas_logs/*.log")),
     "module": Target(module, lambda: list(_opened_modules())),

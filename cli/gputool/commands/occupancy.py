@@ -30,6 +30,7 @@ EXAMPLES = (
     "cuobjdump -ptx libfoo.so | gputool occupancy --arch H100",
     "gputool occupancy build/libfoo.so --block 256 --baseline occupancy.json",
     "gputool occupancy k.ptx --kernel 'gemm*' --sweep block --svg gemm.svg",
+    "gputool occupancy ./train --kernel 'fused*' --lines --sweep max-registers",
     "gputool occupancy --arch A100 --arch H100 --registers 96 --dynamic-smem 64K",
 )
 
@@ -127,10 +128,15 @@ def occupancy(
         str | None, text_option("FILE", "Save this build's figures as a baseline.")
     ] = None,
     sweep: Annotated[
-        Literal["block", "registers", "smem"] | None,
+        Literal["block", "registers", "smem", "max-registers"] | None,
         typer.Option(help="Chart occupancy as this figure varies."),
     ] = None,
-    svg: Annotated[str | None, text_option("FILE", "Draw the sweep (default: all three).")] = None,
+    lines: Annotated[
+        bool, typer.Option("--lines", help="Show live registers and spills beside the source.")
+    ] = False,
+    svg: Annotated[
+        str | None, text_option("FILE", "Draw the sweep (default: the first three).")
+    ] = None,
     list_devices: Annotated[
         bool, typer.Option("--list-devices", help="List the architectures and GPUs.")
     ] = False,
@@ -145,7 +151,7 @@ def occupancy(
     """
     from gputool.views.occupancy import occupancy_report
     from gputool.views.report import show_report
-    from gputool_core.occupancy.sweep import Axis
+    from gputool_core.occupancy.sweep import MODEL_AXES, Axis
     from gputool_core.occupancy_check.limits import Limits
     from gputool_core.occupancy_check.request import OccupancyRequest
     from gputool_core.occupancy_check.run import run, run_calculator
@@ -164,6 +170,7 @@ def occupancy(
         raise GputoolError("--stages divides the dynamic shared memory, so give --dynamic-smem too")
     threads = None if block is None else parse_shape(block, "--block", most_dimensions=3)
     blocks = None if cluster is None else parse_shape(cluster, "--cluster", most_dimensions=3)
+    axis = Axis(sweep) if sweep else None
     stored, launch_table = None, {}
     if baseline or save_baseline:
         from gputool_core.occupancy_check import baseline as baselines  # Loads msgspec.
@@ -184,6 +191,10 @@ def occupancy(
         launches=launch_table,
         limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
         baseline=stored,
+        wants_advice=output_format in (Format.JSON, Format.CSV),
+        wants_lines=lines,
+        sweeps_caps=axis is Axis.MAX_REGISTERS,
+        wants_places=output_format is Format.SARIF,
     )
     sources = [*(files or ()), launches or STDIN]
     if registers is not None:
@@ -191,6 +202,7 @@ def occupancy(
         others |= {"--ptxas": ptxas, "--ptxas-arg": ptxas_arg, "--no-spills": no_spills}
         others |= {"--registers-from": registers_from != "auto", "--exclude": exclude}
         others |= {"--baseline": baseline, "--save-baseline": save_baseline}
+        others |= {"--lines": lines, "--sweep max-registers": request.sweeps_caps}
         others |= {"piped input": not any(others.values()) and has_piped_data()}
         if given := [name for name, value in others.items() if value]:
             raise GputoolError(f"--registers is for the calculator, and cannot go with {given[0]}")
@@ -211,12 +223,11 @@ def occupancy(
         with progress_bar("Counting registers") as progress:
             result = run(request, inputs, options, progress)
 
-    axis = Axis(sweep) if sweep else None
     sources += {row.kernel.source for row in result.rows if row.kernel.source}
     if svg:
         from gputool.views.occupancy.chart import sweeps_svg
 
-        picture = sweeps_svg(result.rows, [axis] if axis else list(Axis))
+        picture = sweeps_svg(result, [axis] if axis else MODEL_AXES)
         save_text(Path(svg), picture, [*sources, baseline or STDIN], SVG)
     if save_baseline and result.checks and (stored or not result.rows):
         warn(f"{save_baseline} is not written, as the gate did not pass; drop --baseline to accept")

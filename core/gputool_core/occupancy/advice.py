@@ -8,9 +8,14 @@ from gputool_core.occupancy.search import most_barriers, most_columns, most_regi
 from gputool_core.quantities import ceil_div, counted
 
 
-def tuning_advice(launch: Launch, best_block_size: int) -> Iterator[str]:
-    """Sentences for a launch that fits."""
-    yield from _gain_a_block(launch)
+def tuning_advice(
+    launch: Launch, best_block_size: int, on_registers: str | None = ""
+) -> Iterator[str]:
+    """Yield sentences for a launch that fits.
+
+    `on_registers` follows any advice to use fewer registers; with None, none is given.
+    """
+    yield from _gain_a_block(launch, on_registers)
     yield from _raise_carveout(launch)
     yield from _change_block(launch, best_block_size)
     yield from _headroom(launch)
@@ -33,13 +38,17 @@ def _outcome(launch: Launch) -> str:
     return f"{counted(result.active_blocks, 'block')} per SM ({percent(result.occupancy)})"
 
 
-def _gain_a_block(launch: Launch) -> Iterator[str]:
+def _gain_a_block(launch: Launch, on_registers: str | None) -> Iterator[str]:
     now = launch.occupancy()
     wanted, changed, changes = now.active_blocks + 1, launch, []
     if Limiter.TENSOR_MEMORY in now.limiters and (columns := most_columns(launch, wanted)):
         yield f"There is no room for another block above {columns} columns of tensor memory."
     for limiter in now.limiters:  # All that bind must give way together.
-        if limiter is Limiter.REGISTERS and (count := most_registers(launch, wanted)):
+        if (
+            limiter is Limiter.REGISTERS
+            and on_registers is not None
+            and (count := most_registers(launch, wanted))
+        ):
             changed = changed._replace(registers=count)
             changes.append(f"{count} registers ({launch.registers - count} fewer)")
         elif limiter is Limiter.SHARED_MEMORY and (size := most_smem(launch, wanted)) is not None:
@@ -50,7 +59,8 @@ def _gain_a_block(launch: Launch) -> Iterator[str]:
             changes.append(f"{count} barriers ({launch.barriers - count} fewer)")
         else:
             return
-    yield f"Going down to {' and '.join(changes)} gives {_outcome(changed)}."
+    caveat = on_registers if Limiter.REGISTERS in now.limiters else ""
+    yield f"Going down to {' and '.join(changes)} gives {_outcome(changed)}{caveat}."
 
 
 def _raise_carveout(launch: Launch) -> Iterator[str]:

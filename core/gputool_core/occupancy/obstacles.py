@@ -153,7 +153,10 @@ def _register_obstacles(launch: Launch, rules: KernelRules) -> Iterator[Obstacle
     else:
         return
     most = most_registers(launch, 1)
-    fewer = (f"A block of {launch.block_size} threads launches with {most} registers or fewer.",)
+    fewer = (
+        f"A block of {launch.block_size} threads launches with {most} registers or fewer, "
+        "which may spill.",
+    )
     yield Obstacle(cause, _largest_block_fix(launch, rules) + (fewer if most else ()))
 
 

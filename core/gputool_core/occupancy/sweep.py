@@ -14,6 +14,10 @@ class Axis(StrEnum):
     BLOCK = "block"
     REGISTERS = "registers"
     SMEM = "smem"
+    MAX_REGISTERS = "max-registers"  # The cap. Only ptxas can sweep this.
+
+
+MODEL_AXES = (Axis.BLOCK, Axis.REGISTERS, Axis.SMEM)
 
 
 class Step(NamedTuple):
@@ -22,6 +26,10 @@ class Step(NamedTuple):
     first: int
     last: int
     result: Occupancy
+    # What ptxas made of the kernel under a cap; spills are bytes.
+    registers: int | None = None
+    spill_stores: int | None = None
+    spill_loads: int | None = None
 
 
 class Sweep(NamedTuple):

@@ -32,6 +32,10 @@ class OccupancyRequest:
     launches: Mapping[str, LaunchRequest] = field(default_factory=dict)  # By kernel pattern.
     limits: Limits = Limits()
     baseline: Baseline | None = None
+    wants_advice: bool = False  # Every kernel's advice will be shown, as a single one's is.
+    wants_lines: bool = False
+    sweeps_caps: bool = False
+    wants_places: bool = False  # Find the source line of each check that did not pass.
 
     def __post_init__(self) -> None:
         has_sm_counts = self.devices and all(device.sm_count for device in self.devices)
@@ -96,7 +100,11 @@ class OccupancyRequest:
             agrees = not kernel.bounds.reqntid or kernel.bounds.max_threads == metadata.block_size
             block = (metadata.block_size,) if agrees else None
             recorded = LaunchRequest(
-                block, metadata.dynamic_smem, cluster=metadata.cluster, framework="Triton"
+                block,
+                metadata.dynamic_smem,
+                cluster=metadata.cluster,
+                framework="Triton",
+                configuration=metadata.configuration,
             )
             request = recorded.overridden_by(request)
             if columns := metadata.tensor_memory_columns:

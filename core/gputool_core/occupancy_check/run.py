@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from gputool_core.checks import CheckResult, Location, Status
 from gputool_core.devices import Device
-from gputool_core.errors import RuleError, option
+from gputool_core.errors import GputoolError, RuleError, option
 from gputool_core.inputs.files import Input
 from gputool_core.inputs.image_choice import runs_on
+from gputool_core.names import listed, short_name
 from gputool_core.occupancy.obstacles import LaunchStatus
+from gputool_core.occupancy_check import tuning
 from gputool_core.occupancy_check.gates import (
     Gate,
     failed,
@@ -83,10 +85,10 @@ def run(
     )
     kernels = collect_resources(chosen.choices, options, progress)
     # A library repeats a template kernel in every module that uses it; show equal copies once.
-    distinct = dict.fromkeys(
-        (kernel, choice.device, choice.variant.metadata)
+    distinct = {
+        (kernel, choice.device, choice.variant.metadata): choice
         for kernel, choice in zip(kernels, chosen.choices, strict=True)
-    )
+    }
     rows = [request.occupancy_of(*row) for row in distinct]
 
     comparison = None
@@ -119,7 +121,47 @@ def run(
     ]
     used = {k.toolchain.version for k in kernels if k.register_usage.source is RegisterSource.PTXAS}
     ptxas = next((p for p in options.finder.identified.values() if p.version in used), None)
-    return OccupancyResult(request, rows, [*dict.fromkeys(checks)], ptxas, left_out, comparison)
+    if request.wants_places:  # A review tool shows no result that lacks a place.
+        checks = [
+            c if c.locations else replace(c, locations=(Location(inputs[0].name),)) for c in checks
+        ]
+    result = OccupancyResult(request, rows, [*dict.fromkeys(checks)], ptxas, left_out, comparison)
+    return _explained(result, dict(zip(rows, distinct.values(), strict=True)), options)
+
+
+def _explained(
+    result: OccupancyResult,
+    chosen: dict[KernelOccupancy, selection.Choice],
+    options: RegisterOptions,
+) -> OccupancyResult:
+    """Add what takes further runs of ptxas or nvdisasm: tried advice, sweeps of caps, and lines."""
+    request = result.request
+    if request.wants_advice or not request.baseline:  # A comparison's page shows no advice.
+        tuning.try_caps(chosen, options, also_tighter=request.wants_advice or len(chosen) == 1)
+    if request.sweeps_caps:
+        if len(chosen) > tuning.MOST_KERNELS_TRIED:
+            most = f"up to {tuning.MOST_KERNELS_TRIED} kernels, and here are {len(chosen):,}"
+            raise RuleError(
+                "sweep", f"caps are swept for {most}; choose some with {option('kernel')}"
+            )
+        sweeps = {row: tuning.sweep_caps(row, choice, options) for row, choice in chosen.items()}
+        result = replace(result, cap_sweeps=sweeps)
+    if request.wants_lines or request.wants_places:
+        from gputool_core.occupancy_check.lines import HOW_TO_GET_LINES, lines_of, with_places
+
+        if request.wants_places:
+            result = replace(result, checks=[*with_places(result.checks, chosen, options)])
+        if request.wants_lines and chosen:
+            if not (lines := lines_of(chosen, options)):
+                raise GputoolError(f"the code has no line information; {HOW_TO_GET_LINES}")
+            missing = listed(
+                [*dict.fromkeys(short_name(r.kernel.name) for r in chosen if r not in lines)]
+            )
+            said = [f"No line information for {missing}: {HOW_TO_GET_LINES}."] * (
+                len(lines) < len(chosen)
+            )
+            result = replace(result, lines=lines, left_out=[*result.left_out, *said])
+    return result
 
 
 def _check_rows(

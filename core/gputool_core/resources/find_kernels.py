@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gputool_core.arch import Arch
@@ -10,9 +11,11 @@ from gputool_core.binary.image import Image, Kind
 from gputool_core.errors import InputError, option
 from gputool_core.inputs.contents import Contents, read_inputs
 from gputool_core.inputs.files import Input
-from gputool_core.inputs.image_choice import best_image, fatbins_of
+from gputool_core.inputs.image_choice import best_for, best_image, fatbins_of
+from gputool_core.inputs.ptx_images import ptx_modules
 from gputool_core.inputs.unread import Unread
 from gputool_core.names import listed
+from gputool_core.ptx.syntax import PtxModule
 from gputool_core.resources.errors import NoKernelError
 from gputool_core.resources.from_images import image_variants
 from gputool_core.resources.kernel import KernelResources
@@ -88,7 +91,7 @@ def _add_images(
             unusable[_UNJUDGED[unjudged.kind]].append(unjudged.name)
         if usable and (served or not gpus):
             for image in _wanted(usable, served):
-                found.variants += _variants(contents, image)
+                found.variants += _variants(contents, image, usable)
         if only_ptx and (not usable or not fatbin[0].fatbin):
             cubins = (image for image in fatbin if image.kind is Kind.CUBIN)
             for image in cubins:
@@ -134,20 +137,34 @@ def _wanted(images: list[Image], gpus: Sequence[Arch]) -> list[Image]:
     return [image for image in images if image.name in names]
 
 
-def _variants(contents: Contents, image: Image) -> list[Variant]:
+def _variants(contents: Contents, image: Image, fatbin: Sequence[Image]) -> list[Variant]:
     """An image's variants, with the launch that Triton records beside a lone kernel."""
     variants = list(image_variants(image, contents))
+    ptx = (other for other in fatbin if other.kind is Kind.PTX)
+    if image.fatbin and image.kind is Kind.CUBIN and image.arch:
+        for best in best_for(ptx, image.arch.renumbered)[:1]:
+            variants = [replace(variant, ptx=partial(ptx_modules, best)) for variant in variants]
     if len(variants) == 1 and (file := contents.file_beside(image, ".json")):
         from gputool_core.resources.triton import triton_launch
 
-        return [replace(variants[0], metadata=triton_launch(file, image.source))]
+        metadata = triton_launch(file, image.source, contents.file_beside(image, ".ttir"))
+        return [replace(variants[0], metadata=metadata)]
     return variants
 
 
 def _without_spare_ptx(variants: list[Variant]) -> list[Variant]:
     """Triton keeps each kernel's PTX beside its cubin, and launches only the cubin."""
     built = {v.metadata for v in variants if v.metadata and v.kind is Kind.CUBIN}
-    return [v for v in variants if v.kind is Kind.CUBIN or v.metadata not in built]
+    spare = {
+        v.metadata: v.code
+        for v in variants
+        if v.metadata in built and isinstance(v.code, PtxModule)
+    }
+    return [
+        replace(v, ptx=partial(list, [spare[v.metadata]])) if v.metadata in spare else v
+        for v in variants
+        if v.kind is Kind.CUBIN or v.metadata not in built
+    ]
 
 
 def _without_linker_inputs(variants: list[Variant]) -> list[Variant]:

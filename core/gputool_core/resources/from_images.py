@@ -58,6 +58,7 @@ def image_variants(image: Image, contents: Contents) -> Iterator[Variant]:
             spill_stores=0 if spills == 0 else None,
             spill_loads=0 if spills == 0 else None,
             spill_instructions=spills,
+            register_cap=launch.register_cap,
             bounds=LaunchBounds(
                 maxntid=launch.max_threads,
                 reqntid=launch.required_threads,
@@ -70,4 +71,4 @@ def image_variants(image: Image, contents: Contents) -> Iterator[Variant]:
             toolchain=Toolchain(cubin.toolkit),
             notes=(_UNLINKED,) if cubin.relocatable else (),
         )
-        yield Variant(kernel.name, source, target, figures, location, unit)
+        yield Variant(kernel.name, source, target, figures, location, unit, image=image)

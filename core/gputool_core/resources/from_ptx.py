@@ -15,6 +15,7 @@ from gputool_core.ptx.static_usage import StaticUsage, read_static_usage
 from gputool_core.ptx.syntax import PtxModule
 from gputool_core.resources.collector import collector_paused
 from gputool_core.resources.errors import PtxasError
+from gputool_core.resources.estimate.budget import register_ceiling
 from gputool_core.resources.kernel import (
     KernelResources,
     Note,
@@ -56,16 +57,24 @@ class RegisterOptions:
         self.method = method
         self.arguments = tuple(arguments.split() if isinstance(arguments, str) else arguments)
         self.time_limit = time_limit or DEFAULT_TIME_LIMIT
+        self._ptxas, self._preferred = ptxas, preferred_versions
         self.finder = PtxasFinder(ptxas, self.arguments, preferred_versions)
+
+    def with_arguments(self, *extra: str) -> "RegisterOptions":
+        """The same ptxas, with further flags. Of two values for a flag it takes the last."""
+        arguments = (*self.arguments, *extra)
+        return RegisterOptions("ptxas", self._ptxas, arguments, self.time_limit, self._preferred)
 
     @cached_property
     def has_ptxas(self) -> bool:
-        found = self.method in ("auto", "ptxas") and self.finder.first() is not None
-        if self.method == "ptxas" and not found:
-            raise PtxasError(
-                f"ptxas was not found; {HOW_TO_GET_PTXAS}, or name it with {option('ptxas')}"
-            )
-        return found
+        if self.method == "ptxas":
+            self.require_ptxas()
+        return self.method in ("auto", "ptxas") and self.finder.first() is not None
+
+    def require_ptxas(self) -> None:
+        if not self.finder.first():
+            way_out = f"{HOW_TO_GET_PTXAS}, or name it with {option('ptxas')}"
+            raise PtxasError(f"ptxas was not found; {way_out}")
 
 
 @collector_paused()
@@ -226,6 +235,7 @@ def _with_ptxas_figures(
         stack=stack,
         spill_stores=stores,
         spill_loads=loads,
+        register_cap=register_ceiling(kernel.bounds, kernel.arch, build.arguments).registers,
         toolchain=Toolchain(build.ptxas.version, build.arguments),
         notes=(
             *kernel.notes,

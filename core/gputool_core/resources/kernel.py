@@ -75,6 +75,7 @@ class KernelResources:
     spill_stores: int | None = None  # Callees' included.
     spill_loads: int | None = None
     spill_instructions: int | None = None  # A cubin counts these, and not bytes.
+    register_cap: int | None = None  # The most that ptxas was allowed, where that is known.
     bounds: LaunchBounds = field(default_factory=LaunchBounds)
     shared_arrays: tuple[tuple[str, int], ...] = ()
     awaits_linking: bool = False  # Code from another module will add to the figures.

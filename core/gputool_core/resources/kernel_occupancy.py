@@ -60,6 +60,7 @@ class KernelOccupancy:
         """`block_from` says where the request's block came from, if it has one."""
         self.kernel, self.device, self.request = kernel, device, request
         self.rules = KernelRules(kernel.arch, kernel.bounds.max_threads, kernel.bounds.reqntid)
+        self.tried_advice: str | None = None  # On another cap, from assembling the kernel again.
         self.cluster = request.cluster or kernel.bounds.reqnctapercluster
         usage = kernel.register_usage
         # ptxas spills rather than pass the limit, whatever is declared.
@@ -304,6 +305,16 @@ class KernelOccupancy:
             return ()
         return self._obstacles_at(self.launch.registers) or self._obstacles_at(self._most)
 
+    @property
+    def _on_fewer_registers(self) -> str | None:
+        """What to add to advice for fewer registers; None if it would be wrong, or was tried."""
+        kernel = self.kernel
+        if kernel.spills or kernel.moves_registers or self.tried_advice:
+            return None
+        if kernel.register_usage.source is RegisterSource.GIVEN:
+            return ""
+        return f", but may spill: {option('sweep', 'max-registers')} shows how much, from PTX"
+
     def _advice(self) -> Iterator[str]:
         launch, arrays = self.launch, self.kernel.shared_arrays
         for fix in (fix for obstacle in self._obstacles for fix in obstacle.fixes):
@@ -322,8 +333,18 @@ class KernelOccupancy:
             yield from self._opt_ins
         if self.request.stages and launch.dynamic_smem:
             yield stage_advice(launch, self.request.stages)
+        if self.tried_advice:
+            yield self.tried_advice
+        elif self.kernel.spills and self.kernel.register_cap not in (
+            None,
+            MAX_REGISTERS_PER_THREAD,
+        ):
+            yield (
+                f"It spills under a cap: {option('sweep', 'max-registers')} tries others, from PTX."
+            )
         if not self._obstacles:
-            for sentence in tuning_advice(launch, self.best_block_size):
+            best = launch.block_size if self.kernel.moves_registers else self.best_block_size
+            for sentence in tuning_advice(launch, best, self._on_fewer_registers):
                 yield (
                     sentence
                     if self.kernel.register_usage.is_exact

@@ -14,6 +14,7 @@ class LaunchRequest(NamedTuple):
     stages: int | None = None
     cluster: tuple[int, ...] | None = None
     framework: str | None = None  # Such as Triton, which opts in and chooses the clusters itself.
+    configuration: str | None = None  # The framework's settings, such as `4 warps, 3 stages`.
 
     def overridden_by(self, other: "LaunchRequest") -> "LaunchRequest":
         """Figures that `other` gives replace these. Not opting in holds if either says so."""

@@ -1,11 +1,11 @@
 """One definition of a kernel, as PTX still to be compiled or as finished figures."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
-from gputool_core.binary.image import Kind
+from gputool_core.binary.image import Image, Kind
 from gputool_core.ptx.syntax import PtxModule
 from gputool_core.resources.kernel import KernelResources
 
@@ -17,7 +17,7 @@ class LaunchMetadata(NamedTuple):
     dynamic_smem: int
     cluster: tuple[int, ...] | None
     tensor_memory_columns: int | None
-    stages: int | None
+    configuration: str  # What tells it from other builds of the kernel.
     stem: str  # The path, less its suffix, that the kernel's files share.
 
 
@@ -30,6 +30,8 @@ class Variant:
     location: str | None = None  # Where in the source.
     unit: str | None = None  # A GPU runs one of the variants that share a source, unit and name.
     metadata: LaunchMetadata | None = None
+    image: Image | None = None  # The cubin, if the figures are one's.
+    ptx: Callable[[], Iterable[PtxModule]] | None = None  # Gives the PTX that came with it.
 
     @property
     def identity(self) -> tuple[str, str | None, str]:

@@ -9,7 +9,7 @@ from gputool_core.occupancy_check.result import OccupancyResult
 
 
 def occupancy_report(result: OccupancyResult, axis: Axis | None) -> Report:
-    sweeps = [row.sweep(axis) for row in result.rows] if axis else []
+    sweeps = [result.sweep(row, axis) for row in result.rows] if axis else []
     return Report(
         page=lambda medium: page(result, sweeps, medium),
         json=lambda: result_object(result, sweeps),

@@ -9,11 +9,13 @@ from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.errors import GputoolError
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.sweep import Axis, Step, Sweep
+from gputool_core.occupancy_check.result import OccupancyResult
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
 AXIS_NAMES = {
     Axis.BLOCK: "Threads per block",
     Axis.REGISTERS: "Registers per thread",
+    Axis.MAX_REGISTERS: "Cap on registers",
     Axis.SMEM: "Shared bytes per block",
 }
 
@@ -27,6 +29,8 @@ _LINE, _MARK, _BAND = "#0969da", "#cf222e", "#ffe3e0"
 
 
 def sweep_table(sweep: Sweep) -> Table:
+    if sweep.axis is Axis.MAX_REGISTERS:
+        return _cap_table(sweep)
     columns = [
         Column(AXIS_NAMES[sweep.axis], numeric=True),
         Column("Blocks/SM", numeric=True),
@@ -36,26 +40,44 @@ def sweep_table(sweep: Sweep) -> Table:
     return Table(columns, [_sweep_row(sweep, step) for step in sweep.steps])
 
 
+def _cap_table(sweep: Sweep) -> Table:
+    most = max(step.spill_stores or 0 for step in sweep.steps) or 1
+    numbers = [Column(heading, numeric=True) for heading in ("Cap", "Regs", "Blocks/SM")]
+    rows: list[list[str | Styled]] = [
+        [
+            *map(str, (step.last, step.registers, step.result.active_blocks)),
+            _occupancy_bar(step, _BAR_WIDTH // 2),
+            Styled(f"{bar(spilled / most, _BAR_WIDTH // 2)} {spilled:,}", "red" if spilled else ""),
+        ]
+        for step in sweep.steps
+        for spilled in [step.spill_stores or 0]
+    ]
+    return Table([*numbers, Column("Occupancy"), Column("Bytes spilled")], rows)
+
+
+def _occupancy_bar(step: Step, width: int) -> Styled:
+    fraction = step.result.occupancy
+    drawn = f"{bar(fraction, width)} {percent(fraction):>5}" if fraction else "cannot launch"
+    return Styled(drawn, labels.occupancy_style(fraction))
+
+
 def _sweep_row(sweep: Sweep, step: Step) -> list[str | Styled]:
-    first, last, result = step
+    first, last, result, *_ = step
     values = f"{last:,}" if first == last else f"{first:,}-{last:,}"
-    drawn = f"{bar(result.occupancy, _BAR_WIDTH)} {percent(result.occupancy):>5}"
     return [
         Styled(f"now > {values}", "bold") if first <= sweep.current <= last else values,
         str(result.active_blocks),
-        Styled(
-            drawn if result.active_blocks else "cannot launch",
-            labels.occupancy_style(result.occupancy),
-        ),
+        _occupancy_bar(step, _BAR_WIDTH),
         labels.limiter_names(result.limiters),
     ]
 
 
-def sweeps_svg(rows: Sequence[KernelOccupancy], axes: Sequence[Axis]) -> str:
+def sweeps_svg(result: OccupancyResult, axes: Sequence[Axis]) -> str:
     """One row of charts for each kernel and device, under its caption."""
-    if len(rows) > _MOST_SVG_ROWS:
+    rows = result.rows
+    if not 0 < len(rows) <= _MOST_SVG_ROWS:
         raise GputoolError(
-            f"--svg draws at most {_MOST_SVG_ROWS} kernels, and here are {len(rows):,}; "
+            f"--svg draws 1 to {_MOST_SVG_ROWS} kernels, and here are {len(rows):,}; "
             "choose some with --kernel"
         )
     cell_width, cell_height = _LEFT + _PLOT_WIDTH + _RIGHT, _TOP + _PLOT_HEIGHT + _BOTTOM
@@ -70,7 +92,7 @@ def sweeps_svg(rows: Sequence[KernelOccupancy], axes: Sequence[Axis]) -> str:
         registers = f"{labels.registers(row)} registers, {labels.register_source(row.kernel)}"
         bound = "; an upper bound" if row.is_upper_bound else ""
         svg.text(12, top + 40, f"{row.launch.block_size} threads; {registers}{bound}", fill=MUTED)
-        for column, sweep in enumerate(map(row.sweep, axes)):
+        for column, sweep in enumerate(result.sweep(row, axis) for axis in axes):
             _plot(svg, row, sweep, column * width / len(axes) + _LEFT, top + _TOP, plot_width)
     return str(svg)
 
@@ -94,6 +116,8 @@ def _plot(
         svg.add("line", x1=left, x2=left + width, y1=y(fraction), y2=y(fraction), stroke=GRID)
         svg.text(left - 8, y(fraction) + 4, percent(fraction), "end", MUTED)
     _label_axis(svg, sweep.axis, highest, x, y(0))
+    if sweep.axis is Axis.MAX_REGISTERS:
+        _plot_spills(svg, sweep, x, y)
     corners = (
         f"{x(value):.1f},{y(step.result.occupancy):.1f}"
         for step in sweep.steps
@@ -108,6 +132,17 @@ def _plot(
     svg.text(
         beside, now_y - 7, label, anchor, _MARK, stroke=PAPER, stroke_width=3, paint_order="stroke"
     )
+
+
+def _plot_spills(
+    svg: Svg, sweep: Sweep, x: Callable[[float], float], y: Callable[[float], float]
+) -> None:
+    """A bar for each cap that spills, with the bytes above it."""
+    most = max(step.spill_stores or 0 for step in sweep.steps)
+    for step in (step for step in sweep.steps if step.spill_stores):
+        top = y(0.85 * (step.spill_stores or 0) / most)
+        svg.add("rect", x=x(step.last) - 5, y=top, width=10, height=y(0) - top, fill=_BAND)
+        svg.text(x(step.last), top - 4, f"{step.spill_stores:,} B", "middle", _MARK, font_size=10)
 
 
 def _label_axis(

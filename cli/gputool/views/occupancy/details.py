@@ -9,6 +9,7 @@ from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.obstacles import LaunchStatus, block_text
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
+from gputool_core.resources.register_caps import cap_in_force
 
 Row = tuple[str, str | Styled]
 
@@ -51,6 +52,8 @@ def _outcome(row: KernelOccupancy) -> Iterator[Row]:
 def _inputs(row: KernelOccupancy) -> Iterator[Row]:
     kernel, launch = row.kernel, row.launch
     source = kernel.register_usage.source
+    if row.request.configuration:
+        yield "Config", row.request.configuration
     yield "Block", f"{launch.block_size:,} threads, {labels.BLOCK_SOURCES[row.block_size_from]}"
     if row.max_block_size:
         sizes = f"best {row.best_block_size}, largest {row.max_block_size}"
@@ -58,6 +61,8 @@ def _inputs(row: KernelOccupancy) -> Iterator[Row]:
             sizes += f" at {kernel.registers} registers; the best launches over the whole range"
         yield "Block sizes", sizes
     yield "Registers", f"{labels.registers(row)}, {labels.register_source(kernel)}"
+    if cap := cap_in_force(kernel):
+        yield "Cap", f"{cap.registers} registers, from {cap}"
     dynamic = "unknown" if row.dynamic_smem is None else f"{row.dynamic_smem:,}"
     reserved = launch.device.smem_reserved_per_block
     parts = [

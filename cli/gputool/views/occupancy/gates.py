@@ -30,10 +30,13 @@ def check_lines(checks: Sequence[CheckResult], result: OccupancyResult) -> list[
     """Kernels that fail alike share a line."""
     several_devices = any(row.device.name != result.rows[0].device.name for row in result.rows)
     subjects: dict[str, list[str]] = {}
+    names = labels.on_screen([short_name(check.subject or "input") for check in checks])
     for check in checks:
         device = f" on {check.device}" if several_devices and check.device else ""
-        subjects.setdefault(str(check), []).append(short_name(check.subject or "input") + device)
-    return [with_flags(f"{labels.some(names)}: {text}.") for text, names in subjects.items()]
+        subjects.setdefault(str(check), []).append(
+            names[short_name(check.subject or "input")] + device
+        )
+    return [with_flags(f"{labels.some(alike)}: {text}.") for text, alike in subjects.items()]
 
 
 def unexplained_checks(result: OccupancyResult) -> list[CheckResult]:
@@ -83,10 +86,13 @@ def _changes_table(changes: Sequence[KernelChange]) -> Table:
     headings = ("Block", "Regs", "Shared", "Spills" if has_spills else "Stack", "Occupancy")
     columns = [Column("Kernel", folds=True), Column("Arch"), Column("Change")]
     lines: list[list[str | Styled]] = []
+    names = labels.on_screen([short_name(change.name) for change in changes])
     for status, name, device, before, after, _ in changes:
         sides = [_figures(record, has_spills) for record in (before, after) if record]
         figures = [" -> ".join(dict.fromkeys(values)) for values in zip(*sides, strict=True)]
-        lines.append([short_name(name), device, Styled(status, _STYLES.get(status, "")), *figures])
+        lines.append(
+            [names[short_name(name)], device, Styled(status, _STYLES.get(status, "")), *figures]
+        )
     return Table([*columns, *(Column(heading, numeric=True) for heading in headings)], lines)
 
 

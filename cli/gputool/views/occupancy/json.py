@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from gputool.terminal.output import with_flags
 from gputool.views.report import CsvRows, csv_rows
 from gputool_core.checks import CheckResult, Status
-from gputool_core.occupancy.sweep import Sweep
+from gputool_core.occupancy.sweep import Axis, Sweep
 from gputool_core.occupancy_check.result import OccupancyResult
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
+from gputool_core.resources.register_caps import cap_in_force
 
 if TYPE_CHECKING:
     from gputool_core.occupancy_check.comparison import BaselineComparison
@@ -23,13 +24,19 @@ _CSV_FIELDS = (
     *("spill_instructions", "tensor_memory_columns", "max_active_clusters"),
 )
 _SWEEP_FIELDS = ("first", "last", "active_blocks", "active_warps", "occupancy")
+_CAP_FIELDS = ("registers", "spill_stores", "spill_loads")
 
 
 def result_object(result: OccupancyResult, sweeps: Sequence[Sweep]) -> dict[str, object]:
     kernels = [_kernel_object(row) for row in result.rows]
     for kernel, sweep in zip(kernels, sweeps, strict=False):
-        steps = [dict(zip(_SWEEP_FIELDS, row, strict=True)) for row in _sweep_rows(sweep)]
-        kernel["sweep"] = {"axis": sweep.axis, "steps": steps}
+        kernel["sweep"] = {"axis": sweep.axis, "steps": _steps(sweep)}
+    for kernel, row in zip(
+        kernels, result.rows if result.request.wants_lines else (), strict=False
+    ):
+        kernel["lines"] = (
+            [line._asdict() for line in result.lines[row]] if row in result.lines else None
+        )
     return {
         "kernels": kernels,
         "failures": [*map(_check_object, result.checks_with(Status.FAILED))],
@@ -57,7 +64,7 @@ def _comparison_object(comparison: "BaselineComparison") -> dict[str, object]:
 
 def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
     kernel, result, waves = row.kernel, row.result, row.waves
-    usage = kernel.register_usage
+    usage, cap = kernel.register_usage, cap_in_force(kernel)
     return {
         "name": kernel.name,
         "demangled": kernel.demangled,
@@ -70,6 +77,9 @@ def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
         "registers": usage.registers,
         "registers_range": [usage.low, usage.high],
         "registers_from": usage.source,
+        "register_cap": cap and cap.registers,
+        "register_cap_from": cap and str(cap),
+        "configuration": row.request.configuration,
         "static_smem": kernel.static_smem if kernel.static_smem_is_known else None,
         "dynamic_smem": row.dynamic_smem,
         "barriers": kernel.barriers,
@@ -106,14 +116,15 @@ def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
 
 def result_rows(result: OccupancyResult, sweeps: Sequence[Sweep]) -> CsvRows:
     if sweeps:
-        return (
-            ("name", "arch", "device", "registers_from", "axis", *_SWEEP_FIELDS),
-            (
-                (kernel.name, str(kernel.arch), row.device.name, source, sweep.axis, *step)
-                for row, sweep in zip(result.rows, sweeps, strict=True)
-                for kernel, source in [(row.kernel, row.kernel.register_usage.source)]
-                for step in _sweep_rows(sweep)
-            ),
+        steps = [
+            _owner(row) | {"axis": sweep.axis, **step}
+            for row, sweep in zip(result.rows, sweeps, strict=True)
+            for step in _steps(sweep)
+        ]
+        return csv_rows(steps)
+    if result.lines:
+        return csv_rows(
+            [_owner(r) | line._asdict() for r in result.rows for line in result.lines.get(r, ())]
         )
     return csv_rows([*map(_flat_record, result.rows)], _CSV_FIELDS)
 
@@ -128,13 +139,26 @@ def _flat_record(row: KernelOccupancy) -> dict[str, object]:
         "occupancy_is_upper_bound": str(row.is_upper_bound).lower(),
         "limiters": "+".join(row.result.limiters),
         "ptxas": version and " ".join([version, *arguments]),
-        "advice": " ".join(row.advice),
+        "advice": with_flags(" ".join(row.advice)),
         "notes": " ".join(with_flags(note.text) for note in row.notes),
     }
 
 
-def _sweep_rows(sweep: Sweep) -> list[tuple[float, ...]]:
-    return [
-        (first, last, result.active_blocks, result.active_warps, result.occupancy)
-        for first, last, result in sweep.steps
-    ]
+def _owner(row: KernelOccupancy) -> dict[str, object]:
+    kernel = row.kernel
+    source = kernel.register_usage.source
+    return {
+        "name": kernel.name,
+        "arch": str(kernel.arch),
+        "device": row.device.name,
+        "registers_from": source,
+    }
+
+
+def _steps(sweep: Sweep) -> list[dict[str, object]]:
+    fields = (*_SWEEP_FIELDS, *(_CAP_FIELDS if sweep.axis is Axis.MAX_REGISTERS else ()))
+    figures = (
+        (first, last, result.active_blocks, result.active_warps, result.occupancy, *built)
+        for first, last, result, *built in sweep.steps
+    )
+    return [dict(zip(fields, values, strict=False)) for values in figures]

@@ -1,11 +1,13 @@
 """Formats figures, marking estimates with `~` and upper bounds with `≤`."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gputool.terminal.output import at_most, with_flags
 from gputool_core.devices import Device
 from gputool_core.names import listed, short_name
+from gputool_core.names.shortening import LONGEST_KEPT, shortened
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.model import Limiter
 from gputool_core.occupancy.obstacles import LaunchStatus
@@ -94,25 +96,40 @@ def more_rows(total: int, shown: int | None) -> list[str]:
     return [f"And {hidden:,} more; pipe the output to get them all."] if hidden > 0 else []
 
 
+def on_screen(names: Iterable[str]) -> dict[str, str]:
+    """Map each name to what is shown: on a terminal, long templates are shortened."""
+    return shortened(names) if sys.stdout.isatty() else {name: name for name in names}
+
+
 def kernel_labels(rows: Sequence[KernelOccupancy]) -> list[str]:
     """Short names, with the signature only where overloads would look alike."""
     symbols = Counter(map(short_name, {row.kernel.name for row in rows}))
     shorts = (short_name(row.kernel.name) for row in rows)
-    return [
-        short if symbols[short] == 1 else row.kernel.demangled
-        for row, short in zip(rows, shorts, strict=True)
+    names = [
+        s if symbols[s] == 1 else r.kernel.demangled for r, s in zip(rows, shorts, strict=True)
     ]
+    return [*map(on_screen(names).__getitem__, names)]
 
 
 def signature(row: KernelOccupancy) -> str:
-    return "A kernel" if row.kernel.source is None else row.kernel.demangled
+    if row.kernel.source is None:
+        return "A kernel"
+    is_long = len(row.kernel.demangled) > 2 * LONGEST_KEPT and sys.stdout.isatty()
+    return kernel_labels([row])[0] if is_long else row.kernel.demangled
 
 
 def subjects(rows: Sequence[KernelOccupancy]) -> list[str]:
     """What tells each row from the others: its kernel, its device or both."""
     parts = [kernel_labels(rows), [row.device.name for row in rows]]
     telling = [part for part in parts if len(set(part)) > 1] or parts[:1]
-    return [" on ".join(words) for words in zip(*telling, strict=True)]
+    names = [" on ".join(words) for words in zip(*telling, strict=True)]
+    repeated = {name for name, count in Counter(names).items() if count > 1}
+    return [
+        f"{name} ({row.request.configuration})"
+        if name in repeated and row.request.configuration
+        else name
+        for name, row in zip(names, rows, strict=True)
+    ]
 
 
 def grouped_notes(rows: Sequence[KernelOccupancy], warnings: bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from gputool.terminal.output import with_flags
 from gputool.views.occupancy import details, gates, labels, overview, summary
 from gputool.views.page import Bullet, Heading, Section
 from gputool.views.report import Medium
@@ -23,6 +24,14 @@ def page(result: OccupancyResult, sweeps: Sequence[Sweep], medium: Medium) -> It
         if len(rows) > 1:
             yield [Heading(subject)]
         yield [sweep_table(sweep)]
+    for row, subject in zip(rows, labels.subjects(rows) if result.lines else (), strict=False):
+        from gputool.views.occupancy.lines import line_sections
+
+        if row in result.lines:
+            yield [Heading(subject)] if len(rows) > 1 else []
+            yield from line_sections(
+                result.lines[row], None if medium is Medium.PIPE else _WORST_ROWS
+            )
     if result.request.is_gated or gates.unexplained_checks(result):
         yield from gates.gate_sections(result, _MOST_SCREEN_ROWS if on_screen else None)
     if rows and result.comparison:
@@ -34,7 +43,7 @@ def _kernel_sections(rows: Sequence[KernelOccupancy], on_screen: bool) -> Iterat
     if len(rows) == 1:
         yield [Heading(details.title(rows[0]))]
         yield [details.details_table(rows[0])]
-        yield [Bullet(sentence) for sentence in rows[0].advice]
+        yield [Bullet(with_flags(sentence)) for sentence in rows[0].advice]
     else:
         yield [Heading(summary.heading(rows))]
         if on_screen and len(rows) > _MOST_SCREEN_ROWS:

@@ -1,15 +1,19 @@
 """One row per kernel and device."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import takewhile
+from pathlib import PurePath
 
-from gputool.terminal.output import screen_width
+from gputool.terminal.output import screen_width, with_flags
 from gputool.views.occupancy import labels
 from gputool.views.page import Bullet
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
+from gputool_core.resources.register_caps import cap_in_force
 
 Cell = Callable[[KernelOccupancy], str | Styled]
 
@@ -39,7 +43,10 @@ def _table(
     names = dict(zip(rows, labels.kernel_labels(rows), strict=True))
     # Where a kernel came from matters only if there are several files, or namesakes in one.
     namesakes = len({(row.kernel.name, _device(row)) for row in among}) < len(among)
-    origin = _place if namesakes else _file
+    origin: Callable[[KernelOccupancy], str] = _place if namesakes else _file
+    if all(row.request.configuration for row in among):  # Triton names its folders by hashes.
+        alike = Counter((row.kernel.name, _device(row), row.request.configuration) for row in among)
+        origin = partial(_configuration, alike=alike)
     folder = _common_folder({origin(row) for row in among})
     has_spills = any(row.kernel.spills is not None for row in rows)
     has_stack = not has_spills and any(row.kernel.stack for row in rows)
@@ -47,7 +54,7 @@ def _table(
     shown: list[tuple[Column, Cell, bool]] = [
         (Column("Kernel", folds=True), names.__getitem__, not _one_kernel(among)),
         (
-            Column("From", folds=True),
+            Column("Config" if isinstance(origin, partial) else "From", folds=True),
             lambda row: origin(row).removeprefix(folder),
             varies(origin),
         ),
@@ -114,16 +121,18 @@ def legend(rows: Sequence[KernelOccupancy]) -> Iterator[str]:
 
 
 def troubles(rows: Sequence[KernelOccupancy]) -> Iterator[Bullet]:
-    """For the launches that do not simply fit, the cause and the cure, each said once."""
+    """For the kernels that spill or do not simply fit, the cause and the cure, each said once."""
     subjects: dict[str, list[str]] = {}
     for row, subject in zip(rows, labels.subjects(rows), strict=True):
         if row.status is LaunchStatus.FAILS:
             text = " ".join([f"cannot launch: {row.failure}.", *row.advice])
         elif row.status is LaunchStatus.NEEDS_OPT_IN:
             text = f"must opt in. {row.advice[0]}"
-        else:
+        elif not row.kernel.spills or not row.tried_advice:
             continue
-        subjects.setdefault(text, []).append(subject)
+        else:
+            text = f"spills under {cap_in_force(row.kernel)}. {row.tried_advice}"
+        subjects.setdefault(with_flags(text), []).append(subject)
     return (Bullet(f"{labels.some(names)} {text}") for text, names in subjects.items())
 
 
@@ -140,6 +149,13 @@ def _one_kernel(rows: Sequence[KernelOccupancy]) -> bool:
 
 def _file(row: KernelOccupancy) -> str:
     return row.kernel.source or ""
+
+
+def _configuration(row: KernelOccupancy, alike: Counter[tuple[str, str, str | None]]) -> str:
+    """The start of the folder's name is added only where nothing else differs."""
+    text = str(row.request.configuration)
+    is_unique = alike[row.kernel.name, _device(row), text] == 1
+    return text if is_unique else f"{text} ({PurePath(_place(row)).parent.name[:6]})"
 
 
 def _place(row: KernelOccupancy) -> str:

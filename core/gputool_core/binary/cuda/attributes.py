@@ -19,6 +19,7 @@ STACK = 0x12
 # In `.nv.info.KERNEL`.
 MAX_THREADS = 0x05
 REQUIRED_THREADS = 0x10
+REGISTER_CAP = 0x1B  # From launch bounds, `__maxnreg__` or -maxrregcount; 255 if there is none.
 BARRIERS = 0x4C
 CLUSTER_SHAPE = 0x3D
 EXPLICIT_CLUSTER = 0x3E
@@ -85,6 +86,7 @@ class AttributeReader:
 
 class LaunchAttributes(NamedTuple):
     barriers: int
+    register_cap: int | None
     max_threads: tuple[int, ...] | None
     required_threads: tuple[int, ...] | None
     cluster_shape: tuple[int, ...] | None
@@ -95,7 +97,9 @@ class LaunchAttributes(NamedTuple):
     allocates_tensor_memory: bool
 
 
-_PER_KERNEL = AttributeReader(BARRIERS, *_SHAPES, MAX_CLUSTER_BLOCKS, VIRTUAL_RESOURCES, *_FLAGS)
+_PER_KERNEL = AttributeReader(
+    BARRIERS, REGISTER_CAP, *_SHAPES, MAX_CLUSTER_BLOCKS, VIRTUAL_RESOURCES, *_FLAGS
+)
 
 
 def launch_attributes(elf: Elf, info: Section | None) -> LaunchAttributes:
@@ -110,8 +114,9 @@ def _decode(records: tuple[tuple[int, bytes], ...]) -> LaunchAttributes:
     most, required, cluster = (_SHAPE.unpack(s) if len(s) == _SHAPE.size else None for s in shapes)
     rank = int.from_bytes(values.get(MAX_CLUSTER_BLOCKS, b"")[:4], "little") or None
     barriers = int.from_bytes(values.get(BARRIERS, b"")[:1])
+    cap = int.from_bytes(values.get(REGISTER_CAP, b"")[:1]) or None
     explicit, are_clusters, setmaxnreg = (flag in values for flag in _FLAGS)
     allocates = any(values.get(VIRTUAL_RESOURCES, b""))
     return LaunchAttributes(
-        barriers, most, required, cluster, rank, explicit, are_clusters, setmaxnreg, allocates
+        barriers, cap, most, required, cluster, rank, explicit, are_clusters, setmaxnreg, allocates
     )
