@@ -8,9 +8,9 @@ from functools import partial
 
 import numba
 import numpy as np
-from harness import GPUTOOL, ROOT, Report, command, median_seconds
 
 from gputool_core.emulator import run_kernel
+from harness import GPUTOOL, ROOT, Report, command, median_seconds
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support.toolkit import run_tool
@@ -68,14 +68,20 @@ def kernels(report, ptx):
             "cores": partial(timed, cpu_threads=os.cpu_count()),
         }
         seconds = median_seconds(contenders, rounds=9)
-        for key, label, target in zip(("plain", "races"), ("without", "with"), TARGETS[name], strict=True):
+        for key, label, target in zip(
+            ("plain", "races"), ("without", "with"), TARGETS[name], strict=True
+        ):
             ratio, detail = seconds[key] / seconds["unit"], f"{1000 * seconds[key]:.0f} ms"
             report.figure(f"{name}, {label} races, in units", ratio, at_most=target, detail=detail)
-        report.figure(f"{name}, gain from {os.cpu_count()} cores", seconds["races"] / seconds["cores"])
+        report.figure(
+            f"{name}, gain from {os.cpu_count()} cores", seconds["races"] / seconds["cores"]
+        )
 
 
 def scaling(report, ptx):
-    sizes = {n: partial(run, ptx, "reduce", launches(n)["reduce"], cpu_threads=1) for n in (N, 4 * N)}
+    sizes = {
+        n: partial(run, ptx, "reduce", launches(n)["reduce"], cpu_threads=1) for n in (N, 4 * N)
+    }
     seconds = median_seconds(sizes, rounds=3)
     report.figure("time for 4 times the grid", seconds[4 * N] / seconds[N], at_most=4.6)
     peaks = [
@@ -91,7 +97,9 @@ def start_up(report):
 
     def uncached():
         with tempfile.TemporaryDirectory() as folder:
-            command(*GPUTOOL, *words.split(), cwd=ROOT, env={**os.environ, "NUMBA_CACHE_DIR": folder})()
+            command(
+                *GPUTOOL, *words.split(), cwd=ROOT, env={**os.environ, "NUMBA_CACHE_DIR": folder}
+            )()
 
     seconds = median_seconds({"cached": command(*GPUTOOL, *words.split(), cwd=ROOT)}, rounds=5)
     report.figure("a small kernel, cached, in seconds", seconds["cached"], at_most=2)

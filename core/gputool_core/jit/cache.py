@@ -30,7 +30,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class DiskCache(NullCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any], context: Any) -> None:
+    def __init__(self, function: Callable[..., Any], context: Any, has_arrays: bool = True) -> None:
+        self._has_arrays = has_arrays
         self._name = f"{function.__module__}.{function.__qualname__}"
         self._sources = _hash_sources(Path(function.__code__.co_filename))
         self._context = context
@@ -41,7 +42,8 @@ class DiskCache(NullCache):  # type: ignore[misc]
                 stored = path.read_bytes()
                 checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
                 if hashlib.sha256(payload).digest() == checksum:
-                    context.refresh()
+                    if self._has_arrays:  # Loads numba's memory manager, and takes half a second.
+                        context.refresh()
                     return CompileResult._rebuild(context, *pickle.loads(payload))
         return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gputool_core.emulator.instructions.moves import pack, unpack
-from gputool_core.emulator.native.lanes import count, each_lane, gather, memory_fence, nonzero
+from gputool_core.emulator.native.lanes import ALL, count, each_lane, gather, memory_fence, nonzero
 from gputool_core.emulator.native.routines import helper, routine
 from gputool_core.emulator.program.decoder import (
     B32,
@@ -54,11 +54,11 @@ def _read_rows(warp: Warp, op: Op, lanes: int, bias: int, are_shadows: bool) -> 
     addresses = warp.machine.addresses
     for word in range(op.results):
         row = shadow(warp, op.operands[word]) if are_shadows else operand(warp, op, word)
-        if op.size >= 4:
-            gather(row, lanes, addresses, bias + 4 * word)
+        if op.size >= 4 and lanes == ALL:
+            gather(row, addresses, bias + 4 * word)
         else:
             for lane in each_lane(lanes):
-                row[lane] = read_bits(addresses[lane] + bias, op.size)
+                row[lane] = read_bits(addresses[lane] + bias + 4 * word, min(op.size, 4))
         if are_shadows and nonzero(row) & lanes:
             set_origin(warp, op.operands[word], op.index)
 

@@ -70,14 +70,12 @@ def lowest(builder: Any, row: Any, lanes: Any) -> Any:
 
 @operation
 def fill(builder: Any, row: Any, lanes: Any, value: Any) -> None:
-    old = Vector.load(builder, row)
-    Vector.of_mask(builder, lanes).where(old.like(value), old).store(row)
+    Vector.load(builder, row).like(value).store_lanes(row, lanes)
 
 
 @operation
 def copy_lanes(builder: Any, row: Any, lanes: Any, source: Any) -> None:
-    new, old = Vector.load(builder, source), Vector.load(builder, row)
-    Vector.of_mask(builder, lanes).where(new, old).store(row)
+    Vector.load(builder, source).store_lanes(row, lanes)
 
 
 @operation
@@ -110,6 +108,18 @@ def aligned_within(builder: Any, addresses: Any, start: Any, last: Any, size: An
     given = Vector.load(builder, addresses, WORD).signed()
     misaligned = (given.resized(32) & builder.sub(size, WORD(1))).differs(0)
     return ((given >= start) & (given <= last) & ~misaligned).mask()
+
+
+@operation
+def all_aligned_within(builder: Any, addresses: Any, start: Any, last: Any, size: Any) -> Any:
+    """Whether `aligned_within` would give every lane. It needs no comparison, so it is quicker."""
+    given = Vector.load(builder, addresses, WORD)
+    signs = ((given - start) | (given.like(last) - given)) & -(1 << 63)
+    faults = builder.or_(WORD(-(1 << 63)), builder.sub(size, WORD(1)))
+    is_good = builder.icmp_unsigned(
+        "==", builder.and_((signs | given).reduce("or"), faults), WORD(0)
+    )
+    return builder.zext(is_good, WORD)
 
 
 @operation
@@ -148,21 +158,15 @@ def same_offsets(builder: Any, left: Any, right: Any) -> Any:
 
 
 @operation
-def gather(builder: Any, row: Any, lanes: Any, addresses: Any, bias: Any) -> None:
-    """Load 32 bits from `addresses[lane] + bias` for each lane. `lanes` is not empty."""
-    given = Vector.load(builder, addresses, WORD)
-    leader = builder.cttz(lanes, cgutils.true_bit)
-    safe = builder.load(builder.gep(emit_pointer(builder, addresses), [leader]))
-    chosen = Vector.of_mask(builder, lanes)
-    places = chosen.where(given, given.like(safe)) + bias
-    result = old = Vector.load(builder, row)
-    spilled = cgutils.alloca_once(builder, ir.ArrayType(WORD, 32))
-    places.store(builder.ptrtoint(spilled, WORD))
+def gather(builder: Any, row: Any, addresses: Any, bias: Any) -> None:
+    """Load 32 bits from `addresses[lane] + bias` for every lane."""
+    places, result = emit_pointer(builder, addresses), Vector.load(builder, row)
     for lane in map(INT, range(32)):
-        place = builder.load_atomic(builder.gep(spilled, [INT(0), lane]), "monotonic", 8)
-        word = builder.load(emit_pointer(builder, place, INT), align=1)
+        # Atomic only so that LLVM leaves these as scalar loads, which are quicker than its gather.
+        place = builder.load_atomic(builder.gep(places, [lane]), "monotonic", 8)
+        word = builder.load(emit_pointer(builder, builder.add(place, bias), INT), align=1)
         result = Vector(builder, builder.insert_element(result.value, word, lane))
-    chosen.where(result, old).store(row)
+    result.store(row)
 
 
 @operation

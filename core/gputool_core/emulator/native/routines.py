@@ -72,7 +72,7 @@ class _Compiled:
             self._function
         )
         if not self._is_helper:
-            dispatcher._cache = DiskCache(self._function, dispatcher.targetctx)
+            dispatcher._cache = DiskCache(self._function, dispatcher.targetctx, has_arrays=False)
         result, *arguments = map(numba_type, self._annotations())
         with signals_deferred():
             dispatcher.compile(result(*arguments))

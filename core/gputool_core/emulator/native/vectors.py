@@ -67,6 +67,16 @@ class Vector:
     def store(self, address: Any) -> None:
         emit_store(self.builder, address, self.value)
 
+    def store_lanes(self, address: Any, mask: Any) -> None:
+        """Store the lanes of a mask. Most masks are full, and spreading one over lanes is slow."""
+        is_full = self.builder.icmp_unsigned("==", self.builder.trunc(mask, INT), INT(-1))
+        with self.builder.if_else(is_full, likely=True) as (full, partial):
+            with full:
+                self.store(address)
+            with partial:
+                old = Vector.load(self.builder, address)
+                Vector.of_mask(self.builder, mask).where(self, old).store(address)
+
     def mask(self) -> Any:
         """The inverse of `of_mask`."""
         return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.count)), WORD)

@@ -56,11 +56,10 @@ def handler_for(
             inputs = [_read(*pair, index) for pair in zip(words, sources, strict=True)]
             outputs = function(*inputs)
             elements.append([outputs] if isinstance(outputs, Vector) else outputs)
-        chosen = Vector.of_mask(builder, lanes)
         for value, places, parts in zip(results, targets, zip(*elements, strict=True), strict=True):
             bits = _packed(parts, value)
             for index, at in enumerate(places):
-                chosen.where(bits.field(32 * index, 32), Vector.load(builder, at)).store(at)
+                bits.field(32 * index, 32).store_lanes(at, lanes)
 
     if key not in _GENERATED:
         _GENERATED[key] = generate(emit, 3, rounding)

@@ -2,6 +2,7 @@
 
 from gputool_core.emulator.native.lanes import (
     aligned_within,
+    all_aligned_within,
     each_lane,
     first,
     set_addresses,
@@ -140,7 +141,9 @@ def select_lanes(warp: Warp, op: Op, lanes: int) -> int:
     machine = warp.machine
     lane = first(lanes)
     region = machine.region = region_at(warp, machine.addresses[lane])
-    group = lanes & aligned_within(machine.addresses, region.start, region.end - op.size, op.size)
+    group, last = lanes, region.end - op.size
+    if not all_aligned_within(machine.addresses, region.start, last, op.size):
+        group &= aligned_within(machine.addresses, region.start, last, op.size)
     is_write = bool(op.access & WRITE)
     if region.space == LOCAL or not group >> lane & 1 or _refusal(warp, region, op.space, is_write):
         return _select_slowly(warp, op, region, lanes)
