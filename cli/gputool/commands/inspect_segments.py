@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gputool.terminal import options
 from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
 from gputool.terminal.options import FormatOption, JsonFlag, chosen_format, size_option, text_option
 from gputool.terminal.progress import progress_bar
@@ -15,6 +16,7 @@ EXAMPLES = (
     "gputool inspect-segments libfoo.so",
     "gputool inspect-segments k.cubin --kernels",
     "gputool inspect-segments foo.whl --require-arch H100 --require-arch sm_120 --max-size 400M",
+    "gputool inspect-segments foo.whl --top 10",
     "gputool inspect-segments app.gpumod --verify --tile 0-3",
     "gputool inspect-segments new/libfoo.so --diff old/libfoo.so",
 )
@@ -44,6 +46,10 @@ def inspect_segments(
     kernels: Annotated[
         bool, typer.Option("--kernels", help="Give each kernel's registers, memory and code size.")
     ] = False,
+    top: Annotated[
+        int | None,
+        options.count_option("Rank kernels, templates and libraries by size; say what could go."),
+    ] = None,
     extract: Annotated[
         str | None, text_option("DIR", "Write each image there, under its name.")
     ] = None,
@@ -88,12 +94,15 @@ def inspect_segments(
     output_format = chosen_format(output_format, as_json)
     if allow_partial and not require_arch:
         raise GputoolError("--allow-partial loosens --require-arch, so give that too")
+    if top and diff:
+        raise GputoolError("--top ranks one build and --diff compares two; give one of them")
     check_stdin_used_once([diff, *(files or [STDIN])])
     request = InspectionRequest(
         ImageFilter(frozenset(parse_tiles(",".join(tile))) if tile else None, arch or ()),
         segments=segments,
         loadable_only=loadable,
         kernels=kernels,
+        top=top,
         extract_to=None if extract is None else Path(extract),
         earlier_build=None if diff is None else named_input(diff),
         verify=verify,

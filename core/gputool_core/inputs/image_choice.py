@@ -1,7 +1,7 @@
 """Which of the variants of some code a GPU runs. Every command chooses through `best_for`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from gputool_core.arch import Arch
@@ -51,13 +51,18 @@ def best_image(fatbin: Sequence[Image], gpu: Arch) -> Image | None:
 def fatbins_of(images: Iterable[Image]) -> list[list[Image]]:
     """Return each fatbin's images. Cubins and PTX that are in no fatbin make one list."""
     cuda = [image for image in images if image.fatbin or image.kind in _CUDA_KINDS]
-    # Once a file is linked, the linker's input is only a leftover.
-    linked = {image.source for image in cuda if image.section == LINKED_SECTION}
+    is_leftover = leftover_test(cuda)
     fatbins: dict[str | None, list[Image]] = defaultdict(list)
     for image in cuda:
-        if not (image.for_linking and image.source in linked):
+        if not is_leftover(image):
             fatbins[image.fatbin].append(image)
     return list(fatbins.values())
+
+
+def leftover_test(images: Iterable[Image]) -> Callable[[Image], bool]:
+    """Return a test for the device linker's input in a file that has since been linked."""
+    linked = {image.source for image in images if image.section == LINKED_SECTION}
+    return lambda image: image.for_linking and image.source in linked
 
 
 def is_empty(fatbin: Sequence[Image]) -> bool:

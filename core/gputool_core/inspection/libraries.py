@@ -1,10 +1,11 @@
 """Groups a file's CUDA code into libraries, and each library's into units that need an image."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gputool_core.binary.image import Image, Kind
 from gputool_core.errors import InputError
@@ -14,6 +15,12 @@ from gputool_core.inputs.image_choice import fatbins_of, is_empty
 from gputool_core.inputs.ptx_images import ptx_modules
 from gputool_core.names import stable_symbol
 
+Code = TypeVar("Code")
+
+# auditwheel's hash, a Python tag, the version after `.so`, and the wheel's own in `NAME-1.0.data`.
+_RELEASE_MARKS = re.compile(
+    r"-[0-9a-f]{8,32}(?=\.)|\.(?:cpython-|cp3|abi3)[\w-]*|(?<=\.so)[.0-9]+$|-[0-9][\w.+]*(?=\.data/)"
+)
 _LOOSE_FILES = "the loose cubins and PTX"
 
 
@@ -57,6 +64,23 @@ def library_name(contents: Contents, image: Image) -> str | None:
     if not image.fatbin and not image.section:
         return _LOOSE_FILES
     return image.member.rpartition("(")[0] if image.member.endswith(")") else image.member
+
+
+def paired_libraries(
+    old: Mapping[str | None, Code], new: Mapping[str | None, Code]
+) -> Iterator[tuple[str | None, Code | None, Code | None]]:
+    """Yield each library's latest name, and what each of two builds has under it.
+
+    Names match exactly, or else without what a release changes. One library each always match.
+    """
+    is_single = len(old) == len(new) == 1
+    renamed: dict[str, tuple[list[str | None], list[str | None]]] = defaultdict(lambda: ([], []))
+    for side, names in enumerate((old.keys() - new.keys(), new.keys() - old.keys())):
+        for name in names:
+            renamed["" if is_single else _RELEASE_MARKS.sub("", name or "")][side].append(name)
+    earlier = {now[0]: was[0] for was, now in renamed.values() if len(was) == len(now) == 1}
+    for name in sorted({*old, *new} - set(earlier.values()), key=str):
+        yield name, old.get(earlier.get(name, name)), new.get(name)
 
 
 def kernel_names(image: Image) -> list[str]:

@@ -24,6 +24,7 @@ from gputool_core.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     from gputool_core.inspection.diff import BuildDiff
+    from gputool_core.inspection.ranking import Ranking
 
 # Given the name of a task, it provides the function to which that task reports.
 ProgressBars = Callable[[str], AbstractContextManager[Progress]]
@@ -34,6 +35,7 @@ class InspectionRequest(NamedTuple):
     segments: bool = False
     loadable_only: bool = False
     kernels: bool = False
+    top: int | None = None  # How many of the largest kernels, templates and libraries to give.
     extract_to: Path | None = None
     earlier_build: Input | None = None  # To compare the one input with.
     verify: bool = False
@@ -77,6 +79,7 @@ class InspectionResult:
     request: InspectionRequest
     files: list[InspectedFile]
     diff: "BuildDiff | None" = None
+    ranking: "Ranking | None" = None
     extracted: int | None = None  # How many images; None if none was to be, or a check failed.
 
 
@@ -99,7 +102,7 @@ def run(
     result = InspectionResult(request, files)
     try:
         if not any(file.fails("verify", "toolchain") for file in files):
-            _compare_and_extract(result, bars)
+            _compare_rank_and_extract(result, bars)
     except DamagedModuleError as error:
         next((f for f in files if f.contents.path == error.source), files[0]).add_damage(error)
     return result
@@ -165,7 +168,7 @@ def _list(
                 images,
                 segments=is_sound and (request.segments or request.loadable_only),
                 loadable_only=request.loadable_only,
-                kernels=is_sound and request.kernels,
+                kernels=is_sound and (request.kernels or request.top is not None),
                 progress=progress,
             )
             file.listed = list(listed)
@@ -174,7 +177,7 @@ def _list(
         _list(file, images, request, bars)
 
 
-def _compare_and_extract(result: InspectionResult, bars: ProgressBars) -> None:
+def _compare_rank_and_extract(result: InspectionResult, bars: ProgressBars) -> None:
     request = result.request
     if earlier := request.earlier_build:
         from gputool_core.inspection.diff import compare_builds
@@ -183,6 +186,10 @@ def _compare_and_extract(result: InspectionResult, bars: ProgressBars) -> None:
             before = read_contents(earlier.open(), earlier.name, progress)
             after = result.files[0].contents
             result.diff = compare_builds(before, after, request.image_filter, progress)
+    if request.top:
+        from gputool_core.inspection.ranking import rank
+
+        result.ranking = rank([(file.contents, file.listed) for file in result.files])
     if request.extract_to:
         from gputool_core.inspection.extract import extract_images
 

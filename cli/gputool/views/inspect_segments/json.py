@@ -36,7 +36,8 @@ def _json_lines(result: InspectionResult) -> Iterator[str]:
         yield f'{"," if count else ""}\n    {{{fields}\n      "images": ['
         is_cubin = file.contents.format is Format.CUBIN
         for place, listed in enumerate(file.listed):
-            yield f"{',' if place else ''}\n        {json.dumps(_image(listed, is_cubin))}"
+            shown = listed if result.request.kernels else listed._replace(kernels=None)
+            yield f"{',' if place else ''}\n        {json.dumps(_image(shown, is_cubin))}"
         yield "\n      ]\n    }"
     rest: dict[str, object] = {
         "failures": _checks(result, Status.FAILED),
@@ -47,6 +48,10 @@ def _json_lines(result: InspectionResult) -> Iterator[str]:
         from gputool.views.inspect_segments.diff import diff_object
 
         rest["diff"] = diff_object(result.diff)
+    if result.ranking and result.request.top:
+        from gputool.views.inspect_segments.ranking import ranking_object
+
+        rest["top"] = ranking_object(result.ranking, result.request.top)
     yield "\n  ]" + "".join("," + _field(*item, depth=1) for item in rest.items()) + "\n}\n"
 
 
@@ -57,6 +62,10 @@ def inspection_rows(result: InspectionResult) -> CsvRows:
 
         return diff_rows(result.diff)
     request = result.request
+    if result.ranking and request.top:
+        from gputool.views.inspect_segments.ranking import ranking_rows
+
+        return ranking_rows(result.ranking, request.top)
     listed = [(file.contents.path, item) for file in result.files for item in file.listed]
     owner = ("path", "image", "arch", "tile")
     if request.kernels:

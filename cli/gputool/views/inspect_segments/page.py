@@ -24,17 +24,23 @@ _STATUSES = {
 
 
 def page(result: InspectionResult, medium: Medium) -> Iterator[Section]:
-    is_capped = medium is not Medium.PIPE
+    request, is_capped = result.request, medium is not Medium.PIPE
     for file in result.files:
         if result.diff:
             from gputool.views.inspect_segments.diff import diff_sections
 
             yield from diff_sections(result.diff, is_capped)
-        else:
-            yield from _file_sections(file, result.request, is_capped)
+        elif not result.ranking or request.kernels or request.segments or request.loadable_only:
+            yield from _file_sections(file, request, is_capped)
+        elif len(result.files) == 1 or file.checks:
+            yield [Heading(f"{file.contents.path}: {_description(file)}")]
         yield from map(_check_section, file.checks)
+    if result.ranking and request.top:
+        from gputool.views.inspect_segments.ranking import ranking_sections
+
+        yield from ranking_sections(result.ranking, request.top)
     if result.extracted is not None:
-        yield [f"Extracted {counted(result.extracted, 'image')} to {result.request.extract_to}"]
+        yield [f"Extracted {counted(result.extracted, 'image')} to {request.extract_to}"]
 
 
 def _file_sections(
