@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 from gputool_core.inspection.libraries import paired_libraries
 from support import SAMPLES
-from support.binaries import cuobjdump_kernels
+from support.binaries import cuobjdump_kernels, fatbin_entry, fatbin_file, noise
 from support.command import gputool, gputool_on_terminal
 from support.toolkit import run_tool
 
@@ -75,18 +75,28 @@ def test_kernels_and_templates_are_ranked_by_their_code_sections(builds, tmp_pat
 
 
 def test_a_saving_is_what_a_build_without_the_architecture_saves(builds, tmp_path):
-    full, less = (wheel(tmp_path / f"{n}.whl", {"k": builds[n]}) for n in ("full", "no sm_75"))
+    full = wheel(tmp_path / "full.whl", {"k": builds["full"]})
     savings = inspect(full, "--top", 1, "--json").json["top"]["savings"]
     by_target = {(saving["arch"], saving["kind"]): saving for saving in savings}
     oldest = by_target["sm_75", "cubin"]
     # Each entry's header is saved too.
     assert 0 <= len(builds["full"]) - len(builds["no sm_75"]) - oldest["stored_size"] <= 128
-    downloaded = full.stat().st_size - less.stat().st_size
-    assert oldest["estimated_download_size"] == pytest.approx(downloaded, rel=0.4)
     assert oldest["fallbacks"] == {"sm_75": "nothing"}
     assert by_target["sm_86", "cubin"]["fallbacks"] == {"sm_86": "cubin", "sm_89": "cubin"}
     assert by_target["sm_90", "cubin"]["fallbacks"] == {"sm_90": "ptx"}
     assert by_target["sm_90", "ptx"]["fallbacks"]["sm_120"] == "nothing"
+
+
+def test_the_download_is_estimated_from_samples_of_large_images(tmp_path):
+    def code(number):  # A part that deflate cannot shrink, and then text that it can.
+        text = (SAMPLES / "kernels.ptx").read_bytes() * 40
+        return fatbin_entry(noise(number * 4000, number) + text, kind=0x80, number=number)
+
+    full = wheel(tmp_path / "full.whl", {"k": fatbin_file(code(80), code(90), code(90))})
+    less = wheel(tmp_path / "less.whl", {"k": fatbin_file(code(80))})
+    largest, _ = inspect(full, "--top", 1, "--json").json["top"]["savings"]
+    downloaded = full.stat().st_size - less.stat().st_size
+    assert largest["estimated_download_size"] == pytest.approx(downloaded, rel=0.15)
 
 
 def test_unlinked_code_is_a_saving_only_once_it_has_been_linked(tmp_path):

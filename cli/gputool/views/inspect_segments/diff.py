@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from gputool.views.inspect_segments import labels
 from gputool.views.inspect_segments.kernels import FIGURE_HEADINGS
@@ -19,7 +20,6 @@ from gputool_core.inspection.diff import (
     change_of,
 )
 from gputool_core.module.parts import format_flags
-from gputool_core.names import short_name
 from gputool_core.quantities import size_text
 
 Change = LibraryDiff | ImageDiff | KernelDiff | SegmentDiff
@@ -44,7 +44,7 @@ def diff_sections(diff: BuildDiff, is_capped: bool) -> Iterator[Section]:
     if images:
         headings = ("Images", "Differing", "Size", "Stored")
         columns = [Column("Arch"), Column("Kind"), *(Column(h, numeric=True) for h in headings)]
-        yield [Table(columns, [*map(_image_row, images)])]
+        yield [Table(columns, [_image_row(image, is_rounded=bool(libraries)) for image in images])]
     if libraries:
         yield from _kernels_by_library(diff, is_capped)
     elif kernels:
@@ -63,10 +63,13 @@ def _library_summary(libraries: Sequence[LibraryDiff]) -> Iterator[Section]:
     moved = [lib for lib in libraries if not lib.is_identical]
     if not moved:
         return
-    headings = ("Stored", "Change", "Added", "Removed", "Changed", "Code only")
+    headings = ("Stored", "Growth", "Added", "Removed", "Changed", "Code")
     columns = [Column("Library", folds=True), *(Column(h, numeric=True) for h in headings)]
-    yield [Table(columns, [*map(_library_row, moved)])]
-    notes = ["The last four columns count kernels, each name once."]
+    folders = {library.name[: library.name.rfind("/") + 1] for library in moved}
+    folder = folders.pop() if len(folders) == 1 else ""
+    yield [Table(columns, [_library_row(library, folder) for library in moved])]
+    notes = ["The last four count kernels by name. Under Code, only the instructions differ."]
+    notes += [f"The libraries are in {folder}."] if folder else []
     by_step: dict[str, list[str]] = defaultdict(list)
     for library in (lib for lib in moved if _change(lib) is ChangeKind.CHANGED):
         for verb, archs in (
@@ -74,21 +77,23 @@ def _library_summary(libraries: Sequence[LibraryDiff]) -> Iterator[Section]:
             ("dropped from", library.dropped_archs),
         ):
             if archs:
-                by_step[f"{', '.join(map(str, archs))} {verb}"].append(library.name)
+                by_step[f"{', '.join(map(str, archs))} {verb}"].append(
+                    library.name.removeprefix(folder)
+                )
     for step, names in by_step.items():
-        notes.append(f"{step} {', '.join(name.rpartition('/')[2] for name in names)}.")
+        notes.append(f"{step} {', '.join(names)}.")
     if same := len(libraries) - len(moved):
         notes.append(f"Identical libraries: {same:,}.")
     yield notes
 
 
-def _library_row(library: LibraryDiff) -> list[str]:
+def _library_row(library: LibraryDiff, folder: str) -> list[str]:
     change, growth = _change(library), library.after.stored_size - library.before.stored_size
     sizes = library.before if change is ChangeKind.REMOVED else library.after
     step = ("+" if growth > 0 else "") + size_text(growth)
     counts = (f"{getattr(library, name):,}" for name in _KERNEL_COUNTS)
     shown = step if change is ChangeKind.CHANGED else change
-    return [library.name, size_text(sizes.stored_size), shown, *counts]
+    return [library.name.removeprefix(folder), size_text(sizes.stored_size), shown, *counts]
 
 
 def _kernels_by_library(diff: BuildDiff, is_capped: bool) -> Iterator[Section]:
@@ -114,7 +119,8 @@ def _figures_first(kernels: Sequence[KernelDiff]) -> list[KernelDiff]:
 def _kernel_table(kernels: Sequence[KernelDiff]) -> Table:
     columns = [Column("Kernel", folds=True), Column("Arch"), Column("Change")]
     columns += [Column(heading, numeric=True) for heading in FIGURE_HEADINGS]
-    return Table(columns, [*map(_kernel_row, kernels)])
+    names = labels.kernel_names(kernel.name for kernel in kernels)
+    return Table(columns, [*map(_kernel_row, names, kernels)])
 
 
 def diff_object(diff: BuildDiff) -> dict[str, object]:
@@ -205,15 +211,18 @@ def _steps(before: Sequence[int | None] | None, after: Sequence[int | None] | No
     return [*map(_step, before or after or (), after or before or ())]
 
 
-def _image_row(change: ImageDiff) -> list[str]:
+def _image_row(change: ImageDiff, is_rounded: bool) -> list[str]:
+    """A wheel's sizes, to the byte, would not fit 80 columns."""
     images, size, stored = _steps(change.before, change.after)
+    if is_rounded:
+        size, stored = map(partial(_step, say=size_text), change.before[1:], change.after[1:])
     return [str(change.arch or "-"), change.kind, images, f"{change.differing:,}", size, stored]
 
 
-def _kernel_row(change: KernelDiff) -> list[str]:
+def _kernel_row(name: str, change: KernelDiff) -> list[str]:
     what = "code only" if change.before == change.after else _change(change)
     figures = _steps(change.before, change.after)
-    return [short_name(change.name), str(change.arch or "-"), what, *figures]
+    return [name, str(change.arch or "-"), what, *figures]
 
 
 def _segment_row(change: SegmentDiff) -> list[str]:

@@ -8,7 +8,6 @@ from gputool.views.table import Column, Table
 from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.image import Image, Kind
 from gputool_core.inspection.listing import ListedImage
-from gputool_core.names import short_name
 
 FIGURE_HEADINGS = ("Registers", "Shared", "Barriers", "Stack", "Code")
 
@@ -33,9 +32,10 @@ def kernel_sections(listed: Sequence[ListedImage], is_capped: bool) -> Iterator[
 
 def _table(kernels: Sequence[tuple[Image, Kernel]]) -> Table:
     figures = [Column(heading, numeric=True) for heading in FIGURE_HEADINGS]
+    names = labels.kernel_names(kernel.name for _, kernel in kernels)
     rows = [
         [
-            short_name(kernel.name),
+            name,
             str(image.arch or "-"),
             *map(
                 labels.figure,
@@ -48,7 +48,7 @@ def _table(kernels: Sequence[tuple[Image, Kernel]]) -> Table:
                 ),
             ),
         ]
-        for image, kernel in kernels
+        for name, (image, kernel) in zip(names, kernels, strict=True)
     ]
     return Table([Column("Kernel", folds=True), Column("Arch"), *figures], rows)
 

@@ -1,11 +1,14 @@
 """Labels for figures and images, and the limit on a table's length."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.tiles import name_tiles
+from gputool_core.names import short_name
+from gputool_core.names.shortening import shortened
 from gputool_core.quantities import counted
 
 Row = TypeVar("Row")
@@ -50,3 +53,10 @@ def first_rows(
     if not is_capped or len(rows) <= 2 * MOST_ROWS:
         return rows, []
     return rows[:MOST_ROWS], [f"{len(rows) - MOST_ROWS:,} more rows are left out; {way_out}."]
+
+
+def kernel_names(symbols: Iterable[str]) -> list[str]:
+    """Their short names. A terminal also shortens long templates, keeping what tells them apart."""
+    names = [*map(short_name, symbols)]
+    shown = shortened(names) if sys.stdout.isatty() else {}
+    return [shown.get(name, name) for name in names]

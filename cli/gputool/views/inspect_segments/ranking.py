@@ -1,14 +1,14 @@
 """The largest parts of a build, and what could be dropped, as tables and as records."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from gputool.views.inspect_segments import labels
 from gputool.views.page import Heading, Section
 from gputool.views.report import CsvRows
 from gputool.views.table import Column, Table
 from gputool_core.binary.image import Kind
 from gputool_core.inspection.ranking import Ranked, Ranking
 from gputool_core.inspection.savings import Fallback, Saving
-from gputool_core.names import short_name
 from gputool_core.quantities import size_text
 
 _EFFECTS = {
@@ -21,7 +21,7 @@ _EFFECTS = {
 def ranking_sections(ranking: Ranking, top: int) -> Iterator[Section]:
     kernels, templates, libraries, savings = ranking
     code, stored = (sum(entry.size for entry in entries) for entries in (kernels, libraries))
-    yield from _ranked(("Kernel", "Copies", "Code"), kernels, top, code, short_name)
+    yield from _ranked(("Kernel", "Copies", "Code"), kernels, top, code, labels.kernel_names)
     yield from _ranked(("Template", "Instances", "Code"), templates, top, code)
     if len(libraries) > 1:
         yield from _ranked(("Library", "Images", "Stored"), libraries, top, stored)
@@ -35,13 +35,14 @@ def _ranked(
     entries: Sequence[Ranked],
     top: int,
     total: int,
-    spell: Callable[[str], str] = str,
+    spell: Callable[[Iterable[str]], list[str]] = list,
 ) -> Iterator[Section]:
     noun, *figures = headings
     columns = [Column(noun, folds=True), *(Column(h, numeric=True) for h in (*figures, "Share"))]
+    names = spell(entry.name for entry in entries[:top])
     rows = [
-        [spell(name), f"{parts:,}", size_text(size), _share(size, total)]
-        for name, size, parts in entries[:top]
+        [name, f"{parts:,}", size_text(size), _share(size, total)]
+        for name, (_, size, parts) in zip(names, entries, strict=False)
     ]
     if rows:
         title = f"By {noun.lower()}: the largest {len(rows):,} of {len(entries):,}"
@@ -87,8 +88,10 @@ def _notes(ranking: Ranking) -> Iterator[str]:
     if ranking.kernels:
         yield "Code is the kernels' machine code in all architectures and copies, decompressed."
     else:
-        yield "No kernels in machine code: PTX is ranked only as part of its library."
+        yield "There are no kernels in cubins; other code is ranked only as part of its library."
     yield "Stored is the images' bytes in their files; its share is of all the device code."
+    if ranking.savings:
+        yield 'Leaves gives each GPU\'s worst case: "no code" may hold for only some fatbins.'
     if any(saving.target is None for saving in ranking.savings):
         yield "Unlinked images count under their architecture too, but their kernels do not."
     if any(saving.download_size is not None for saving in ranking.savings):
