@@ -155,7 +155,7 @@ def test_the_map_is_coloured_and_fits_a_terminal():
         (f"{GEMM} --coords 0", "give 2 for rank 2"),
         (f"{GEMM} --other-tx 16", "needs --expect-tx"),
         (f"{GEMM} --filter 3x3", "im2col map"),
-        (f"{GEMM} --arch H101", "the nearest is"),
+        (f"{GEMM} --arch H101", "--list-devices"),
         (f"{GEMM} map.json", "not both"),
         ("missing.json", "missing.json: cannot read"),
     ],
