@@ -191,3 +191,7 @@ def test_sm_107_has_oversized_shared_memory(size, launch):
 def test_triton_opts_in_by_itself(tmp_path):
     _, row = judge(b"", triton(tmp_path, blackwell(), shared=100_000))
     assert (row["launch"], "cudaFuncSetAttribute" in str(row["advice"])) == ("ok", False)
+
+
+def test_a_block_with_no_warpgroup_that_asks_for_more_does_not_hang():
+    assert gputool("occupancy", "--block", 128, stdin=specialised(40, 232)).status == 0

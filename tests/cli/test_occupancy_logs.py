@@ -40,6 +40,10 @@ def test_an_error_of_ptxas_or_nvlink_fails_with_its_cause(name, cause, form):
     assert (outcome.status, cause in outcome.err) == (1, True)
 
 
+def test_a_kernel_that_did_not_build_is_not_said_to_fit():
+    assert first(LOGS / "failed_link.log", "--arch", "A100")["launch"] == "fails"
+
+
 def test_a_script_that_quotes_an_error_is_no_failed_build(tmp_path):
     (tmp_path / "build.log").write_text(f"{ENTRY}{FIGURES}\n")
     (tmp_path / "t.py").write_text('if "ptxas fatal   : x" in out:\n    # ptxas error   : y\n')

@@ -149,6 +149,9 @@ def occupancy(
     --registers to use it as a calculator. The exit status is 1 if a kernel cannot launch or a
     gate fails, and 2 if the figures at hand cannot decide a gate.
     """
+    from gputool_core.binary.parallel import tune_for_throughput
+
+    tune_for_throughput()  # Before the imports, which would otherwise run the collector 90 times.
     from gputool.views.occupancy import occupancy_report
     from gputool.views.report import show_report
     from gputool_core.occupancy.sweep import MODEL_AXES, Axis

@@ -1,13 +1,14 @@
 """Opens files, pipes and folders without reading them."""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gputool_core.binary.storage import Bytes, PathBytes, stream_bytes, unreadable
+from gputool_core.binary.storage import Bytes, stream_bytes, unreadable
 from gputool_core.text import check_size
+
+_SMALL_FILE = 1 << 18
 
 
 class Input(NamedTuple):
@@ -21,16 +22,15 @@ class Input(NamedTuple):
         return not self.opener and os.path.isdir(self.name)  # noqa: PTH112 (it never raises)
 
     def open(self) -> Bytes:
-        """Return the bytes, which stay on disk until they are sliced. Raises InputError."""
+        """Return the bytes; a large file's stay on disk until sliced. Raises InputError."""
         if self.opener:
             return self.opener()
         try:
-            if stat.S_ISREG(Path(self.name).stat().st_mode) and not self.name.startswith("/dev/"):
-                return PathBytes(self.name)
-            with Path(self.name).open("rb") as pipe:
-                return stream_bytes(pipe, self.name)
+            with Path(self.name).open("rb") as stream:
+                data = stream_bytes(stream, self.name)
         except OSError as error:
             raise unreadable(error, self.name) from error
+        return data[:] if len(data) <= _SMALL_FILE else data  # That frees its descriptor.
 
     def read(self) -> bytes:
         """Return all of a text file. Raises InputError if it is over the limit on text."""

@@ -16,7 +16,6 @@ from gputool_core.binary.region import BinaryError, Region
 from gputool_core.binary.storage import CHUNK_BYTES, spool
 from gputool_core.errors import InputError
 from gputool_core.inputs.formats import MOST_DATA_SEARCHED, Format, detect_format, is_data
-from gputool_core.inputs.host_files import HostFileReader, elf_data_sections
 from gputool_core.inputs.ptx_images import ptx_images
 from gputool_core.inputs.unread import Unread
 from gputool_core.progress import Progress
@@ -124,9 +123,13 @@ class ImageFinder:
     def _in_host_file(
         self, sections: Iterable[tuple[str | None, Region]], name: str
     ) -> list[Image]:
+        from gputool_core.inputs.host_files import HostFileReader
+
         return list(HostFileReader(name, self._limits, self.unread).images(sections))
 
     def _in_elf(self, elf: Elf, name: str, depth: int) -> list[Image]:
+        from gputool_core.inputs.host_files import elf_data_sections
+
         itself = elf_image(elf, name)
         if elf.machine == elf_format.EM_AMDGPU:
             elf.check_section_table()

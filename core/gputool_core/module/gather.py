@@ -53,7 +53,7 @@ class PartImages:
     def _part(self, part: Part) -> list[Image]:
         if isinstance(part.source, str | PathLike):
             source = os.fspath(part.source)
-            data = None if Path(source).is_dir() else Input(source).open()
+            data = None if Path(source).is_dir() else _open(source)
         else:
             source, data = part.name or "data", part.source
         name = file_name(part.name or source)
@@ -141,6 +141,11 @@ def _compile(pattern: str) -> re.Pattern[str]:
     except (re.error, OverflowError) as error:
         message = f"the tile pattern '{pattern}' is not a regular expression: {error}"
         raise RuleError("tile-pattern", message) from error
+
+
+def _open(path: str) -> Bytes:
+    """A file is not held open or in memory, as a module may have thousands."""
+    return PathBytes(path) if os.path.isfile(path) else Input(path).open()  # noqa: PTH113
 
 
 def _files(folder: str) -> Iterator[tuple[str, Region]]:

@@ -21,7 +21,9 @@ class RegisterRequests(NamedTuple):
     def least_demand(self, warpgroups: int, at_launch: int, is_linear: bool) -> list[int]:
         """Counts that the block's warpgroups are sure to need at the same time."""
         others = [min((at_launch, *self.decreases))] * (warpgroups - 1)
-        demands = [[min(self.increases), *others]] if self.increases else [[]]
+        asked = {n for counts in self.by_warpgroup[:warpgroups] for n in counts}
+        increases = [n for n in self.increases if n in asked or not is_linear]
+        demands = [[min(increases), *others]] if increases else [[]]
         if is_linear:
             demands.append([min(n, default=at_launch) for n in self.by_warpgroup[:warpgroups]])
         return max(demands, key=sum)

@@ -88,6 +88,8 @@ def read_build_logs(logs: Mapping[str, str], assumed: Arch | None) -> BuildLog:
         kernels = _after_linking(
             kernels, linked, mentioned.pop() if len(mentioned) == 1 else assumed
         )
+    failed = {error.kernel for error in errors}
+    kernels = [replace(k, failed_to_build=True) if k.name in failed else k for k in kernels]
     known = {name for o in outputs for e in o.entries for name in e.frames}
     spills = {n: f for o in outputs for n, f in o.spill_warnings.items() if n not in known}
     variants = [Variant(k.name, k.source or "", k.arch, k) for k in kernels]

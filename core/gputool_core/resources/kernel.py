@@ -79,6 +79,7 @@ class KernelResources:
     bounds: LaunchBounds = field(default_factory=LaunchBounds)
     shared_arrays: tuple[tuple[str, int], ...] = ()
     awaits_linking: bool = False  # Code from another module will add to the figures.
+    failed_to_build: bool = False  # Its log has an error about it.
     doubt: str | None = None  # Why other code than this may run, and the way to that code.
     toolchain: Toolchain = field(default_factory=Toolchain)
     notes: tuple[Note, ...] = ()

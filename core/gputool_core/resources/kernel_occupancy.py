@@ -273,6 +273,8 @@ class KernelOccupancy:
 
     def _obstacles_at(self, registers: int) -> tuple[Obstacle, ...]:
         found = obstacles(self.launch._replace(registers=registers), self.rules, self.shape)
+        if self.kernel.failed_to_build and not found:
+            return (Obstacle("the log shows that it did not build", ()),)
         return (*found, *self._cluster_obstacles(), *self._pool_obstacles())
 
     def _cluster_obstacles(self) -> Iterator[Obstacle]:

@@ -10,7 +10,7 @@ from gputool_core.occupancy.advice import tuning_advice
 from gputool_core.occupancy.model import Launch
 from gputool_core.occupancy.obstacles import KernelRules, obstacles
 from gputool_core.occupancy.search import best_block, largest_block
-from gputool_core.occupancy.sweep import Axis, sweep
+from gputool_core.occupancy.sweep import MODEL_AXES, Axis, sweep
 
 launches = st.builds(
     Launch,
@@ -81,7 +81,7 @@ def test_there_is_a_named_obstacle_exactly_when_no_block_fits(launch):
     assert all(obstacle.fixes for obstacle in found)
 
 
-@given(launches, st.sampled_from(Axis))
+@given(launches, st.sampled_from(MODEL_AXES))
 def test_a_sweeps_steps_leave_no_gap_and_hold_at_both_ends(launch, axis):
     at = {
         Axis.BLOCK: lambda value: launch._replace(block_size=value),
@@ -91,7 +91,7 @@ def test_a_sweeps_steps_leave_no_gap_and_hold_at_both_ends(launch, axis):
     result = sweep(launch, KernelRules(launch.device.arch), axis)
     assert [step.first for step in result.steps[1:]] == [s.last + 1 for s in result.steps[:-1]]
     assert result.steps[0].first <= result.current <= result.steps[-1].last
-    for first, last, occupancy in result.steps:
+    for first, last, occupancy, *_ in result.steps:
         assert at(first).blocks() == at(last).blocks() == occupancy.active_blocks
 
 

@@ -30,13 +30,14 @@ def check_lines(checks: Sequence[CheckResult], result: OccupancyResult) -> list[
     """Kernels that fail alike share a line."""
     several_devices = any(row.device.name != result.rows[0].device.name for row in result.rows)
     subjects: dict[str, list[str]] = {}
-    names = labels.on_screen([short_name(check.subject or "input") for check in checks])
+    names = labels.on_screen([short_name(check.subject or "") for check in checks])
     for check in checks:
         device = f" on {check.device}" if several_devices and check.device else ""
-        subjects.setdefault(str(check), []).append(
-            names[short_name(check.subject or "input")] + device
-        )
-    return [with_flags(f"{labels.some(alike)}: {text}.") for text, alike in subjects.items()]
+        subjects.setdefault(str(check), []).append(names[short_name(check.subject or "")] + device)
+    lines = (
+        f"{labels.some(alike)}: {text}" if any(alike) else text for text, alike in subjects.items()
+    )
+    return [with_flags(f"{line}.") for line in lines]
 
 
 def unexplained_checks(result: OccupancyResult) -> list[CheckResult]:

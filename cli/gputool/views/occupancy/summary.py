@@ -12,6 +12,7 @@ from gputool.views.page import Bullet
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.obstacles import LaunchStatus
+from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 from gputool_core.resources.register_caps import cap_in_force
 
@@ -90,8 +91,14 @@ def heading(rows: Sequence[KernelOccupancy]) -> str:
 
 
 def register_legend(rows: Sequence[KernelOccupancy]) -> str:
-    sources = dict.fromkeys(labels.register_source(row.kernel) for row in rows)
-    return f"Registers: {'; '.join(sources)}."
+    sources = {labels.register_source(r.kernel): r.kernel.register_usage.source for r in rows}
+    binaries = [text for text, source in sources.items() if source is RegisterSource.BINARY]
+    texts = [text for text in sources if text not in binaries[1:]]
+    if binaries[1:]:
+        texts[texts.index(binaries[0])] = (
+            f"from binaries built by {len(binaries)} versions of ptxas"
+        )
+    return f"Registers: {'; '.join(texts)}."
 
 
 def legend(rows: Sequence[KernelOccupancy]) -> Iterator[str]:
@@ -211,7 +218,7 @@ def _occupancy(row: KernelOccupancy, bar_width: int, terse: bool) -> Styled:
 
 
 def _limiter(row: KernelOccupancy) -> str:
-    names = labels.limiter_names(row.result.limiters) or "kernel's bounds"
+    names = labels.limiter_names(row.result.limiters) or "see below"
     flagged = row.status in (LaunchStatus.NEEDS_OPT_IN, LaunchStatus.UNCERTAIN)
     return f"{names} ({labels.STATUSES[row.status]})" if flagged else names
 

@@ -131,8 +131,10 @@ class Cubin:
 
     def is_empty(self) -> bool:
         """Whether it defines no function and no variable, as the stub that nvcc links in."""
-        defining = (".text.", ".nv.global", ".nv.constant")
-        return not any(section.name.startswith(defining) for section in self.sections())
+        names = self.elf.section_names
+        return not any(
+            prefix in names for prefix in (b"\0.text.", b"\0.nv.global", b"\0.nv.constant")
+        )
 
     def function_registers(self) -> dict[str, int]:
         """Registers per thread of each function that has a count, device functions included."""
