@@ -61,7 +61,9 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     for name in names:
         python_name = name.replace("-", "_")
         module = import_module(f"gputool.commands.{python_name}")
-        app.command(name, epilog=_examples(module.EXAMPLES))(getattr(module, python_name))
+        settings = getattr(module, "CONTEXT_SETTINGS", None)
+        register = app.command(name, epilog=_examples(module.EXAMPLES), context_settings=settings)
+        register(getattr(module, python_name))
         first_examples.append(module.EXAMPLES[0])
     app.callback(epilog=f"{_examples(first_examples)}\n\n{EXIT_STATUSES}")(_root)
     return app

@@ -70,7 +70,7 @@ def run(
         float | None, amount_option("SECONDS", "Exit 2 after this long. Default: 600.")
     ] = None,
     cpu_threads: Annotated[int | None, count_option("The most cores to use. Default: all.")] = None,
-    output_format: options.FormatOption = None,
+    output_format: options.SarifFormatOption = None,
     as_json: options.JsonFlag = False,
 ) -> ExitStatus:
     """Run a PTX kernel on the CPU, and find its bugs.

@@ -111,8 +111,12 @@ def show(*renderables: RenderableType) -> None:
     show_text("".join(line.rstrip(" ") + "\n" for line in text.splitlines()))
 
 
+def json_text(result: Mapping[str, object]) -> str:
+    return json.dumps({"schema": JSON_SCHEMA, **result}, indent=2, allow_nan=False) + "\n"
+
+
 def show_json(result: Mapping[str, object]) -> None:
-    show_text(json.dumps({"schema": JSON_SCHEMA, **result}, indent=2, allow_nan=False) + "\n")
+    show_text(json_text(result))
 
 
 def show_text(text: str) -> None:

@@ -29,12 +29,14 @@ class ArrayArgument:
         unwritten: Its contents are garbage, as after `cudaMalloc`, and must not reach a result.
         shared_with_host: Another thread or process uses it during the run, so a kernel that
             polls it is not hung.
+        name: What findings call it, instead of its number.
     """
 
     array: NDArray[Any]
     offset: int = 0
     unwritten: bool = False
     shared_with_host: bool = False
+    name: str | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -162,9 +164,10 @@ def _merged(arrays: list[tuple[int, ArrayArgument]]) -> list[Buffer]:
         for given, (low, high) in zip(members, spans, strict=True):
             if shadow is not None and given.unwritten:
                 shadow[low - spans[0][0] : high - spans[0][0]] = 0xFF
+        argument, first = min(group, key=lambda pair: pair[0])
         buffers.append(
             Buffer(
-                f"argument {(argument := min(index for index, _ in group))}",
+                f"`{first.name}`" if first.name else f"argument {argument}",
                 data,
                 shadow,
                 is_read_only=not any(given.array.flags.writeable for given in members),

@@ -89,7 +89,7 @@ def choose_kernel(
             f"{device.full_name} cannot run {short_name(matches[0])}, whose PTX is for {targets}"
         )
     module = max(runnable, key=lambda module: module.target.preference)
-    return module, module.kernels[matches[0]], _with_sms(device or _device_for(module.target))
+    return module, module.kernels[matches[0]], with_sms(device or _device_for(module.target))
 
 
 def _device_for(target: Arch) -> Device:
@@ -98,7 +98,7 @@ def _device_for(target: Arch) -> Device:
     raise TargetError(f"{target} is no known architecture; name one with {option('arch')}")
 
 
-def _with_sms(device: Device) -> Device:
+def with_sms(device: Device) -> Device:
     """A bare architecture stands for its largest GPU."""
     if device.sm_count:
         return device

@@ -96,20 +96,8 @@ class OccupancyRequest:
             request = request.overridden_by(self.launches[matching[0]])
         block_from = BlockSource.GIVEN if request.block else BlockSource.METADATA
         if metadata:
-            # With warp specialisation the kernel demands more threads than the metadata counts.
-            agrees = not kernel.bounds.reqntid or kernel.bounds.max_threads == metadata.block_size
-            block = (metadata.block_size,) if agrees else None
-            recorded = LaunchRequest(
-                block,
-                metadata.dynamic_smem,
-                cluster=metadata.cluster,
-                framework="Triton",
-                configuration=metadata.configuration,
-            )
+            kernel, recorded = metadata.applied_to(kernel)
             request = recorded.overridden_by(request)
-            if columns := metadata.tensor_memory_columns:
-                memory = kernel.tensor_memory._replace(columns=columns, allocates=True)
-                kernel = replace(kernel, tensor_memory=memory)
         if self.sms:
             gpcs = device.sms_per_gpc if self.sms == device.sm_count else None
             device = replace(device, sm_count=self.sms, sm_count_source="given", sms_per_gpc=gpcs)

@@ -1,13 +1,14 @@
 """One definition of a kernel, as PTX still to be compiled or as finished figures."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gputool_core.arch import Arch
 from gputool_core.binary.image import Image, Kind
 from gputool_core.ptx.syntax import PtxModule
 from gputool_core.resources.kernel import KernelResources
+from gputool_core.resources.launch_request import LaunchRequest
 
 
 class LaunchMetadata(NamedTuple):
@@ -19,6 +20,21 @@ class LaunchMetadata(NamedTuple):
     tensor_memory_columns: int | None
     configuration: str  # What tells it from other builds of the kernel.
     stem: str  # The path, less its suffix, that the kernel's files share.
+
+    def applied_to(self, kernel: KernelResources) -> tuple[KernelResources, LaunchRequest]:
+        """The kernel with its columns of tensor memory, and its launch."""
+        # With warp specialisation the kernel demands more threads than the metadata counts.
+        agrees = not kernel.bounds.reqntid or kernel.bounds.max_threads == self.block_size
+        if columns := self.tensor_memory_columns:
+            memory = kernel.tensor_memory._replace(columns=columns, allocates=True)
+            kernel = replace(kernel, tensor_memory=memory)
+        return kernel, LaunchRequest(
+            (self.block_size,) if agrees else None,
+            self.dynamic_smem,
+            cluster=self.cluster,
+            framework="Triton",
+            configuration=self.configuration,
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
