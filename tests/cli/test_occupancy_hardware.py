@@ -178,6 +178,9 @@ def test_setmaxnreg_that_ptxas_ignores_is_said_to_be_ignored():
     outcome = gputool("occupancy", stdin=specialised(24, 248, bounds=""))
     assert (outcome.status, "'setmaxnreg' ignored" in outcome.err) == (0, True)
     assert "moves them" not in outcome.out
+    code = specialised(24, 248, bounds="").encode()
+    log = run_tool("ptxas", "-v", "-arch=sm_90a", "-", "-o", "/dev/null", stdin=code).stderr
+    assert "'setmaxnreg' ignored" in gputool("occupancy", stdin=log).err
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ import atheris
 
 # numba cannot compile instrumented bytecode, so the ring's kernels give no coverage.
 COMPILED = [
-    f"gputool_core.ring.{each}" for each in ("machine", "lanes", "fastcalls", "waiting", "loans")
+    f"gputool_core.ring.{name}"
+    for name in ("atomics", "lanes", "fastcalls", "waiting", "zero_copy")
 ]
 
 with atheris.instrument_imports(include=["gputool_core"], exclude=COMPILED):

@@ -233,7 +233,8 @@ def occupancy(
         picture = sweeps_svg(result, [axis] if axis else MODEL_AXES)
         save_text(Path(svg), picture, [*sources, baseline or STDIN], SVG)
     if save_baseline and result.checks and (stored or not result.rows):
-        warn(f"{save_baseline} is not written, as the gate did not pass; drop --baseline to accept")
+        way_out = "; drop --baseline to accept this" if result.rows else ""
+        warn(f"{save_baseline} is not written, as the gate did not pass{way_out}")
     elif save_baseline:
         baselines.save_baseline(Path(save_baseline), result, sources)
     return show_report(occupancy_report(result, axis), output_format)

@@ -14,12 +14,9 @@ from gputool_core.names import short_name, template_name
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check.baseline import Baseline, Record, key_of, record_of
 from gputool_core.occupancy_check.gates import Gate, occupancy_doubt, registers_doubt, spills_doubt
+from gputool_core.resources.caveats import DYNAMIC_SMEM_OPTIONS
 from gputool_core.resources.kernel import RegisterSource
-from gputool_core.resources.kernel_occupancy import (
-    DYNAMIC_SMEM_OPTIONS,
-    BlockSource,
-    KernelOccupancy,
-)
+from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 from gputool_core.resources.selection import Choice
 
 

@@ -17,12 +17,9 @@ from gputool_core.occupancy_check.gates import (
     undecided,
 )
 from gputool_core.quantities import counted
+from gputool_core.resources.caveats import DYNAMIC_SMEM_OPTIONS
 from gputool_core.resources.kernel import RegisterSource
-from gputool_core.resources.kernel_occupancy import (
-    DYNAMIC_SMEM_OPTIONS,
-    BlockSource,
-    KernelOccupancy,
-)
+from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 
 _SHOWN_PRECISION = 0.0005  # So that the 66.7% in a table meets a limit of 66.7%.
 

@@ -12,6 +12,7 @@ from gputool_core.inputs.unread import Unread
 from gputool_core.ptx.tensor_memory import TensorMemory
 from gputool_core.resources.kernel import (
     KernelResources,
+    Note,
     RegisterSource,
     RegisterUsage,
     lower_bounds_note,
@@ -168,6 +169,9 @@ def _compiled_kernel(entry: Entry, output: PtxasOutput, callees_spill: bool) -> 
     spills_are_known = entry.name in entry.frames and not (may_call_one or entry.awaits_frame)
     stores, loads = output.spills(entry) if spills_are_known else (None, None)
     arch = _arch(entry.arch, source)
+    notes = []
+    if output.setmaxnreg_ignored and arch.suffix:
+        notes.append(Note(f"Of some kernel in this log, {output.setmaxnreg_ignored}", warning=True))
     return KernelResources(
         name=entry.name,
         source=source,
@@ -179,6 +183,7 @@ def _compiled_kernel(entry: Entry, output: PtxasOutput, callees_spill: bool) -> 
         barriers=entry.barriers,
         uses_dynamic_smem=None,
         stack=None if entry.name in output.unknown_stacks else entry.stack,
+        notes=tuple(notes),
         spill_stores=stores,
         spill_loads=loads,
     )
@@ -197,7 +202,7 @@ def _perhaps_unlinked(kernel: KernelResources) -> KernelResources:
     note = lower_bounds_note(
         "The log may be of -rdc code, and lacks nvlink's lines (--resource-usage)"
     )
-    return replace(kernel, awaits_linking=True, notes=(note,))
+    return replace(kernel, awaits_linking=True, notes=(*kernel.notes, note))
 
 
 def _linked_kernels(lines: list[LogLine]) -> Iterator[_Linked]:

@@ -6,15 +6,13 @@ from enum import StrEnum
 from functools import cached_property
 from math import prod
 
-from gputool_core.devices import MAX_BARRIERS_PER_BLOCK, MAX_REGISTERS_PER_THREAD, WARP_SIZE, Device
+from gputool_core.devices import MAX_REGISTERS_PER_THREAD, WARP_SIZE, Device
 from gputool_core.errors import option
 from gputool_core.names import demangle, listed
 from gputool_core.occupancy import clusters
 from gputool_core.occupancy.advice import stage_advice, tuning_advice
 from gputool_core.occupancy.model import (
-    MOST_CLUSTERED_BLOCKS_PER_SM,
     Launch,
-    Limiter,
     Occupancy,
     checked,
 )
@@ -32,10 +30,9 @@ from gputool_core.occupancy.sweep import Axis, Sweep, sweep
 from gputool_core.occupancy.waves import Waves
 from gputool_core.ptx.register_pool import WARPGROUP_SIZE
 from gputool_core.quantities import ceil_div
+from gputool_core.resources.caveats import notes_on, unknowns_of
 from gputool_core.resources.kernel import KernelResources, Note, RegisterSource
 from gputool_core.resources.launch_request import LaunchRequest
-
-DYNAMIC_SMEM_OPTIONS = f"{option('dynamic_smem')} or {option('launches')}"
 
 
 class BlockSource(StrEnum):
@@ -132,8 +129,7 @@ class KernelOccupancy:
 
     @cached_property
     def unknowns(self) -> tuple[str, ...]:
-        """What the input does not show and could lower the occupancy, each with the way to it."""
-        return tuple(self._unknowns())
+        return tuple(unknowns_of(self))
 
     @property
     def is_upper_bound(self) -> bool:
@@ -172,7 +168,7 @@ class KernelOccupancy:
     @property
     def whole_gpu_is_upper_bound(self) -> bool:
         is_unplaced = self._cluster_size > 1 and self.device.sms_per_gpc is None
-        return self.is_upper_bound or is_unplaced or self._cluster_is_unknown
+        return self.is_upper_bound or is_unplaced or self.cluster_is_unknown
 
     @property
     def grid(self) -> int | None:
@@ -195,7 +191,7 @@ class KernelOccupancy:
 
     @cached_property
     def notes(self) -> tuple[Note, ...]:
-        return (*self.kernel.notes, *self._notes())
+        return (*self.kernel.notes, *notes_on(self))
 
     @property
     def _dynamic_smem_is_unknown(self) -> bool:
@@ -206,7 +202,7 @@ class KernelOccupancy:
         return self.launch.cluster_size or 1
 
     @property
-    def _cluster_is_unknown(self) -> bool:
+    def cluster_is_unknown(self) -> bool:
         uses_clusters = self.kernel.uses_clusters or self.kernel.bounds.explicitcluster
         return uses_clusters and not self.cluster and not self.request.framework
 
@@ -229,27 +225,6 @@ class KernelOccupancy:
         size = self._cluster_size
         placed = clusters.active_clusters(self.device, blocks_per_sm, size)
         return size * (self.device.sm_count * blocks_per_sm // size if placed is None else placed)
-
-    def _unknowns(self) -> Iterator[str]:
-        kernel, blocks = self.kernel, self.result.active_blocks
-        if not kernel.static_smem_is_known:
-            yield "the log's line stops before its shared memory: give the whole log"
-        if (
-            kernel.barriers is None
-            and self.launch._replace(barriers=MAX_BARRIERS_PER_BLOCK).blocks() < blocks
-        ):
-            yield "the log gives no count of barriers: give the PTX or the binary"
-        if kernel.tensor_memory.columns is None and blocks > 1:
-            yield _TENSOR_MEMORY_UNKNOWN.get(kernel.register_usage.source, _COLUMNS_VARY)
-        if kernel.tensor_memory.keeps_permit and blocks > 1:
-            yield (
-                "it never calls tcgen05.relinquish_alloc_permit, and is reported then to run one "
-                "block at a time: add that call after the last allocation"
-            )
-        if self._cluster_is_unknown and blocks > MOST_CLUSTERED_BLOCKS_PER_SM:
-            yield (
-                f"it uses clusters, whose size is not in the code: give it with {option('cluster')}"
-            )
 
     def _block(self, block_from: BlockSource) -> tuple[Shape, BlockSource]:
         if self.request.block:
@@ -352,68 +327,3 @@ class KernelOccupancy:
                     if self.kernel.register_usage.is_exact
                     else f"If the estimate holds: {sentence}"
                 )
-
-    def _notes(self) -> Iterator[Note]:
-        if self._dynamic_smem_is_unknown:
-            yield _DYNAMIC_SMEM_USED if self.kernel.uses_dynamic_smem else _DYNAMIC_SMEM_UNSAID
-        for unknown in self.unknowns:
-            yield Note(f"Occupancy is an upper bound, as {unknown}.", warning=True)
-        if self.kernel.doubt:
-            yield Note(
-                f"These may not be the figures that run, as {self.kernel.doubt}.", warning=True
-            )
-        if self.kernel.tensor_memory.allocates and self.result.active_blocks > 1:
-            yield Note(
-                f"{self.result.active_blocks} blocks fit an SM, but the driver's "
-                "occupancy functions "
-                "answer 1 for any kernel that allocates tensor memory. The cooperative grid "
-                "follows them."
-            )
-        if self.kernel.moves_registers:
-            unchecked = (
-                ""
-                if self.kernel.register_requests
-                else " Only the PTX shows whether its counts fit."
-            )
-            yield Note(
-                "Registers are those at launch, before setmaxnreg moves them between "
-                f"warps.{unchecked}"
-            )
-        if self.kernel.register_usage.source is RegisterSource.LOG:
-            yield Note(
-                "A log does not give launch bounds, so a block size may be one that they forbid."
-            )
-        if self.device.sm_count and self.whole_gpu_is_upper_bound and not self.is_upper_bound:
-            unknown = f"the clusters' size is not given ({option('cluster')})"
-            why = (
-                unknown
-                if self._cluster_is_unknown
-                else "the sizes of this GPU's GPCs are not known"
-            )
-            yield Note(f"The figures for the whole GPU are upper bounds, as {why}.", warning=True)
-        if self.device.provisional:
-            yield Note(f"The limits of sm_{self.device.arch.number} are provisional.", True)
-        if self.device.arch.number == 103 and Limiter.BARRIERS in self.result.limiters:
-            yield Note(
-                "NVIDIA's sources disagree on sm_103's barriers per SM: 32 (used here) or 64."
-            )
-
-
-_DYNAMIC_SMEM_USED = Note(
-    "Dynamic shared memory is used, but its size is not in the code, so occupancy is an upper "
-    f"bound. Give it with {DYNAMIC_SMEM_OPTIONS}.",
-    warning=True,
-)
-_DYNAMIC_SMEM_UNSAID = Note(
-    "The input does not say whether dynamic shared memory is used, so occupancy is an upper "
-    f"bound. Give the size, or 0, with {DYNAMIC_SMEM_OPTIONS}.",
-    warning=True,
-)
-_COLUMNS_VARY = (
-    "its columns of tensor memory are decided at run time: allocate a constant number, once"
-)
-_TENSOR_MEMORY_UNKNOWN = {
-    RegisterSource.BINARY: "a cubin does not record how much tensor memory it allocates: give the "
-    f"PTX, or add {option('registers_from', 'ptxas')}",
-    RegisterSource.LOG: "a log does not show tensor memory: give the PTX or the binary",
-}
