@@ -12,8 +12,8 @@ from pathlib import Path
 
 from gputool_core.ring import RingBuffer
 from gputool_core.ring.shm_files import path_of
-from gputool_core.ring.stress.plan import StressPlan
-from gputool_core.ring.stress.supervisor import run_stress
+from gputool_core.ringbuf_stress.plan import StressPlan
+from gputool_core.ringbuf_stress.supervisor import run_stress
 from harness import Report
 
 SCALE = float(sys.argv[1]) if len(sys.argv) > 1 else 1

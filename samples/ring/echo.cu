@@ -1,5 +1,5 @@
 // A persistent kernel that copies each message of one ring into another. feed.py drives it.
-// It is compiled by the tests, and has not been run on a GPU.
+// It has not been run on a GPU. `gputool ringbuf-stress --mode emulated-kernel` runs it on the CPU.
 //
 //   include=$(python -c "import gputool_core.ring as ring; print(ring.include_dir())")
 //   nvcc -std=c++17 -arch=native -I "$include" echo.cu -o echo
@@ -13,7 +13,7 @@
 using namespace gputool::ring;
 
 // The kernel returns after this many polls in a row find nothing, and the host launches it again
-// if the owner still lives. So a killed owner cannot leave the GPU spinning.
+// unless an owner has died. So a killed owner cannot leave the GPU spinning.
 constexpr int most_idle_polls = 1 << 18;
 
 // Thread 0 runs the protocol, and the whole block copies.
@@ -30,8 +30,11 @@ __global__ void echo(View requests, View replies, Word reply_lane, Status* outco
         // First, because the owner may write and then close, and that message must be seen.
         const bool is_over = requests.owner_closed();
         status = in.try_peek(message);
-        if (status == Status::ok) status = out.try_reserve(message.length, room);
         if (status == Status::not_now && is_over) status = Status::peer_closed;
+        if (status != Status::ok) continue;
+        // A message in hand waits for room for as long as anybody may read the reply.
+        status = out.try_reserve(message.length, room);
+        if (status == Status::not_now && replies.owner_closed()) status = Status::peer_closed;
       }
       *outcome = status;
     }
@@ -80,7 +83,8 @@ int main(int argc, char** argv) try {
     echo<<<1, 256>>>(in.view, out.view, writing.lane(), outcome);
     check(cudaGetLastError(), "launching echo");
     check(cudaDeviceSynchronize(), "running echo");
-  } while (*outcome == Status::not_now && requests.is_owner_alive());
+  } while (*outcome == Status::not_now && replies.is_owner_alive() &&
+           (requests.is_owner_alive() || requests.has_owner_finished()));
 
   if (*outcome == Status::too_large)
     throw std::runtime_error("a message is too big for the reply ring");

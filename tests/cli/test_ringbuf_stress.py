@@ -56,6 +56,17 @@ def test_a_terminal_gets_progress_and_a_report_that_fits():
     assert max(map(len, report.splitlines())) <= 80
 
 
+def test_the_emulated_kernel_needs_no_compiler_and_says_that_it_is_no_gpu(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    flags = ["--mode", "emulated-kernel", "--messages", 200, "--size", "1K"]
+    outcome = gputool("ringbuf-stress", *flags)
+    assert outcome.status == 0
+    assert "says nothing of a GPU's" in " ".join(outcome.out.split())
+    result = gputool("ringbuf-stress", *flags, "--json").json
+    assert (result["passed"], result["received"], result["mode"]) == (True, 200, flags[1])
+    assert result["kernel_instructions"] > 200 * 64
+
+
 def test_gates_fail_the_run_and_say_why():
     gates = ["--min-rate", "1e12", "--max-p99", "0.001"]
     outcome = gputool("ringbuf-stress", "--messages", 100, *gates, "--json")

@@ -1,5 +1,6 @@
 """NVIDIA's tools, from the pinned wheels. One that is missing fails the test; it never skips."""
 
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -22,3 +23,11 @@ def run_tool(name, *args, stdin=None):
     done = subprocess.run([tool(name), *map(str, args)], input=stdin, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done
+
+
+def portable_ptx(source, arch, *flags):
+    """nvcc's PTX with line information, and only the name of each source file, not its path."""
+    flags = ["-std=c++17", f"-arch={arch}", "-lineinfo", "-ptx", *flags]
+    ptx = run_tool("nvcc", *flags, source, "-o", "/dev/stdout").stdout.decode()
+    ptx = re.sub(r'(\.file\s+\d+\s+")[^"]*/', r"\1", ptx)
+    return ptx.rstrip() + "\n"

@@ -23,6 +23,7 @@ EXAMPLES = (
     "gputool ringbuf-stress --message-size 16-4K --producers 4 --fault kill-producer",
     "gputool ringbuf-stress --api python --messages 1000000 --min-rate 200000 --json",
     "gputool ringbuf-stress --name feed --role producer",
+    "gputool ringbuf-stress --mode emulated-kernel --messages 10000 --size 4K",
 )
 
 _USUAL_SIZE, _LARGEST_DEFAULT_SIZE = 1 << 20, 16 << 20
@@ -44,8 +45,12 @@ def ringbuf_stress(
     ] = None,
     producers: Annotated[int | None, count_option("Each has a lane. Default: 1.")] = None,
     mode: Annotated[
-        Literal["processes", "threads", "asyncio"],
-        text_option("NAME", "processes (the default), threads or asyncio."),
+        Literal["processes", "threads", "asyncio", "emulated-kernel"],
+        text_option(
+            "NAME",
+            "processes (the default), threads, asyncio, or emulated-kernel: "
+            "through a CUDA kernel that runs on the CPU.",
+        ),
     ] = "processes",
     api: Annotated[
         Literal["compiled", "python", "batches"] | None,
@@ -91,8 +96,8 @@ def ringbuf_stress(
 
     from gputool.views.report import show_report
     from gputool.views.ringbuf_stress.report import stress_report
-    from gputool_core.ring.stress.plan import StressPlan
-    from gputool_core.ring.stress.supervisor import run_stress
+    from gputool_core.ringbuf_stress.plan import StressPlan
+    from gputool_core.ringbuf_stress.supervisor import run_stress
 
     output_format = options.chosen_format(output_format, as_json)
     if messages is not None and duration is not None:

@@ -88,6 +88,10 @@ class Endpoint(WordBlock):
             count = (self.segment.word(side + layout.PRESENCE) >> 2) + claims
             lanes.announce(self.segment.address + side, (count & 0xFFFF_FFFF) << 2 | state)
 
+    def announce_polled(self) -> None:
+        """Hold this role for a kernel, which wakes nobody: its peers then nap instead of sleep."""
+        self._announce(layout.POLLED)
+
     def check_usable(self) -> None:
         if self[lanes.IS_CLOSED]:
             raise self.segment.closed()

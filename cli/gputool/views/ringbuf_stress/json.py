@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gputool_core.ring.stress.result import StressResult
+from gputool_core.ringbuf_stress.result import StressResult
 
 _PERCENTILES = {"p50": 50, "p99": 99, "p999": 99.9, "max": 100}
 
@@ -36,6 +36,7 @@ def as_json(result: StressResult, failures: Sequence[str]) -> dict[str, object]:
         "peer_dead_ns": result.slowest_notice_ns,
         "cpu_seconds": result.cpu_seconds,
         "load_average": result.load_average,
+        "kernel_instructions": result.kernel_instructions,
         "seed": plan.seed,
         "size": result.ring_size,
         "message_size": list(plan.message_sizes),

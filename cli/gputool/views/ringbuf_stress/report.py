@@ -9,7 +9,7 @@ from gputool.views.ringbuf_stress.json import as_json, latencies
 from gputool.views.table import Column, Styled, Table, bar
 from gputool_core.checks import CheckResult, overall_status
 from gputool_core.quantities import size_text
-from gputool_core.ring.stress.result import Latency, StressResult
+from gputool_core.ringbuf_stress.result import Latency, StressResult
 
 _BAR_WIDTH = 30
 _WAITS = {None: "spin briefly, then sleep", "spin": "only spin", "sleep": "sleep at once"}
@@ -37,6 +37,7 @@ def _setup(result: StressResult) -> dict[str, str]:
     if plan.role == "consumer":
         sizes = "from your program"
     ends = f"the {plan.role} alone; " if plan.role else ""
+    mode = "threads" if plan.has_kernel else plan.mode
     shared = "no, but a shared ring of this size can be made here"
     if result.why_not_shared:
         shared = f"no, and it CANNOT be shared here: {result.why_not_shared}"
@@ -44,8 +45,13 @@ def _setup(result: StressResult) -> dict[str, str]:
         "ring": f"{size_text(result.ring_size)}{lanes}; {pinning}",
         "shared": shared if plan.name is None else f"yes, as {plan.name}",
         "messages": f"{sizes}; seed {plan.seed}",
-        "ends": f"{ends}{plan.mode}, {plan.api} API; waits {_WAITS[plan.wait]}",
+        "ends": f"{ends}{mode}, {plan.api} API; waits {_WAITS[plan.wait]}",
     }
+    if plan.has_kernel:
+        rows["kernel"] = (
+            f"echo.cu between two rings, emulated on the CPU: {result.kernel_instructions:,} "
+            "instructions; the speed says nothing of a GPU's"
+        )
     if plan.fault:
         rows["fault"] = plan.fault
     if count := result.faults_injected:

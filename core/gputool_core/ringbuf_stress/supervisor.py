@@ -14,12 +14,12 @@ from gputool_core.ring.peers import PeerStatus, status_of
 from gputool_core.ring.segment import check_room, why_not_shared
 from gputool_core.ring.shm_files import path_of
 from gputool_core.ring.stats import RingBufferStats, read_stats
-from gputool_core.ring.stress import counters as at
-from gputool_core.ring.stress.actors import Actor, Receiver, Sender, compile_kernels
-from gputool_core.ring.stress.counters import Counters
-from gputool_core.ring.stress.plan import StressPlan
-from gputool_core.ring.stress.result import Latency, StressResult
-from gputool_core.ring.stress.runners import Processes, Threads
+from gputool_core.ringbuf_stress import counters as at
+from gputool_core.ringbuf_stress.actors import Actor, Receiver, Sender, compile_kernels
+from gputool_core.ringbuf_stress.counters import Counters
+from gputool_core.ringbuf_stress.plan import StressPlan
+from gputool_core.ringbuf_stress.result import Latency, StressResult
+from gputool_core.ringbuf_stress.runners import Processes, Threads
 
 PATIENCE_SECONDS = 20.0  # For the user's program to turn up, and for any message to move.
 _GRACE_SECONDS = 1.0  # For the user's producer to close, after the last message that was due.
@@ -72,8 +72,14 @@ class _Supervisor:
     def __init__(self, plan: StressPlan, ring: RingBuffer, progress: Progress) -> None:
         self._plan, self._ring, self._progress = plan, ring, progress
         self._counters, self._random = Counters(plan), random.Random(plan.seed)
+        self._kernel = None
+        if plan.has_kernel:  # Imported late: the other modes need not load the emulator.
+            from gputool_core.ringbuf_stress.echo_kernel import EchoKernel
+
+            self._kernel = EchoKernel(ring, plan.seed)
+        inlet = self._kernel.requests if self._kernel else ring
         self._actors: dict[int, Actor] = {
-            index: Sender(plan, self._counters, ring, index) for index in plan.own_producers
+            index: Sender(plan, self._counters, inlet, index) for index in plan.own_producers
         }
         if plan.role != "producer":
             self._actors[at.CONSUMER] = Receiver(plan, self._counters, ring, at.CONSUMER)
@@ -93,6 +99,8 @@ class _Supervisor:
         cpu_before = _cpu_seconds()
         try:
             self._runner.start()
+            if self._kernel:
+                self._kernel.start()
             self._wait_until_ready(on_ready)
             self._counters[at.HOLD] = self._plan.kills or self._plan.fault == "pause"
             self._began = self._moved_at = time.monotonic()
@@ -103,6 +111,8 @@ class _Supervisor:
                 self._errors += stall.args
         finally:
             self._runner.stop()
+            if self._kernel:
+                self._kernel.stop()
         return self._outcome(_cpu_seconds() - cpu_before, why_not_shared)
 
     def _wait_until_ready(self, on_ready: Callable[[], None]) -> None:
@@ -127,6 +137,9 @@ class _Supervisor:
             self._inject()
         self._until(self._is_over)
         counters[at.STOP] = at.STOP_SENDING
+        if self._kernel:
+            self._until(lambda: not any(map(self._runner.is_running, plan.own_producers)))
+            self._kernel.finish()
         if plan.role == "consumer":
             self._rest(_GRACE_SECONDS, unless=lambda: not self._runner.is_running(at.CONSUMER))
             counters[at.STOP] = at.STOP_EVERYTHING
@@ -273,6 +286,8 @@ class _Supervisor:
             faults_injected=self._faults,
             slowest_notice_ns=max(self._notices, default=None),
             errors=tuple(errors),
+            kernel_instructions=self._kernel.instructions if self._kernel else None,
+            kernel_problems=tuple(self._kernel.problems if self._kernel else ()),
         )
 
 

@@ -16,10 +16,10 @@ from gputool_core.jit import compile_for_integers
 from gputool_core.ring import lanes
 from gputool_core.ring.buffer import RingBuffer
 from gputool_core.ring.errors import PeerClosed, PeerDead, RingTimeout
-from gputool_core.ring.stress import counters as at
-from gputool_core.ring.stress import loops, messages
-from gputool_core.ring.stress.counters import Counters
-from gputool_core.ring.stress.plan import StressPlan
+from gputool_core.ringbuf_stress import counters as at
+from gputool_core.ringbuf_stress import loops, messages
+from gputool_core.ringbuf_stress.counters import Counters
+from gputool_core.ringbuf_stress.plan import StressPlan
 
 _TIMEOUT = 0.25  # Several of the ring's sleeps, so that a missed wake-up shows.
 _IDLE = 0.001

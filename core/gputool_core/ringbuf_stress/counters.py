@@ -8,7 +8,7 @@ import ctypes
 import mmap
 
 from gputool_core.ring.layout import MOST_LANES, WordBlock
-from gputool_core.ring.stress.plan import StressPlan
+from gputool_core.ringbuf_stress.plan import StressPlan
 
 # Written by the supervisor.
 SEED, SHORTEST, LONGEST, CHECKS_LENGTH, GO, STOP, HOLD = range(0, 56, 8)

@@ -7,10 +7,10 @@ from itertools import accumulate
 
 from gputool_core.checks import CheckResult, Status
 from gputool_core.errors import option
-from gputool_core.ring.stress import counters as at
-from gputool_core.ring.stress.counters import Counters
-from gputool_core.ring.stress.messages import bucket_floor
-from gputool_core.ring.stress.plan import StressPlan
+from gputool_core.ringbuf_stress import counters as at
+from gputool_core.ringbuf_stress.counters import Counters
+from gputool_core.ringbuf_stress.messages import bucket_floor
+from gputool_core.ringbuf_stress.plan import StressPlan
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +73,8 @@ class StressResult:
     faults_injected: int
     slowest_notice_ns: int | None  # From a kill to the survivor's PeerDead.
     errors: tuple[str, ...]  # An actor's error, a hang.
+    kernel_instructions: int | None = None  # Of the emulated kernel's threads.
+    kernel_problems: tuple[CheckResult, ...] = ()
 
     @property
     def messages_per_second(self) -> float:
@@ -91,6 +93,7 @@ class StressResult:
         self, min_rate: float | None = None, max_p99_us: float | None = None
     ) -> Iterator[CheckResult]:
         """Each reason why the run does not pass."""
+        yield from self.kernel_problems
         if found := [f"{name.replace('_', ' ')}: {n:,}" for name, n in self.defects.items() if n]:
             is_all_corrupt = self.plan.role and self.corrupt == self.received > 0
             hint = f"no message was right, so check the format and {option('seed')}"

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Mapping
 
 from gputool_core.ring.errors import RingError
-from gputool_core.ring.stress import counters as at
-from gputool_core.ring.stress.actors import Actor
-from gputool_core.ring.stress.counters import Counters
+from gputool_core.ringbuf_stress import counters as at
+from gputool_core.ringbuf_stress.actors import Actor
+from gputool_core.ringbuf_stress.counters import Counters
 
 _PR_SET_PDEATHSIG = 1
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}

@@ -7,7 +7,7 @@ from typing import Literal
 from gputool_core.errors import RuleError, option
 from gputool_core.ring.layout import Geometry
 
-Mode = Literal["processes", "threads", "asyncio"]
+Mode = Literal["processes", "threads", "asyncio", "emulated-kernel"]
 Api = Literal["compiled", "python", "batches"]
 Fault = Literal["kill-producer", "kill-consumer", "pause", "slow-consumer"]
 
@@ -62,6 +62,13 @@ class StressPlan:
             yield f"asyncio awaits each message, so use {option('api', 'python')}, not {self.api}"
         if self.kills and self.mode != "processes":
             yield f"only a process can be killed, so {fault} needs {option('mode', 'processes')}"
+        if self.has_kernel and self.producers > 1:
+            yield f"the echo kernel reads one lane, so use {option('producers', 1)}"
+        if self.has_kernel and (self.role or self.name):
+            yield (
+                f"{option('mode', self.mode)} makes both of its rings and plays both ends; "
+                f"leave out {option('name')} and {option('role')}"
+            )
         if self.role and not self.name:
             yield f"{option('role')} needs {option('name')}, by which your program finds the ring"
         if self.role and self.fault and not self.fault.endswith((self.role, "pause")):
@@ -70,6 +77,11 @@ class StressPlan:
     @property
     def kills(self) -> bool:
         return self.fault in ("kill-producer", "kill-consumer")
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether messages go through the echo kernel, and a second ring, to the consumer."""
+        return self.mode == "emulated-kernel"
 
     @property
     def step(self) -> int:

@@ -3,8 +3,8 @@
 from gputool_core.jit import kernel
 from gputool_core.jit.intrinsics import load, store
 from gputool_core.ring import lanes
-from gputool_core.ring.stress import counters as at
-from gputool_core.ring.stress.messages import check_message, fill, length_of, tag_of
+from gputool_core.ringbuf_stress import counters as at
+from gputool_core.ringbuf_stress.messages import check_message, fill, length_of, tag_of
 
 STEP_DONE = -1 << 32
 

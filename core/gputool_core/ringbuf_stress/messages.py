@@ -4,7 +4,7 @@ from gputool_core.jit import intrinsics, kernel, subroutine
 from gputool_core.jit.intrinsics import address_of, load, store
 from gputool_core.ring.atomics import now_ns
 from gputool_core.ring.layout import MOST_LANES
-from gputool_core.ring.stress import counters as at
+from gputool_core.ringbuf_stress import counters as at
 
 _STEP = 0x9E37_79B9_7F4A_7C15 - (1 << 64)  # 2**64 over the golden ratio.
 _LOW_48 = (1 << 48) - 1

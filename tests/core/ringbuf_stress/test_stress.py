@@ -14,12 +14,12 @@ import pytest
 
 from gputool_core.errors import GputoolError
 from gputool_core.ring import RingBuffer
-from gputool_core.ring.stress import actors, messages, supervisor
-from gputool_core.ring.stress import counters as at
-from gputool_core.ring.stress.counters import Counters
-from gputool_core.ring.stress.plan import StressPlan
-from gputool_core.ring.stress.result import Latency
-from gputool_core.ring.stress.supervisor import run_stress
+from gputool_core.ringbuf_stress import actors, messages, supervisor
+from gputool_core.ringbuf_stress import counters as at
+from gputool_core.ringbuf_stress.counters import Counters
+from gputool_core.ringbuf_stress.plan import StressPlan
+from gputool_core.ringbuf_stress.result import Latency
+from gputool_core.ringbuf_stress.supervisor import run_stress
 from support.ring import LONG, eventually, stress_message, unique_name
 
 CLEAN = dict.fromkeys(["lost", "duplicated", "reordered", "corrupt", "missed_wakeups"], 0)
