@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,6 +22,7 @@ from gputool.terminal.options import (
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError, OutputError
+from gputool_core.quantities import counted
 
 if TYPE_CHECKING:
     from gputool_core.emulator.argument_text import ReadArgument
@@ -35,7 +37,8 @@ EXAMPLES = (
 
 _VALUES = (
     "One for each parameter: a number, null, FILE.npy, TYPE:SHAPE (unwritten), "
-    "TYPE:SHAPE=random|iota|NUMBER, MAP.json@ARRAY or hex:BYTES."
+    "TYPE:SHAPE=random|iota|NUMBER, MAP.json@ARRAY, hex:BYTES, or a struct such as "
+    "{x.npy,s32=5,u8[4]=0}."
 )
 
 
@@ -119,7 +122,12 @@ def run(
     if max_conflicts is not None:
         checks += gates.check_conflicts(result, max_conflicts)
     _save(outputs, inputs)
-    return show_report(run_report(result, checks, file), output_format)
+    unwritten = [
+        f"{path} holds {counted(size, 'byte')} that the kernel never wrote"
+        for index, size in result.unwritten_bytes.items()
+        if size and (path := Path(save or "", f"arg{index}.npy")) in outputs
+    ]
+    return show_report(replace(run_report(result, checks, file), warnings=unwritten), output_format)
 
 
 def _read_modules(file: Text) -> "list[PtxModule]":

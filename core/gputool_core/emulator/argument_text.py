@@ -20,6 +20,7 @@ from gputool_core.tensormap import TensorMap
 from gputool_core.tensormap.reading import read_descriptors
 
 _NEW_ARRAY = re.compile(r"(\w{2,}):(\d[\dxX]*)(?:=(.*))?")
+_FIELD = re.compile(r"(\w{2,})(?:\[(\d{1,5})\])?=(.+)")  # `s32=5`, or `u8[128]=0`.
 _MOST_DIMENSIONS = 8
 _GARBAGE = 0x7F  # Huge or NaN in every float type, so that an unwritten value stands out.
 _RANDOM_INTEGERS = 100
@@ -38,6 +39,8 @@ def read_argument(text: str, index: int) -> ReadArgument:
         return ReadArgument(None)
     if (number := _number(text)) is not None:
         return ReadArgument(number)
+    if text.startswith("{") and text.endswith("}"):
+        return _struct(text[1:-1].split(","), index)
     if text.startswith("hex:"):
         try:
             return ReadArgument(bytes.fromhex(text[4:]))
@@ -72,12 +75,26 @@ def example_arguments(parameters: Sequence[Variable]) -> list[str]:
     def example(parameter: Variable) -> str:
         if parameter.shape:
             size = parameter.size or 0
-            return "map.json@f16:64x64" if size == _MAP_BYTES else "hex:" + "00" * size
+            return "map.json@f16:64x64" if size == _MAP_BYTES else f"{{u8[{size}]=0}}"
         if parameter.type.kind == "f":
             return "1.0"
         return "f32:1024=random" if parameter.size == 8 else "1"
 
     return list(map(example, parameters))
+
+
+def _struct(fields: list[str], index: int) -> ReadArgument:
+    """Its array, for saving and comparing, is the first that it points to."""
+    values, parts = [], []
+    for field in map(str.strip, fields):
+        if found := _FIELD.fullmatch(field):
+            numbers = _array(f"{found[1]}:{found[2] or 1}={found[3]}", index).value
+            values.append(tuple(numbers))
+        else:
+            parts.append(read_argument(field, index))
+            values.append(parts[-1].value)
+    array = next((part.array for part in parts if part.array is not None), None)
+    return ReadArgument(tuple(values), array, tuple(file for part in parts for file in part.files))
 
 
 def _number(text: str) -> int | float | None:
@@ -91,8 +108,10 @@ def _number(text: str) -> int | float | None:
 def _array(text: str, index: int) -> ReadArgument:
     if not (found := _NEW_ARRAY.fullmatch(text)):
         if not Path(text).exists() and not text.endswith(".npy"):
-            forms = "a number, null, FILE.npy, TYPE:SHAPE[=FILL], MAP.json@ARRAY or hex:BYTES"
-            raise RuleError("arguments", f"argument {index} is {text!r:.60}; give {forms}")
+            forms = "a number, null, FILE.npy, TYPE:SHAPE[=FILL], MAP.json@ARRAY, hex:BYTES"
+            raise RuleError(
+                "arguments", f"argument {index} is {text!r:.60}; give {forms} or {{FIELD,...}}"
+            )
         array = load_array(text)
         return ReadArgument(array, array, (text,))
     dtype, shape, fill = element_type(found[1]), read_shape(found[2], _MOST_DIMENSIONS), found[3]

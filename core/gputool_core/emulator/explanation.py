@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputool_core.checks import Location, Status
+from gputool_core.emulator.instructions.barriers import AT_DIFFERENT_BARRIERS
 from gputool_core.emulator.instructions.tensor_copies import REFUSED
 from gputool_core.emulator.program.builder import OP_COLUMNS
 from gputool_core.emulator.result import Finding
@@ -55,6 +56,8 @@ def explain(wordings: Sequence[Wording]) -> tuple[list[Finding], list[str]]:
                 continue
             kind = case.text(case.cause.kind)
             lines = [_line(chain[0]) for chain in case.chains]
+            if case.record.cause in AT_DIFFERENT_BARRIERS and _are_one_statement(*case.chains):
+                continue  # The compiler has made two copies of one barrier.
             if kind == "uninitialized":  # The cause is the read, wherever its value goes.
                 lines = lines[-1:]
             groups[kind, case.cause.level, frozenset(lines)].append(case)
@@ -75,13 +78,18 @@ def _line(place: Location) -> Location:
     return place._replace(ptx_line=None) if place.line else place
 
 
+def _are_one_statement(*chains: list[Location]) -> bool:
+    return len({tuple(map(_line, chain)) for chain in chains}) == 1
+
+
 def _finding(cases: list[_Case]) -> Finding:
     # Of several causes, the one declared last has the fix that serves them all.
     ranks = {cause: rank for rank, cause in enumerate(CAUSES.values())}
     first = max(cases, key=lambda case: ranks.get(case.cause, 0))
     cause, message = first.cause, first.text(first.cause.message)
     # Other buffers that one line overruns are other facts; more races between two lines are not.
-    others = (case.text(case.cause.message) for case in cases[:64] if cause.kind == "out-of-bounds")
+    by_op = {case.op: case for case in reversed(cases) if cause.kind == "out-of-bounds"}
+    others = (by_op[op].text(by_op[op].cause.message) for op in sorted(by_op)[:64])
     by_buffer = {text.rpartition(" of ")[2]: text for text in others}
     by_buffer.pop(message.rpartition(" of ")[2], None)
     places = {_line(chain[0]): chain[0] for chain in first.chains}
@@ -90,7 +98,7 @@ def _finding(cases: list[_Case]) -> Finding:
         _STATUSES[cause.level],
         message,
         locations=tuple(dict.fromkeys(place for chain in first.chains for place in chain)),
-        fix=first.text(cause.fix) if cause.fix else None,
+        fix=first.text(cause.fix or "") or None,
         details=tuple(by_buffer.values())[:_MOST_DETAILS],
         is_warning=cause.level == "warning",
         places=tuple(places.values()),

@@ -59,7 +59,7 @@ def check_values(
     first = tuple(int(axis) for axis in np.unravel_index(np.argmax(is_wrong), array.shape))
     message = (
         f"{np.count_nonzero(is_wrong):,} of the {array.size:,} values of argument {index} differ; "
-        f"the first, at {list(first)}, is {array[first]} and should be {expected[first]}"
+        f"the first, at {list(first)}, is {array[first]!s} and should be {expected[first]!s}"
     )
     return Finding("expect", Status.FAILED, message, subject=result.kernel)
 

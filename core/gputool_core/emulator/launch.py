@@ -16,7 +16,8 @@ from gputool_core.devices import (
     find_device,
 )
 from gputool_core.errors import RuleError, option
-from gputool_core.names import listed, short_name, spellings
+from gputool_core.names import Patterns, listed, short_name
+from gputool_core.names.shortening import shortened
 from gputool_core.ptx.syntax import Function, PtxModule
 from gputool_core.quantities import ceil_div, checked_integer, round_up, shape_text
 from gputool_core.resources.errors import NoKernelError, TargetError
@@ -67,16 +68,15 @@ def choose_kernel(
     symbols = list(dict.fromkeys(symbol for module in modules for symbol in module.kernels))
     if not symbols:
         raise NoKernelError("the PTX defines no kernel (.entry)")
-    matches = (
-        [name] if name in symbols else [s for s in symbols if not name or name in spellings(s)]
-    )
+    matches = [name] if name in symbols else list(filter(Patterns([name or "*"]).matching, symbols))
     if name and not matches:
         raise unknown_kernel(name, symbols)
     if len(matches) > 1:
-        choices = listed([short_name(symbol) for symbol in matches])
+        choices = listed(list(shortened(map(short_name, matches)).values()))
         raise RuleError(
             "kernel",
-            f"there are {len(matches)} kernels ({choices}); name one with {option('kernel')}",
+            f"there are {len(matches)} kernels ({choices}); pick one with {option('kernel')}, "
+            "by name, symbol or glob",
         )
     holders = [module for module in modules if matches[0] in module.kernels]
     device = find_device(arch) if isinstance(arch, str) else arch

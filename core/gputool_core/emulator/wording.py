@@ -1,6 +1,7 @@
 """Puts ops, addresses and threads into a user's words."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from string import Formatter
@@ -16,6 +17,7 @@ from gputool_core.emulator.result import place_text
 from gputool_core.emulator.runtime import state
 from gputool_core.emulator.runtime.state import RANK_SHIFT, WINDOW_BITS, MapSlot, Record
 from gputool_core.emulator.worker import Worker
+from gputool_core.errors import option
 from gputool_core.names import demangle
 from gputool_core.quantities import counted
 from gputool_core.stage.matrix_descriptor import SWIZZLE_NAMES
@@ -49,6 +51,16 @@ def variable_name(symbol: str) -> str:
     return demangle(symbol).rpartition("::")[2]
 
 
+@dataclass
+class _Filler(Formatter):
+    wording: "Wording"
+    values: list[int]
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        method = getattr(self.wording, f"_as_{format_spec}", None)
+        return str(method(value, self.values)) if method else format(value, format_spec)
+
+
 class Wording:
     """Fills in the templates of `runtime.findings.cause` for one record.
 
@@ -61,14 +73,8 @@ class Wording:
         self._origins = worker.workspace.program.origins
 
     def fill(self, template: str, index: int, record: Record) -> str:
-        wording, values = self, [record.values[n] for n in range(4)]
-
-        class Filler(Formatter):
-            def format_field(self, value: Any, spec: str) -> str:
-                method = getattr(wording, f"_as_{spec}", None)
-                return str(method(value, values)) if method else format(value, spec)
-
-        return Filler().format(template, *values, **self._fields(index, record.other))
+        values = [record.values[n] for n in range(4)]
+        return _Filler(self, values).format(template, *values, **self._fields(index, record.other))
 
     def mnemonic(self, index: int) -> str:
         opcode, *modifiers = self._origins[index].mnemonic.split(".")
@@ -138,7 +144,10 @@ class Wording:
             "other": self.place(other),
             "other_wait": self._origins[other].wait_advice,
             "other_kind": "barrier-misuse" if is_shuffle else "uninitialized",
-            "other_source": f"a value that {source} took from a lane that was not there"
+            "other_fix": "name the source lane in the mask, or do not use that value"
+            if is_shuffle
+            else "write that memory first, or do not use the value",
+            "other_source": f"a value that {source} read from a lane that takes no part"
             if is_shuffle
             else f"a value that {source} read from unwritten memory",
         }
@@ -194,6 +203,11 @@ class Wording:
             return f"starts {counted(-offset, 'byte')} before {whole}"
         beyond = counted(offset + values[1] - size, "byte")
         return f"at byte {offset:,} reaches {beyond} past the end of {whole}"
+
+    def _as_bounds_fix(self, address: int, _: list[int]) -> str:
+        name, _offset, size = self._owner(address)
+        is_unsized = name.startswith("dynamic shared") and not size
+        return f"give its size with {option('dynamic_smem')}" if is_unsized else ""
 
     def _as_bytes(self, size: int, _: list[int]) -> str:
         return counted(size, "byte")

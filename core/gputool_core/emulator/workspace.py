@@ -17,7 +17,7 @@ from gputool_core.emulator.native.routines import entry_point
 from gputool_core.emulator.native.structs import I64, U16, U32, Pointer, size_of
 from gputool_core.emulator.program import special_registers as special
 from gputool_core.emulator.program.builder import OP_COLUMNS, Program
-from gputool_core.emulator.program.storage import buffer_address
+from gputool_core.emulator.program.storage import RESERVED_SHARED, buffer_address
 from gputool_core.emulator.runtime import profile, state
 from gputool_core.emulator.runtime.clocks import PADDING_WORDS
 from gputool_core.emulator.runtime.heap import SLACK_BYTES
@@ -32,7 +32,8 @@ from gputool_core.emulator.runtime.state import (
     Region,
     Warp,
 )
-from gputool_core.quantities import ceil_div, round_up
+from gputool_core.errors import RuleError
+from gputool_core.quantities import ceil_div, round_up, size_text
 
 P = TypeVar("P", bound=Pointer)
 
@@ -69,7 +70,12 @@ class Workspace:
         self.footprints: list[NDArray[np.uint64] | None] = []
         self._kept: list[object] = []
         size = heap_limit() // shares
-        self._heap = np.frombuffer(mmap.mmap(-1, size + SLACK_BYTES, mmap.MAP_PRIVATE), np.uint8)
+        try:
+            pages = mmap.mmap(-1, size + SLACK_BYTES, mmap.MAP_PRIVATE)
+        except OSError as error:  # As under `ulimit -v`.
+            message = f"cannot reserve {size_text(size)} of address space: {error.strerror}"
+            raise RuleError("memory", message) from error
+        self._heap = np.frombuffer(pages, np.uint8)
         self.machine = machine = Machine(self._heap.ctypes.data)
         machine.heap, machine.heap_limit = (
             machine.address + size_of(Machine),
@@ -111,6 +117,8 @@ class Workspace:
         """The name, offset and size of each; the last is dynamic shared memory."""
         storage = self.program.storage
         static = [(v.name, at, v.size) for v, at in storage.shared.items() if v.size is not None]
+        if "reserved shared memory" in self.program.features:
+            static.insert(0, ("cooperative groups' scratch", *RESERVED_SHARED))
         return [*static, ("", storage.dynamic_start, self.launch.dynamic_smem)]
 
     def _bytes(self, size: int) -> int:
@@ -222,6 +230,7 @@ class Workspace:
             region.start, region.end = whole.start + start, whole.start + start + size
             region.data, region.shadow, region.lines = whole.data, whole.shadow, whole.lines
             region.space, region.block = state.SHARED, block
+            region.starts_zeroed = (start, size) == RESERVED_SHARED
         if "mbarriers" in self.program.features:
             block.mbarriers = self._new(state.MBarrier, state.MAX_MBARRIERS)
         if "tensor memory" in self.program.features:

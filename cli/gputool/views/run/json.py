@@ -17,7 +17,7 @@ def finding_record(finding: Finding) -> dict[str, object]:
         "line": place and place.line,
         "ptx_line": place and place.ptx_line,
         "message": with_flags(finding.message),
-        "fix": finding.fix,
+        "fix": finding.fix and with_flags(finding.fix),
         "count": finding.count,
         "threads": finding.threads,
         "locations": [location._asdict() for location in finding.locations],

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from gputool.terminal.output import screen_width
 from gputool.views.page import Drawing, Heading, Section
 from gputool.views.report import Medium
 from gputool.views.source import SourceFiles
@@ -17,16 +18,14 @@ _MOST_LINES = 25
 _MOST_WAVEFRONTS = 8
 _LEGEND = (
     "Instructions are threads'. Wavefronts are passes over shared memory's banks, and sectors are "
-    "32 bytes of global memory; both leave out bulk copies and tensor cores' own reads."
+    "32 bytes of global memory; both leave out bulk copies and tensor cores' own reads. "
+    "The ideal is in brackets, where it is less."
 )
 _COLUMNS = (
     Column("Line"),
-    *(
-        Column(name, numeric=True)
-        for name in ("Instructions", "Wavefronts", "Ideal", "Sectors", "Ideal")
-    ),
-    Column("Source", folds=True),
+    *(Column(name, numeric=True) for name in ("Instructions", "Wavefronts", "Sectors")),
 )
+_FEWEST_SOURCE_COLUMNS = 12
 
 
 def sections(
@@ -40,14 +39,19 @@ def sections(
         [
             place_text(line.location),
             f"{line.instructions:,}",
-            *_pair(line.wavefronts, line.ideal_wavefronts),
-            *_pair(line.sectors, line.ideal_sectors),
-            sources.line(line.location) or "",
+            _against_ideal(line.wavefronts, line.ideal_wavefronts),
+            _against_ideal(line.sectors, line.ideal_sectors),
         ]
         for line in shown
     ]
     more = f" {len(lines) - len(shown):,} quieter lines are in --json." * (len(shown) < len(lines))
-    yield [Table(_COLUMNS, rows)]
+    table, screen = Table(_COLUMNS, rows), screen_width() if medium is Medium.SCREEN else None
+    room = screen and screen - table.least_width - 2
+    if room is None or room >= _FEWEST_SOURCE_COLUMNS:
+        quoted = ((sources.line(line.location) or "")[:room] for line in shown)
+        rows = [[*row, text] for row, text in zip(rows, quoted, strict=True)]
+        table = Table([*_COLUMNS, Column("Source")], rows)
+    yield [table]
     yield [Styled(_LEGEND + more, "dim")]
     accesses = [(line.worst_access, line) for line in lines if line.worst_access]
     if conflicted := [pair for pair in accesses if pair[0].conflicts]:
@@ -59,10 +63,10 @@ def _waste(line: LineProfile) -> int:
     return line.wavefronts - line.ideal_wavefronts + line.sectors - line.ideal_sectors
 
 
-def _pair(actual: int, ideal: int) -> tuple[Styled, str]:
-    return Styled(f"{actual:,}" * bool(actual), "red" * (actual > ideal)), f"{ideal:,}" * bool(
-        actual
-    )
+def _against_ideal(actual: int, ideal: int) -> Styled:
+    if actual > ideal:
+        return Styled(f"{actual:,} ({ideal:,})", "red")
+    return Styled(f"{actual:,}" if actual else "", "")
 
 
 def _bank_map(access: SharedAccess, place: str) -> Section:

@@ -69,7 +69,7 @@ def run_report(result: RunResult, checks: Sequence[Finding], ptx_path: str | Non
 
 
 def describe(check: CheckResult) -> str:
-    return finding_line(check) if isinstance(check, Finding) else str(check)
+    return with_flags(finding_line(check)) if isinstance(check, Finding) else str(check)
 
 
 def finding_sections(
@@ -91,7 +91,7 @@ def finding_sections(
             rows.append(
                 ("by", finding.threads + f", {finding.count:,} times" * (finding.count > 1))
             )
-        yield [facts([*rows, *[("fix", finding.fix or "")] * bool(finding.fix)])]
+        yield [facts([*rows, *[("fix", with_flags(finding.fix or ""))] * bool(finding.fix)])]
     if len(shown) < len(ranked):
         yield [f"{len(ranked) - len(shown):,} more findings are in --json."]
 

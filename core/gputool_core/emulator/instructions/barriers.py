@@ -1,6 +1,7 @@
 """The barriers of a block and of a cluster, and `setmaxnreg` (PTX ISA, 9.7.13.1 and 9.7.13.3)."""
 
 from gputool_core.emulator.native.lanes import (
+    ALL,
     at_least,
     copy_lanes,
     count,
@@ -33,6 +34,20 @@ _SPLIT_WARP = cause(
     "some lanes of a warp wait at this {op}, and others at the one at {other}",
     "make every thread of the warp reach the same barrier",
 )
+# The ISA forbids this, but kernels whose warps have roles do it, and a GPU only counts arrivals.
+_WARPS_APART = cause(
+    "barrier-misuse",
+    "some warps wait at this {op}, and others at the one at {other}",
+    "make every warp reach the same barrier, or use barrier.sync, which allows this",
+    "warning",
+)
+_WARPS_OUT_OF_STEP = cause(
+    "barrier-misuse",
+    "some warps wait at this {op}, and others at the one at {other}; they pass different numbers "
+    "of barriers",
+    "take the barrier out of the branch or loop that only some warps run",
+)
+AT_DIFFERENT_BARRIERS = (_WARPS_APART, _WARPS_OUT_OF_STEP)
 _BAD_OPERANDS = cause(
     "barrier-misuse",
     "{op} names barrier {0} for {1} threads",
@@ -83,6 +98,10 @@ def complete_if_full(block: Block, barrier: Barrier) -> None:
         return
     if has_all:  # It could not end before the other threads had exited.
         add_clock(machine, barrier.clock, block.exited)
+    if block.live_when_apart & ~block.live_warps and not barrier.expected:
+        warp = block.warps[block.warp_apart]
+        report_pair(warp, block.op_apart, ALL, _WARPS_OUT_OF_STEP, block.other_apart, 0, 0, 0, 0)
+        block.live_when_apart = 0
     for index in each_lane(barrier.waiting):
         warp = block.warps[index]
         if barrier.op.mode & 7 >= _POPC:
@@ -90,6 +109,13 @@ def complete_if_full(block: Block, barrier: Barrier) -> None:
         adopt(warp, warp.alive, barrier.clock)
         resume(warp, warp.alive)
     barrier.arrived = 0
+
+
+@routine
+def _note_apart(block: Block, warp: Warp, op: Op, other: Op) -> None:
+    if not block.live_when_apart:
+        block.live_when_apart, block.warp_apart = block.live_warps, warp.index
+        block.op_apart, block.other_apart = op, other.index
 
 
 @routine
@@ -119,6 +145,9 @@ def arrive_as_warp(warp: Warp) -> None:
     everyone = 32 * machine.block_warps
     if (expected or everyone) != (barrier.expected or everyone) or op.results != barrier.op.results:
         report_pair(warp, op, lanes, _MISMATCH, barrier.op.index, number, 0, 0, 0)
+    elif op.mode & barrier.op.mode & _ALIGNED and not expected and op.index != barrier.op.index:
+        report_pair(warp, op, lanes, _WARPS_APART, barrier.op.index, 0, 0, 0, 0)
+        _note_apart(warp.block, warp, op, barrier.op)
     for voter in each_lane(lanes if op.results else 0):
         barrier.voters += 1
         barrier.votes += control(warp, machine.ops[warp.pcs[voter]], 2)[voter] != 0

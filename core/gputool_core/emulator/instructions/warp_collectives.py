@@ -22,8 +22,9 @@ from gputool_core.emulator.program.decoder import PRED, Decoder, instruction
 from gputool_core.emulator.runtime.clocks import adopt, clear_clock, publish
 from gputool_core.emulator.runtime.divergence import resume, retry_later
 from gputool_core.emulator.runtime.findings import cause, report
+from gputool_core.emulator.runtime.releases import join
 from gputool_core.emulator.runtime.rows import control, operand, origin_of, set_origin, shadow
-from gputool_core.emulator.runtime.state import SETS_SHADOWS, SINK, Op, Warp
+from gputool_core.emulator.runtime.state import SETS_SHADOWS, SINK, Op, Release, Warp
 from gputool_core.tma.reductions import KINDS, OPERATIONS, UNSIGNED, combine
 
 # Offsets of rows: in `warp.inputs`, and among the outputs.
@@ -111,6 +112,12 @@ def _shuffle(warp: Warp, op: Op, members: int, outputs: U32) -> None:
         outputs[_VALUE + lane], outputs[_FLAG + lane] = inputs[_A + source], int(is_inside)
         # What a lane outside the meeting gives is undefined, which matters only if it is used.
         outputs[_SHADOW + lane] = inputs[_UNWRITTEN + source] if members >> source & 1 else ALL
+        # The ISA gives a shuffle no ordering. But one lane acquires and broadcasts what it read in
+        # NVIDIA's own cooperative groups, and the value cannot arrive before it was read.
+        if mode == 3 and warp.has_history:
+            for history in (warp.acquired, warp.observed):
+                mine, theirs = Release(history[lane]), Release(history[source])
+                history[lane] = join(warp.machine, mine, theirs).address
 
 
 @routine

@@ -9,8 +9,14 @@ from typing import Any, NamedTuple, NoReturn
 from gputool_core.emulator.native.routines import entry_point
 from gputool_core.emulator.program import special_registers as special
 from gputool_core.emulator.program.handlers import Function, Value, handler_for
-from gputool_core.emulator.program.storage import Storage, long_address, short_address
+from gputool_core.emulator.program.storage import (
+    RESERVED_SHARED,
+    Storage,
+    long_address,
+    short_address,
+)
 from gputool_core.emulator.runtime import state
+from gputool_core.emulator.runtime.shadows import MOST_OPERANDS
 from gputool_core.errors import RuleError
 from gputool_core.ptx import syntax
 from gputool_core.ptx.operands import Address, Float, Group, Name, Operand, decode
@@ -279,6 +285,8 @@ class Decoder:
         read = [row for value in sources for row in value.rows]
         # One half of a packed value may be unwritten and the other not.
         flags |= state.COMPUTES | state.MOVES_BITS * (results[0].type.packed > 1)
+        if flags & state.MOVES_BITS and len(written) + len(read) > MOST_OPERANDS:
+            self.refuse()
         self._add(written, read, (), handler=handler, flags=flags)
 
     def derive(self, name: str, function: Function, kind: Type, *sources: Value) -> Value:
@@ -366,6 +374,9 @@ class Decoder:
             return (self.storage.constant(tuple(map(special.LANE_REGISTERS[name], range(32)))),)
         if name in special.LAUNCH_REGISTERS:
             return (self.storage.constant(name),)
+        if name == "%reserved_smem_offset_1":
+            self.scope.features.add("reserved shared memory")
+            return self.constant(RESERVED_SHARED[0]).rows
         if (number := self.scope.function_numbers.get(name)) is not None:
             return self.constant(state.FUNCTION_BASE + number, B64).rows
         raise RuleError(

@@ -14,6 +14,8 @@ from gputool_core.ptx.syntax import Variable
 from gputool_core.quantities import round_up
 
 FIRST_SHARED_ADDRESS = 1024  # As on an H100.
+# The start and size of the zeroed scratch that cooperative_groups/details/memory.h relies on.
+RESERVED_SHARED = (128, 384)
 _SHORT_BITS = 18
 _DYNAMIC_ALIGNMENT = 1024
 _SWIZZLE_PERIOD = 1024

@@ -31,7 +31,7 @@ from gputool_core.emulator.runtime.state import (
     Warp,
 )
 
-OUT_OF_BOUNDS = cause("out-of-bounds", "{op} of {1:bytes} {0:outside}")
+OUT_OF_BOUNDS = cause("out-of-bounds", "{op} of {1:bytes} {0:outside}", "{0:bounds_fix}")
 MISALIGNED = cause(
     "misaligned",
     "{op} at {0:address} needs an address that is a multiple of {1}",

@@ -121,7 +121,8 @@ def new_access(warp: Warp, op: Op, flags: int, agent: int, time: int) -> Access:
     else:
         access = Access(allocate(machine, ACCESS_BYTES))
     access.cluster, access.op, access.flags = warp.cluster.identity, op.index, flags
-    access.agent, access.time = agent, time
+    machine.accesses += 1
+    access.agent, access.time, access.order = agent, time, machine.accesses
     access.lanes, access.unchanged, access.swizzle = 1, 0, 0
     return access
 
@@ -263,6 +264,32 @@ def _unknown(warp: Warp, view: View, new: Access, old: Access) -> int:
     return lanes
 
 
+@helper
+def _is_observer(machine: Machine, access: Access) -> bool:
+    return access.flags & ATOMIC != 0 and machine.ops[access.op].results > 0
+
+
+@routine
+def _was_observed(warp: Warp, view: View, line: Line, new: Access, old: Access) -> bool:
+    """Whether the strong write `old` was since read strongly, by a read known to precede `new`.
+
+    That orders it with no acquire (PTX ISA, section 8.9.5), as when the last block to count itself
+    resets the counter.
+    """
+    low, high = old.low & new.low, old.high & new.high
+    for kind in range(4):
+        read = Access(line.lists[kind])
+        while read and read.order > old.order and low | high:
+            is_near = read.cluster.address == new.cluster.address
+            if is_near and _is_observer(warp.machine, read):
+                known = at_least(view.times.address + 4 * read.agent, read.time)
+                known = read.lanes & (known | (new.lanes if read.agent == new.agent else 0))
+                low &= ~bytes_of(read.offsets, read.size, known, 0)
+                high &= ~bytes_of(read.offsets, read.size, known, 1)
+            read = read.next
+    return not low | high
+
+
 @routine
 def _check_proxies(warp: Warp, view: View, new: Access, old: Access, issuer: int, at: int) -> None:
     machine = warp.machine
@@ -297,13 +324,17 @@ def add_access(warp: Warp, view: View, region: Region, at: int, new: Access, iss
                 unknown = _unknown(warp, view, new, old)
                 if unknown and new.unchanged == new.lanes and other == WRITE and old.time < PENDING:
                     break  # Many threads may set one flag, and each must not visit them all.
+                # `_was_observed` needs this one for the entries that follow.
+                is_kept = not unknown and _is_observer(machine, old)
+                if unknown and other & WRITE and old.flags & ~new.flags & ATOMIC:
+                    unknown = 0 if _was_observed(warp, view, line, new, old) else unknown
                 at_fault = _judge(warp, new, old, unknown, issuer, at) if unknown else 0
                 if not at_fault and new.flags & ~old.flags & ASYNC_PROXY and region.space == SHARED:
                     _check_proxies(warp, view, new, old, issuer, at)
                 if not at_fault and other == WRITE and not kind & WRITE:
                     # It reads this write, and any earlier one stored the same or was reported.
                     low, high = low & ~old.low, high & ~old.high
-                if kind == WRITE and old.time < PENDING and not new.flags & ATOMIC:
+                if kind == WRITE and old.time < PENDING and not new.flags & ATOMIC and not is_kept:
                     old.low &= ~new.low
                     old.high &= ~new.high
                     if not old.low | old.high:
@@ -322,7 +353,8 @@ def add_access(warp: Warp, view: View, region: Region, at: int, new: Access, iss
             break
         low, high, old = low & ~old.low, high & ~old.high, old.next
     new.next, link[0] = Access(link[0]), new.address
-    if not low | high and (kind != WRITE or new.unchanged == new.lanes):
+    is_observer = _is_observer(machine, new)
+    if not low | high and not is_observer and (kind != WRITE or new.unchanged == new.lanes):
         _free(machine, link, new)  # Whatever races with it races with those.
         return
     line.added += 1

@@ -117,7 +117,7 @@ def _start_block(machine: Machine, block: Block, cluster_index: int) -> None:
         )
     block.index, block.ids[11] = place, place % machine.sm_count
     block.live_warps = (1 << machine.block_warps) - 1
-    block.mbarrier_count = block.spare_registers = block.generation = 0
+    block.mbarrier_count = block.spare_registers = block.generation = block.live_when_apart = 0
     block.gave_up_permit = False
     if block.has_visitors:
         fill_bytes(block.visitors, 0, 24 * machine.threads)
@@ -128,9 +128,9 @@ def _start_block(machine: Machine, block: Block, cluster_index: int) -> None:
     for index in range(machine.shared_count):
         region = block.regions[index]
         size = region.end - region.start
-        region.unwritten = 8 * size
+        region.unwritten = 0 if region.starts_zeroed else 8 * size
         fill_bytes(region.data + region.start, 0, size)
-        fill_bytes(region.shadow + region.start, 0xFF, size)
+        fill_bytes(region.shadow + region.start, 0 if region.starts_zeroed else 0xFF, size)
         for line in range(region.start >> 7, region.end + 127 >> 7 if region.lines else 0):
             clear_line(machine, region.lines[line])
     for index in range(machine.block_warps):

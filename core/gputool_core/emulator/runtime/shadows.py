@@ -27,8 +27,8 @@ from gputool_core.emulator.runtime.state import (
 
 MOST_OPERANDS = 32  # Of an op that moves bits.
 
-REACHES_MEMORY = cause("{other_kind}", "{op} stores to {0:address} {other_source}")
-_REACHES_CONTROL = cause("{other_kind}", "{op} depends on {other_source}")
+REACHES_MEMORY = cause("{other_kind}", "{op} stores to {0:address} {other_source}", "{other_fix}")
+_REACHES_CONTROL = cause("{other_kind}", "{op} depends on {other_source}", "{other_fix}")
 _MMA_IN_FLIGHT = cause(
     "race",
     "{op} uses a register that a wgmma may still be writing",

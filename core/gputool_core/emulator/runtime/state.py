@@ -135,6 +135,7 @@ class Access(Struct):
     cluster: Identity
     low: int  # A bit for each byte that no later write has replaced.
     high: int
+    order: int  # Among the machine's accesses.
     offsets: Annotated[U8, 32]
     lanes: Annotated[int, U32]
     unchanged: Annotated[int, U32]  # The lanes that stored what was there already.
@@ -166,6 +167,7 @@ class Region(Struct):
     space: int
     is_read_only: bool
     is_constant: bool
+    starts_zeroed: bool  # Of shared memory.
     block: Block  # The owner of shared memory.
 
 
@@ -310,6 +312,11 @@ class Block(Struct):
     regions: Region  # One for each shared variable.
     barriers: Annotated[Barrier, 16]
     exited: Annotated[Clock, 1]
+    # The first time that its warps met at different aligned barriers.
+    live_when_apart: int
+    warp_apart: int
+    op_apart: Op
+    other_apart: int
     mbarriers: MBarrier
     mbarrier_count: int
     visitors: I64  # For each thread of the cluster: its last time, op and generation here.
@@ -411,6 +418,7 @@ class Machine(Struct):
     heap: int
     heap_limit: int
     spare_accesses: Access
+    accesses: int
     spare_tasks: Task
     task: Task  # That which is being issued.
     stamp: Annotated[Access, 1]
