@@ -5,6 +5,7 @@ from hypothesis import settings
 
 # Tests already fill the cores, and BLAS threads that spin beside them slow small products 40-fold.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"  # Triton's default, which it warns of if left unsaid.
 
 pytest.register_assert_rewrite("support")
 

@@ -15,9 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gputool_core.binary.compression import Compression, decompress
 from gputool_core.binary.gpumod import layout
 from gputool_core.binary.gpumod.layout import MODULE_MAGIC
+from gputool_core.emulator import run_kernel
 from gputool_core.errors import GputoolError
 from gputool_core.inputs.files import Input
 from gputool_core.inspection.listing import ImageFilter
@@ -31,6 +34,7 @@ from gputool_core.occupancy_check.launch_file import read_launches
 from gputool_core.occupancy_check.request import OccupancyRequest
 from gputool_core.occupancy_check.run import run
 from gputool_core.progress import no_progress
+from gputool_core.ptx.parser import parse_ptx
 from gputool_core.resources.from_ptx import RegisterOptions
 from gputool_core.resources.source_lines import read_disassembly
 from gputool_core.resources.triton import triton_launch
@@ -288,7 +292,21 @@ _DISASSEMBLY = b"""\t.section\t.text.k,"ax",@progbits
   /*0250*/  STL [R1+0x50], R11  (*"SpillRefill"*);  // |  31   |   2    |
 """
 
+
+def emulate(data):
+    """Run the first kernel, with a buffer for each pointer and a small number for the rest."""
+    for kernel in list(parse_ptx(data)[0].kernels.values())[:1]:
+        small = [p for p in kernel.parameters if (p.size or 0) <= 64]
+        args = [
+            np.ones(256, "f4") if p.size == 8 else (8).to_bytes(p.size, "little")
+            for p in small
+            if p.size
+        ]
+        run_kernel(data, kernel.name, grid=2, block=64, args=args, profile=True, timeout=1)
+
+
 TARGETS = {
+    "emulator": Target(emulate, lambda: _files("ptx_forms/*.ptx", "corpus/*.ptx")),
     "pe": Target(host_file, lambda: _files("binaries/*.dll")),
     "offload": Target(host_file, lambda: _files("binaries/clang_rdc.o", "binaries/tile_ir.o")),
     "host_data": Target(

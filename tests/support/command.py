@@ -44,7 +44,7 @@ def environment(**changes):
     return {**kept, "PATH": path, "PYTHONIOENCODING": "utf-8", **changes}
 
 
-def gputool(*args, stdin=b"", env=None, cwd=None):
+def gputool(*args, stdin=b"", env=None, cwd=None, has_traceback=False):
     done = subprocess.run(
         [*COMMAND, *map(str, args)],
         input=stdin.encode() if isinstance(stdin, str) else stdin,
@@ -54,7 +54,7 @@ def gputool(*args, stdin=b"", env=None, cwd=None):
         timeout=300,
     )
     outcome = Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode())
-    assert "Traceback" not in outcome.err, outcome.err
+    assert ("Traceback" in outcome.err) == has_traceback, outcome.err
     assert outcome.status != 70, outcome.err
     return outcome
 

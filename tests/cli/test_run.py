@@ -1,0 +1,131 @@
+import csv
+import io
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+from support import SAMPLES
+from support.command import gputool, gputool_on_terminal
+from support.cuda_kernels import line_of, ptx_of
+from support.sarif import place_of, sarif_results
+
+SOURCE = """
+extern "C" __global__ void transpose(const float* in, float* out, int waits) {
+  __shared__ float tile[32][32];
+  tile[threadIdx.y][threadIdx.x] = in[threadIdx.y * 32 + threadIdx.x];
+  if (waits) __syncthreads();
+  out[threadIdx.y * 32 + threadIdx.x] = tile[threadIdx.x][threadIdx.y];  // [b]old
+}
+struct Scaling { float* data; float factor; int unused[3]; };
+extern "C" __global__ void scale(Scaling s) { s.data[threadIdx.x] *= s.factor; }
+extern "C" __global__ void spin(volatile int* n) { while (true) ++*n; }
+extern "C" __global__ void stage() { extern volatile __shared__ int s[]; s[0] = 1; }
+"""
+MATRIX = np.arange(1024, dtype="f4").reshape(32, 32)
+READ = line_of(SOURCE, "[b]old")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "k.cu").write_text(SOURCE)
+    (tmp_path / "k.ptx").write_text(re.sub(r'"/[^"]*/k.cu"', '"k.cu"', ptx_of(SOURCE)))
+    np.save(tmp_path / "in.npy", MATRIX)
+    np.save(tmp_path / "want.npy", MATRIX.T)
+    return tmp_path
+
+
+def transpose(folder, *options, waits=1):
+    words = "--kernel transpose --grid 1 --block 32x32 --arg in.npy --arg f32:32x32 --arg"
+    return gputool("run", "k.ptx", *words.split(), waits, *options, cwd=folder)
+
+
+def test_results_are_compared_and_saved_and_inputs_are_left_alone(folder):
+    before = (folder / "in.npy").read_bytes()
+    outcome = transpose(folder, "--expect", "1=want.npy", "--save", "out")
+    assert (outcome.status, outcome.err) == (0, "")
+    assert "Argument 1 is as expected.\nPassed: no errors" in outcome.out
+    np.testing.assert_array_equal(np.load(folder / "out" / "arg1.npy"), MATRIX.T)
+    assert (folder / "in.npy").read_bytes() == before
+    outcome = transpose(folder, "--expect", "1=in.npy")
+    assert outcome.status == 1
+    assert (
+        "992 of the 1,024 values of argument 1 differ; the first, at [0, 1], is 32.0" in outcome.out
+    )
+
+
+def test_a_race_quotes_both_lines_in_every_format(folder):
+    outcome = transpose(folder, waits=0)
+    assert outcome.status == 1
+    assert f"k.cu:{READ}  out[threadIdx.y * 32 + threadIdx.x] =" in outcome.out
+    assert "// [b]old" in outcome.out
+    assert "__syncthreads()" in outcome.out
+    report = transpose(folder, "--json", waits=0).json
+    (race,) = (finding for finding in report["findings"] if finding["kind"] == "race")
+    assert (report["passed"], {p["line"] for p in race["locations"]}) == (False, {READ - 2, READ})
+    rows = csv.DictReader(io.StringIO(transpose(folder, "--format", "csv", waits=0).out))
+    assert "race" in {row["kind"] for row in rows}
+    results = sarif_results(transpose(folder, "--format", "sarif", waits=0).out)
+    assert ("k.cu", race["line"]) in map(place_of, results)
+
+
+def test_with_no_race_check_the_verdict_says_so(folder):
+    assert "races were not looked for" in transpose(folder, "--no-races").out
+
+
+def test_bank_conflicts_are_drawn_and_gated(folder):
+    outcome = transpose(folder, "--max-conflicts", 30)
+    assert outcome.status == 1
+    assert f"k.cu:{READ}: bank-conflicts: an access takes 32 wavefronts where 1" in outcome.err
+    assert f"Bank map: the worst access, at k.cu:{READ}" in outcome.out
+    assert transpose(folder, "--max-conflicts", 31).status == 0
+
+
+def test_the_profile_takes_one_row_for_each_line_at_80_columns(folder):
+    words = "--kernel transpose --grid 1 --block 32x32 --arg f32:1024=iota --arg f32:1024 --arg 1"
+    screen = gputool_on_terminal("run", folder / "k.ptx", *words.split(), "--profile").out
+    lines = re.sub(r"\x1b\[[\d;]*m", "", screen).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert any(re.match(rf"k\.cu:{READ} .* 1,024 \(32\) +128 +out\[", line) for line in lines)
+
+
+def test_a_struct_is_given_field_by_field_and_ptx_may_be_piped(folder):
+    np.save(folder / "tripled.npy", 3 * MATRIX)
+    words = (
+        "--kernel scale --grid 1 --block 1024 --arg {in.npy,f32=3,s32[3]=0} --expect 0=tripled.npy"
+    )
+    assert gputool("run", *words.split(), stdin=ptx_of(SOURCE), cwd=folder).status == 0
+
+
+def test_saving_an_array_that_was_left_partly_unwritten_warns(folder):
+    words = "--kernel transpose --grid 1 --block 32x32 --arg in.npy --arg f32:1030 --arg 1 --save o"
+    assert (
+        "holds 24 bytes that the kernel never"
+        in gputool("run", "k.ptx", *words.split(), cwd=folder).err
+    )
+
+
+def test_with_no_arguments_it_suggests_a_command_that_runs():
+    outcome = gputool("run", SAMPLES / "kernels.ptx", "--kernel", "saxpy")
+    assert outcome.status == 2
+    assert gputool(*shlex.split(outcome.err.splitlines()[-1])[1:]).status == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("spin --arg s32:1=0 --timeout 0.2", 2, "did not finish in 0.2 s; raise --timeout"),
+        ("stage", 1, "give its size with --dynamic-smem"),
+        ("spin --arg absent.npy", 2, "absent.npy"),
+        ("spin --arg s32:1=0.5", 2, "use random, iota or a s32"),
+        ("spin --arg in.npy --expect 1=in.npy", 2, "argument 1, which is no array"),
+        ("spun", 2, "no kernel matches 'spun'"),
+    ],
+)
+def test_what_stops_a_run_is_named(folder, words, status, message):
+    outcome = gputool(
+        "run", "k.ptx", "--grid", 1, "--block", 1, "--kernel", *words.split(), cwd=folder
+    )
+    assert outcome.status == status
+    assert message in outcome.err

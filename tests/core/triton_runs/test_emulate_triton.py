@@ -1,0 +1,215 @@
+import inspect
+import math
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+import triton
+import triton.language as tl
+from triton.runtime.errors import OutOfResources
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from gputool_core.emulator import KernelError
+from gputool_core.errors import RuleError
+from gputool_core.triton_runs import NumpyTensor, emulate_triton
+from support.triton_kernels import descriptor_matmul, matmul
+
+GPUS = ["sm_80", "sm_90", "sm_100"]
+
+
+def small_integers(*shape, dtype=np.float16):
+    """Their products sum exactly, in any order."""
+    return np.random.default_rng(sum(shape)).integers(-3, 4, shape).astype(dtype)
+
+
+def tiles(array, *block):
+    return TensorDescriptor.from_tensor(NumpyTensor(array), list(block))
+
+
+@triton.jit
+def scale(source, target, n, factor, MASKED: tl.constexpr = True, BLOCK: tl.constexpr = 128):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(source + offsets, mask=offsets < n) * factor
+    if MASKED:
+        tl.store(target + offsets, values, mask=offsets < n)
+    else:
+        tl.store(target + offsets, values)  # The missing mask.
+
+
+@pytest.mark.parametrize(
+    ("arch", "instruction"), list(zip(GPUS, ["mma.sync", "wgmma", "tcgen05.mma"], strict=True))
+)
+def test_a_matmul_gives_numpys_product_on_each_generation_of_tensor_core(arch, instruction):
+    a, b, c = small_integers(128, 96), small_integers(96, 64), np.zeros((128, 64), "f4")
+    with emulate_triton(arch) as emulation:
+        compiled = matmul[(2, 1)](*map(NumpyTensor, (a, b, c)), 128, 64, 96, 64, 64, 32)
+    assert instruction in compiled.asm["ptx"]
+    np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4"))
+    (launch,) = emulation.launches
+    assert launch.result.passed
+    assert launch.occupancy.kernel.registers == compiled.n_regs > 16
+
+
+@pytest.mark.parametrize(
+    ("arch", "options", "evidence"),
+    [
+        ("sm_80", {}, "mma.sync"),
+        ("sm_90", {}, "cp.async.bulk.tensor"),
+        ("sm_90", {"num_ctas": 2}, "cluster"),
+        ("sm_100", {"num_ctas": 2}, "cluster"),
+        ("sm_100", {"SPECIALIZE": True}, "setmaxnreg"),
+    ],
+)
+def test_host_descriptors_clusters_and_warp_specialisation(arch, options, evidence):
+    a, b, c = small_integers(256, 192), small_integers(120, 192), np.zeros((256, 120), "f4")
+    with emulate_triton(arch):
+        described = tiles(a, 256, 64), tiles(b, 64, 64), tiles(c, 256, 64)
+        compiled = descriptor_matmul[(1, 2)](*described, 192, **options)
+    assert evidence in compiled.asm["ptx"]
+    np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4").T)
+
+
+@triton.jit
+def gather_and_scatter(source, target, rows, COLUMNS: tl.constexpr):
+    shape, strides = [64, COLUMNS], [COLUMNS, 1]
+    chosen = tl.load(rows + tl.arange(0, 32))
+    read = tl.make_tensor_descriptor(source, shape, strides, [1, COLUMNS])
+    written = tl.make_tensor_descriptor(target, shape, strides, [1, COLUMNS])
+    written.scatter(read.gather(chosen, 0), 63 - chosen, 0)
+
+
+def test_descriptors_built_on_the_device_gather_and_scatter_rows(monkeypatch):
+    source, target = small_integers(64, 32, dtype="f4"), np.zeros((64, 32), "f4")
+    rows = np.random.default_rng(0).permutation(64)[:32].astype("i4")
+    tensors = [NumpyTensor(array) for array in (source, target, rows)]
+    with emulate_triton("B200"):
+        with pytest.raises(RuntimeError, match="no allocator was set"):  # As with a GPU.
+            gather_and_scatter[(1,)](*tensors, 32)
+        allocators = triton.runtime._allocation
+        monkeypatch.setattr(allocators, "_allocator", SimpleNamespace(get=lambda: print))
+        compiled = gather_and_scatter[(1,)](*tensors, 32)
+    assert "tile::gather4" in compiled.asm["ptx"]
+    assert "tile::scatter4" in compiled.asm["ptx"]
+    expected = np.zeros_like(target)
+    expected[63 - rows] = source[rows]
+    np.testing.assert_array_equal(target, expected)
+
+
+@pytest.mark.parametrize("arch", GPUS)
+def test_a_missing_mask_raises_at_its_line(arch):
+    lines, first = inspect.getsourcelines(scale.fn)
+    line = first + next(n for n, text in enumerate(lines) if "missing mask" in text)
+    source, target = NumpyTensor(np.ones(100, "f4")), NumpyTensor(np.zeros(100, "f4"))
+    with emulate_triton(arch) as emulation, pytest.raises(KernelError) as caught:
+        scale[(1,)](source, target, 100, 2.0, MASKED=False)
+    assert str(caught.value).startswith(f"test_emulate_triton.py:{line}: out-of-bounds")
+    assert "`target` (400 bytes)" in str(caught.value)
+    assert f'File "{__file__}", line {line}' in caught.value.__notes__[0]
+    assert not emulation.launches[0].result.passed
+
+
+@triton.jit
+def count_without_atomics(total):
+    tl.store(total, tl.load(total) + 1)
+
+
+def test_programs_that_race_are_found_unless_the_check_is_off():
+    with emulate_triton(), pytest.raises(KernelError, match="race"):
+        count_without_atomics[(2,)](NumpyTensor(np.zeros(1, "i4")))
+    with emulate_triton(races=False) as emulation:
+        count_without_atomics[(2,)](NumpyTensor(np.zeros(1, "i4")))
+    assert not emulation.launches[0].result.checked_races
+
+
+def as_torch(whole, view, device="cpu"):
+    """The part of torch's interface that gputool reads; torch is too large to install here."""
+    storage = SimpleNamespace(data_ptr=lambda: whole.ctypes.data, nbytes=lambda: whole.nbytes)
+    fields = {"dtype": f"torch.{view.dtype}", "device": SimpleNamespace(type=device)}
+    methods = {"data_ptr": lambda _: view.ctypes.data, "untyped_storage": lambda _: storage}
+    return type("Tensor", (), fields | methods)()
+
+
+@pytest.mark.parametrize("wrap", [lambda whole, view: NumpyTensor(view), as_torch])
+def test_a_view_is_bounded_by_its_storage(wrap):
+    source, whole = NumpyTensor(np.arange(128, dtype="f4")), np.zeros(200, "f4")
+    with emulate_triton():
+        scale[(1,)](source, wrap(whole, whole[71:81]), 128, 2.0)
+        np.testing.assert_array_equal(whole[71:199], 2 * source.array)
+        with pytest.raises(KernelError, match="4 bytes past the end of `target`"):
+            scale[(1,)](source, wrap(whole, whole[73:81]), 128, 2.0)
+
+
+def test_a_tensor_on_a_gpu_or_of_unknown_size_is_refused():
+    data = np.zeros(128, "f4")
+    bare = type("Pointer", (), {"dtype": data.dtype, "data_ptr": lambda _: data.ctypes.data})()
+    with emulate_triton():
+        with pytest.raises(RuleError, match=r"`source` is on .*make it on the CPU"):
+            scale[(1,)](as_torch(data, data, "cuda"), NumpyTensor(data), 128, 2.0)
+        with pytest.raises(RuleError, match="`source` is a Pointer, whose size is not known"):
+            scale[(1,)](bare, NumpyTensor(data), 128, 2.0)
+
+
+@triton.jit
+def store_scalars(out, pair, flag, big, half: tl.float16, brain: tl.bfloat16, wide: tl.float64):
+    values = (pair[0], pair[1], flag, big, half, brain, wide)
+    for index in tl.static_range(7):
+        tl.store(out + index, values[index])
+
+
+def test_scalars_and_tuples_arrive_in_their_own_types():
+    out = np.zeros(7)
+    with emulate_triton():
+        store_scalars[(1,)](NumpyTensor(out), (-5, 0.1), True, 2**40, 0.1, 0.1, 0.1)
+    tenths = [float(kind(0.1)) for kind in (np.float32, np.float16, ml_dtypes.bfloat16)]
+    assert list(out) == [-5, tenths[0], 1, 2**40, *tenths[1:], 0.1]
+
+
+def test_autotuning_checks_each_configuration_once_and_leaves_no_choice_behind():
+    sizes = [(256, 128, 8), (64, 32, 2), (32, 32, 2)]  # The first needs too much shared memory.
+    configs = [triton.Config({"BM": m, "BN": m, "BK": k}, num_stages=s) for m, k, s in sizes]
+    configs[0].kwargs["BN"] = 16
+    tuned = triton.autotune(configs, key=["M"], cache_results=True)(matmul)
+    a, b, c = small_integers(64, 128), small_integers(128, 64), np.zeros((64, 64), "f4")
+    arguments = (*map(NumpyTensor, (a, b, c)), 64, 64, 128)
+    for _ in range(2):
+        with emulate_triton("sm_86") as emulation:
+            with pytest.raises(OutOfResources, match="shared memory"):
+                matmul[(1, 1)](*arguments, **configs[0].all_kwargs())
+            for _ in range(2):
+                tuned[lambda meta: (64 // meta["BM"], 64 // meta["BN"])](*arguments)
+        assert [launch.is_autotuning for launch in emulation.launches] == [True, True, False, False]
+        assert tuned.best_config is configs[1]
+        assert tuned.cache == {}
+    np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4"))
+
+
+def test_a_benchmark_runs_once_and_gives_no_time():
+    calls = []
+    with emulate_triton():
+        assert math.isnan(triton.testing.do_bench(lambda: calls.append(1)))
+        assert len(triton.testing.do_bench(print, quantiles=[0.5, 0.2, 0.8])) == 3
+    assert calls == [1]
+
+
+def test_an_empty_grid_runs_nothing_and_triton_is_left_as_it_was():
+    before = triton.runtime.driver._active, triton.runtime.Autotuner.run, triton.testing.do_bench
+    with emulate_triton() as emulation:
+        scale[(0,)](*[NumpyTensor(np.zeros(0, "f4"))] * 2, 0, 2.0)
+    after = triton.runtime.driver._active, triton.runtime.Autotuner.run, triton.testing.do_bench
+    assert (emulation.launches, after) == ([], before)
+
+
+def test_a_triton_with_other_hooks_is_refused(monkeypatch):
+    from triton.backends.nvidia.driver import CudaLauncher
+
+    monkeypatch.setattr(CudaLauncher, "__call__", lambda self, grid, *args: None)
+    with pytest.raises(RuleError, match=r"hooks that gputool lacks.*Triton 3\.9"), emulate_triton():
+        pytest.fail("the block must not run")
+
+
+def test_importing_the_library_does_not_import_triton():
+    code = "import sys, gputool_core.triton_runs; sys.exit('triton' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
