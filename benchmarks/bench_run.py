@@ -4,16 +4,20 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 
 import numba
 import numpy as np
+from triton.runtime import interpreter
 
 from gputool_core.emulator import run_kernel
+from gputool_core.triton_runs import NumpyTensor, emulate_triton
 from harness import GPUTOOL, ROOT, Report, command, median_seconds
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support.toolkit import run_tool
+from support.triton_kernels import matmul
 
 N, SIDE = 1 << 20, 256
 TARGETS = {"saxpy": (1.3, 3.2), "sgemm": (4.6, 13), "reduce": (3.5, 9.7)}
@@ -78,6 +82,29 @@ def kernels(report, ptx):
         )
 
 
+def matmul_units():
+    """Triton's f16 product, in CPU time, so that a second core gives the emulator nothing."""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, SIDE, SIDE)).astype(np.float16)
+    c = np.zeros((SIDE, SIDE), np.float32)
+    arguments = (*map(NumpyTensor, (a, b, c)), SIDE, SIDE, SIDE, 64, 64, 32)
+    launch = partial(matmul[(SIDE // 64, SIDE // 64)], *arguments)
+    seconds = median_seconds({"unit": unit(), "matmul": launch}, rounds=7, clock=time.process_time)
+    assert np.array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
+    return seconds["matmul"] / seconds["unit"]
+
+
+def triton_matmuls(report):
+    # Triton chooses to interpret when it is imported, so that takes another process.
+    child = [sys.executable, __file__, "--interpreter"]
+    peer = float(subprocess.check_output(child, env={**os.environ, "TRITON_INTERPRET": "1"}))
+    report.figure("Triton's interpreter, in units", peer)
+    for arch in ("sm_80", "sm_90", "sm_100"):
+        with emulate_triton(arch):
+            units = matmul_units()
+        report.figure(f"Triton's matmul for {arch}, in units", units, at_most=14)
+        report.figure("  against the interpreter", units / peer, at_most=1)
+
+
 def scaling(report, ptx):
     sizes = {
         n: partial(run, ptx, "reduce", launches(n)["reduce"], cpu_threads=1) for n in (N, 4 * N)
@@ -107,11 +134,16 @@ def start_up(report):
     report.figure("a small kernel on a new machine, in seconds", seconds["new"], at_most=15)
 
 
-if __name__ == "__main__":
+if "--interpreter" in sys.argv:
+    interpreter.GridExecutor._init_args_hst = lambda _, *given: given  # They copy torch's tensors.
+    interpreter.GridExecutor._restore_args_dev = lambda *_: None
+    print(matmul_units())
+elif __name__ == "__main__":
     source = ROOT / "benchmarks" / "kernels" / "classic.cu"
     compiled = run_tool("nvcc", "-arch=sm_80", "-lineinfo", "-ptx", source, "-o", "-").stdout
     figures = Report("gputool run")
     kernels(figures, compiled)
+    triton_matmuls(figures)
     if "--kernels" not in sys.argv:
         scaling(figures, compiled)
         start_up(figures)

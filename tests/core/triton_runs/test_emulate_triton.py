@@ -74,10 +74,9 @@ def test_host_descriptors_clusters_and_warp_specialisation(arch, options, eviden
 
 @triton.jit
 def gather_and_scatter(source, target, rows, COLUMNS: tl.constexpr):
-    shape, strides = [64, COLUMNS], [COLUMNS, 1]
     chosen = tl.load(rows + tl.arange(0, 32))
-    read = tl.make_tensor_descriptor(source, shape, strides, [1, COLUMNS])
-    written = tl.make_tensor_descriptor(target, shape, strides, [1, COLUMNS])
+    read = tl.make_tensor_descriptor(source, [64, COLUMNS], [COLUMNS, 1], [1, COLUMNS])
+    written = tl.make_tensor_descriptor(target, [64, COLUMNS], [COLUMNS, 1], [1, COLUMNS])
     written.scatter(read.gather(chosen, 0), 63 - chosen, 0)
 
 
