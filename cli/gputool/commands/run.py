@@ -46,7 +46,7 @@ def run(
     file: Annotated[
         Text, typer.Argument(help="PTX, or anything that holds some; - for stdin.")
     ] = None,
-    kernel: Annotated[Text, text_option("NAME", "Needed if there are several.")] = None,
+    kernel: Annotated[Text, text_option("NAME", "A name or a glob, if there are several.")] = None,
     grid: Annotated[Text, text_option("N|XxYxZ", "Blocks.")] = None,
     block: Annotated[Text, text_option("N|XxYxZ", "Threads, unless the kernel fixes them.")] = None,
     cluster: Annotated[Text, text_option("N|XxYxZ", "Blocks, likewise.")] = None,

@@ -19,7 +19,8 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": 
 
 def run_triton(
     program: Annotated[
-        list[str], typer.Argument(metavar="SCRIPT|-m MODULE [ARG]...", help="As for python.")
+        list[str],
+        typer.Argument(metavar="PROGRAM", help="SCRIPT or -m MODULE, and then its arguments."),
     ],
     arch: Annotated[Text, text_option("GPU", "What Triton compiles for. Default: H100.")] = None,
     no_races: Annotated[bool, typer.Option("--no-races", help="Do not look for races.")] = False,

@@ -12,10 +12,18 @@ from gputool_core.emulator.instructions.tensor_copies import REFUSED
 from gputool_core.emulator.program.builder import OP_COLUMNS
 from gputool_core.emulator.result import Finding
 from gputool_core.emulator.runtime.findings import CAUSES, Cause
-from gputool_core.emulator.runtime.state import Record
+from gputool_core.emulator.runtime.memory import OUT_OF_BOUNDS
+from gputool_core.emulator.runtime.state import WINDOW_BITS, Record
 from gputool_core.emulator.wording import Wording, lanes_in, numbered
 
 _MOST_DETAILS = 3
+_HOST_ADDRESSES = range(0x5500_0000_0000, 0x1_0000_0000_0000)  # Where Linux puts heaps and maps.
+_HOST_POINTER = Cause(
+    "unsupported",
+    "{op} follows {0:#x}, which looks like a host's pointer stored in an array",
+    "pass pointers as arguments, or in a struct",
+    "unsupported",
+)
 _STATUSES = {"error": Status.FAILED, "warning": Status.PASSED, "unsupported": Status.UNDECIDED}
 
 
@@ -33,6 +41,10 @@ class _Case(NamedTuple):
         return [self.wording.locations(op) for op in (self.op, self.record.other) if op >= 0]
 
 
+def _is_host_address(wording: Wording, address: int) -> bool:
+    return address in _HOST_ADDRESSES and address >> WINDOW_BITS >= wording.machine.window_count
+
+
 def _cases(wording: Wording) -> Iterator[_Case]:
     heads = wording.workspace.ops[:, OP_COLUMNS["findings"]]
     for index in np.flatnonzero(heads).tolist():
@@ -41,6 +53,8 @@ def _cases(wording: Wording) -> Iterator[_Case]:
             cause = CAUSES[record.cause]
             if record.cause == REFUSED and wording.worker.maps.unsupported:
                 cause = Cause("unsupported", "{op} cannot be run: {0:refusal}", None, "unsupported")
+            elif record.cause == OUT_OF_BOUNDS and _is_host_address(wording, record.values[0]):
+                cause = _HOST_POINTER
             yield _Case(wording, index, record, cause)
             record = record.next
 

@@ -26,6 +26,7 @@ namespace cg = cooperative_groups;
 struct Span { int size; float* data; char tag; };
 KERNEL twice(Span span) { if (threadIdx.x < span.size) span.data[threadIdx.x] *= span.tag; }
 KERNEL copy(const int* from, int* to) { to[threadIdx.x] = from[threadIdx.x]; }
+KERNEL follow(int** table) { **table = 1; }
 KERNEL greet(double x) { printf("%s %03d %.2f %llx\n", "lane", threadIdx.x, x, 1ull << 40); }
 KERNEL fetch(cudaTextureObject_t t, float* out) { if (t) *out = tex1Dfetch<float>(t, 0); }
 KERNEL forever(volatile int* n) { while (true) ++*n; }
@@ -137,6 +138,12 @@ def test_an_instruction_that_is_not_emulated_stops_the_run_only_if_reached():
     with pytest.raises(UnsupportedError, match=rf"k\.cu:{line_of(SOURCE, 'tex1D')}: .*tex") as stop:
         run("fetch", 1, np.zeros(1, "f4"))
     assert not stop.value.result.passed
+
+
+def test_a_table_of_host_pointers_is_neither_followed_nor_called_a_bug():
+    with pytest.raises(UnsupportedError, match="looks like a host's pointer"):
+        run("follow", np.array([0x7F12_3456_7000]))
+    assert summary(run("follow", np.array([0])))[0][:2] == ("error", "out-of-bounds")
 
 
 def test_running_out_of_time_says_where_the_warps_stand():

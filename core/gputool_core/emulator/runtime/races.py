@@ -296,8 +296,9 @@ def _check_proxies(warp: Warp, view: View, new: Access, old: Access, issuer: int
     if old.cluster.address != new.cluster.address or old.agent >= machine.threads:
         return
     # One word that a whole warp reads is an address or a count, which it uses at once. Triton
-    # keeps tensor memory's address in the first stage of its pipeline.
-    if not old.flags & (WRITE | DISTINCT) and count(old.low) + count(old.high) <= 4:
+    # keeps tensor memory's address in the first stage of its pipeline, which a copy overwrites.
+    is_done = not old.flags & (WRITE | DISTINCT) or new.flags & old.flags & WRITE != 0
+    if is_done and count(old.low) + count(old.high) <= 4:
         return
     lanes = old.lanes & ~at_least(view.times.address + 4 * (machine.agents + old.agent), old.time)
     if old.flags & COLLECTIVE and lanes != old.lanes:
