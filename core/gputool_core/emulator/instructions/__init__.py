@@ -15,6 +15,7 @@ from gputool_core.emulator.instructions import (  # noqa: F401
     conversions,
     floats,
     integers,
+    launch_control,
     loads_and_stores,
     matrix_moves,
     mbarriers,

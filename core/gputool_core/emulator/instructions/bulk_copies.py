@@ -1,5 +1,7 @@
 """Bulk copies of plain bytes, `st.async` and `red.async` (PTX ISA, 9.7.9.12 and 9.7.9.25)."""
 
+from collections.abc import Sequence
+
 from gputool_core.emulator.instructions.async_copies import add_to_group
 from gputool_core.emulator.instructions.atomics import reduce_element, reduction_mode
 from gputool_core.emulator.instructions.loads_and_stores import access_shape, packed_rows
@@ -237,6 +239,23 @@ def _bulk_copy(decoder: Decoder) -> None:
     )
 
 
+def emit_async_store(
+    decoder: Decoder,
+    data: Sequence[int],
+    controls: tuple[int, ...],
+    space: int,
+    size: int,
+    **fields: int,
+) -> None:
+    """Store rows at the address in operand 0. `controls` are as `completion` gives them."""
+    controls += decoder.generic_address(decoder.operand(0), space).rows
+    controls += decoder.constant(0).rows * 2 + decoder.constant(size).rows
+    follow_up = entry_point(_land)
+    decoder.emit(
+        _start, (), data, controls, space=CLUSTER, size=size, follow_up=follow_up, **fields
+    )
+
+
 @instruction("st.async", "red.async")
 def _remote_store(decoder: Decoder) -> None:
     decoder.ignore("weak", "relaxed", "cluster")
@@ -245,9 +264,5 @@ def _remote_store(decoder: Decoder) -> None:
         decoder.refuse()
     mode = reduction_mode(decoder.require(*OPERATIONS), kind) if decoder.opcode == "red" else 0
     controls, _ = completion(decoder, space, 2, 0)
-    controls += decoder.generic_address(decoder.operand(0), space).rows
-    controls += decoder.constant(0).rows * 2 + decoder.constant(whole.size).rows
-    data, follow_up = packed_rows(decoder, 1, length, kind), entry_point(_land)
-    decoder.emit(
-        _start, (), data, controls, space=CLUSTER, size=whole.size, mode=mode, follow_up=follow_up
-    )
+    data = packed_rows(decoder, 1, length, kind)
+    emit_async_store(decoder, data, controls, space, whole.size, mode=mode)
