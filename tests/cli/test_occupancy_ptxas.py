@@ -27,11 +27,21 @@ def stand_in(folder, script="", version="13.0.88"):
     return path
 
 
+def hide(package, folder):
+    """An empty package that comes first on the path hides the installed one, and its ptxas."""
+    (folder / package).mkdir()
+    (folder / package / "__init__.py").touch()
+    return {"PYTHONPATH": str(folder)}
+
+
 @pytest.fixture
-def no_ptxas(tmp_path):
-    (tmp_path / "nvidia").mkdir()
-    (tmp_path / "nvidia" / "__init__.py").touch()  # Hides the wheels' namespace package.
-    return {"PATH": "", "PYTHONPATH": str(tmp_path)}
+def no_triton(tmp_path):
+    return hide("triton", tmp_path)
+
+
+@pytest.fixture
+def no_ptxas(tmp_path, no_triton):
+    return {"PATH": "", **hide("nvidia", tmp_path)}
 
 
 def test_the_search_goes_option_path_cuda_home_wheel(tmp_path):
@@ -64,6 +74,13 @@ def test_tritons_ptxas_is_the_last_resort(tmp_path, no_ptxas):
     stand_in(tmp_path / "triton" / "backends" / "nvidia", version="7.0")
     (tmp_path / "triton" / "__init__.py").write_text("raise SystemExit('it must not be imported')")
     assert gputool("occupancy", SAMPLE, "--json", env=no_ptxas).json["ptxas"]["version"] == "7.0"
+
+
+def test_tritons_newer_ptxas_builds_what_the_others_do_not_know():
+    text = module(kernel(), target="sm_107", version="9.4")
+    assert (
+        gputool("occupancy", "--json", stdin=text).json["kernels"][0]["registers_from"] == "ptxas"
+    )
 
 
 def test_a_baseline_is_compared_with_the_ptxas_that_made_it(tmp_path):
@@ -111,11 +128,11 @@ def test_a_banner_cannot_pass_ptxas_options_that_touch_files(tmp_path):
     ],
     ids=range(5),
 )
-def test_sound_ptx_that_ptxas_cannot_build_is_estimated_with_the_reason(text, reason):
-    outcome = gputool("occupancy", "--json", stdin=text)
+def test_sound_ptx_that_ptxas_cannot_build_is_estimated_with_the_reason(text, reason, no_triton):
+    outcome = gputool("occupancy", "--json", stdin=text, env=no_triton)
     assert (outcome.status, outcome.json["kernels"][0]["registers_from"]) == (0, "estimate")
     assert reason in outcome.err
-    insisted = gputool("occupancy", "--registers-from", "ptxas", stdin=text)
+    insisted = gputool("occupancy", "--registers-from", "ptxas", stdin=text, env=no_triton)
     assert insisted.status == 2
     assert reason in insisted.err
 
