@@ -111,6 +111,21 @@ def test_a_missing_mask_raises_at_its_line(arch):
 
 
 @triton.jit
+def read_past(source, target):
+    offsets = tl.arange(0, 128)
+    values = tl.load(source + offsets, mask=offsets <= 100, other=0.0)
+    doubled = values * 2
+    tl.store(target + offsets, doubled + 1)
+
+
+def test_a_load_is_named_by_its_own_line_though_triton_numbers_its_inline_assembly_on():
+    source, target = NumpyTensor(np.ones(100, "f4")), NumpyTensor(np.zeros(128, "f4"))
+    with emulate_triton(), pytest.raises(KernelError) as caught:
+        read_past[(1,)](source, target)
+    assert caught.value.__notes__[0].endswith("mask=offsets <= 100, other=0.0)")
+
+
+@triton.jit
 def count_without_atomics(total):
     tl.store(total, tl.load(total) + 1)
 
