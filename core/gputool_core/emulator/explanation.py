@@ -85,6 +85,9 @@ def explain(wordings: Sequence[Wording]) -> tuple[list[Finding], list[str]]:
         for (kind, level, lines), cases in groups.items()
         if level != "warning" or (kind, "error", lines) not in groups
     ]
+    apart, out_of_step = AT_DIFFERENT_BARRIERS  # Once out of step, warps meet at every other one.
+    if any(case.record.cause == out_of_step for cases in kept for case in cases):
+        kept = [cases for cases in kept if cases[0].record.cause != apart]
     return list(map(_finding, kept)), sorted(relied_on)
 
 

@@ -48,7 +48,7 @@ def sections(
     table, screen = Table(_COLUMNS, rows), screen_width() if medium is Medium.SCREEN else None
     room = screen and screen - table.least_width - 2
     if room is None or room >= _FEWEST_SOURCE_COLUMNS:
-        quoted = ((sources.line(line.location) or "")[:room] for line in shown)
+        quoted = (_cut(sources.line(line.location) or "", room) for line in shown)
         rows = [[*row, text] for row, text in zip(rows, quoted, strict=True)]
         table = Table([*_COLUMNS, Column("Source")], rows)
     yield [table]
@@ -57,6 +57,10 @@ def sections(
     if conflicted := [pair for pair in accesses if pair[0].conflicts]:
         access, line = max(conflicted, key=lambda pair: (pair[0].conflicts, _waste(pair[1])))
         yield _bank_map(access, place_text(line.location))
+
+
+def _cut(text: str, room: int | None) -> str:
+    return text if room is None or len(text) <= room else f"{text[: room - 3]}..."
 
 
 def _waste(line: LineProfile) -> int:
