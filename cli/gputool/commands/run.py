@@ -122,12 +122,14 @@ def run(
     if max_conflicts is not None:
         checks += gates.check_conflicts(result, max_conflicts)
     _save(outputs, inputs)
-    unwritten = [
+    warnings = [
         f"{path} holds {counted(size, 'byte')} that the kernel never wrote"
         for index, size in result.unwritten_bytes.items()
         if size and (path := Path(save or "", f"arg{index}.npy")) in outputs
     ]
-    return show_report(replace(run_report(result, checks, file), warnings=unwritten), output_format)
+    if no_races and output_format in (options.Format.SARIF, options.Format.CSV):
+        warnings.append("races were not looked for")  # The other formats have a place for that.
+    return show_report(replace(run_report(result, checks, file), warnings=warnings), output_format)
 
 
 def _read_modules(file: Text) -> "list[PtxModule]":

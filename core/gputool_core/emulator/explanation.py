@@ -1,5 +1,6 @@
 """Turns the machines' records into findings: one for each cause and pair of source lines."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputool_core.checks import Location, Status
+from gputool_core.emulator.dropped_reads import is_dropped_read
 from gputool_core.emulator.instructions.barriers import AT_DIFFERENT_BARRIERS
 from gputool_core.emulator.instructions.tensor_copies import REFUSED
 from gputool_core.emulator.program.builder import OP_COLUMNS
@@ -17,6 +19,7 @@ from gputool_core.emulator.runtime.state import WINDOW_BITS, Record
 from gputool_core.emulator.wording import Wording, lanes_in, numbered
 
 _MOST_DETAILS = 3
+_CUDA_BARRIER = re.compile(r"__syncthreads\(\)(?: or an mbarrier)?|__syncwarp\(\)")
 _HOST_ADDRESSES = range(0x5500_0000_0000, 0x1_0000_0000_0000)  # Where Linux puts heaps and maps.
 _HOST_POINTER = Cause(
     "unsupported",
@@ -68,6 +71,8 @@ def explain(wordings: Sequence[Wording]) -> tuple[list[Finding], list[str]]:
             if case.cause.level == "unconfirmed":
                 relied_on[case.cause.message] = None
                 continue
+            if is_dropped_read(wording.workspace, case.op, case.record):
+                continue
             kind = case.text(case.cause.kind)
             lines = [_line(chain[0]) for chain in case.chains]
             if case.record.cause in AT_DIFFERENT_BARRIERS and _are_one_statement(*case.chains):
@@ -110,12 +115,15 @@ def _finding(cases: list[_Case]) -> Finding:
     by_buffer = {text.rpartition(" of ")[2]: text for text in others}
     by_buffer.pop(message.rpartition(" of ")[2], None)
     places = {_line(chain[0]): chain[0] for chain in first.chains}
+    fix = first.text(cause.fix or "")
+    if (first.chains[0][0].file or "").endswith(".py"):
+        fix = _CUDA_BARRIER.sub("tl.debug_barrier()", fix)
     return Finding(
         first.text(cause.kind),
         _STATUSES[cause.level],
         message,
         locations=tuple(dict.fromkeys(place for chain in first.chains for place in chain)),
-        fix=first.text(cause.fix or "") or None,
+        fix=fix or None,
         details=tuple(by_buffer.values())[:_MOST_DETAILS],
         is_warning=cause.level == "warning",
         places=tuple(places.values()),

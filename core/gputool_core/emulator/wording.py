@@ -48,7 +48,7 @@ def lanes_in(mask: int) -> list[int]:
 
 def variable_name(symbol: str) -> str:
     """`tile` for `kernel(float*)::tile`."""
-    return demangle(symbol).rpartition("::")[2]
+    return demangle(symbol.partition("_$_")[0]).rpartition("::")[2]
 
 
 @dataclass
@@ -146,7 +146,7 @@ class Wording:
             "other_kind": "barrier-misuse" if is_shuffle else "uninitialized",
             "other_fix": "name the source lane in the mask, or do not use that value"
             if is_shuffle
-            else "write that memory first, or do not use the value",
+            else "write that memory first, a struct's padding too, or do not use the value",
             "other_source": f"a value that {source} read from a lane that takes no part"
             if is_shuffle
             else f"a value that {source} read from unwritten memory",
@@ -198,6 +198,8 @@ class Wording:
             return f"is at address {address % 2**64:#x}, in no buffer"
         if address >> WINDOW_BITS == state.LOCAL_WINDOW:
             size = values[2] - state.LOCAL_BASE
+        if name == "freed memory":
+            return f"is at byte {offset:,} of memory that was freed"
         whole = f"{name} ({counted(size, 'byte')})"
         if offset < 0:
             return f"starts {counted(-offset, 'byte')} before {whole}"

@@ -165,6 +165,8 @@ class Workspace:
         ops[:, OP_COLUMNS["operands"]] = operands + 8 * ops[:, OP_COLUMNS["operands"]]
         machine.ops = state.Op(self._copy(ops))
         self.ops = bytes_at(machine.ops.address, ops.nbytes).view(np.int64).reshape(ops.shape)
+        self.ran_by = np.zeros((len(ops), 32), np.uint32)
+        machine.ran_by = U32(self.ran_by.ctypes.data)
         machine.functions = I64(self._copy(program.functions))
         machine.function_count = len(program.functions)
         machine.entry, machine.kernel_frame = program.functions[-1, :2].tolist()

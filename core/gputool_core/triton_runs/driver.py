@@ -81,7 +81,9 @@ class EmulatedDriver:
         if ".ptx" not in files or metadata.instrumentation_mode:
             settings = "TRITON_STORE_BINARY_ONLY and TRITON_INSTRUMENTATION_MODE"
             raise RuleError("triton", f"Triton kept no plain PTX of the kernel; unset {settings}")
-        self._loading = _compiled(files[".cubin"], self._device)
+        known = getattr(source, "constants", {}).items()  # A kernel loaded from IR has none.
+        constants = tuple((source.fn.arg_names[path[0]], f"{value}"[:40]) for path, value in known)
+        self._loading = _compiled(files[".cubin"], self._device, constants)
         return partial(self._launch, self._loading, source.signature, metadata)
 
     def load_binary(self, *_: object) -> tuple[None, int, int, int, int]:

@@ -1,7 +1,7 @@
 """The settings that Triton's launches run with, and the record of those that have run."""
 
 import linecache
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -24,6 +24,7 @@ class TritonLaunch(NamedTuple):
     result: RunResult
     occupancy: KernelOccupancy  # From the cubin that Triton built.
     configuration: str  # Such as `4 warps, 3 stages, 128x64 f16`.
+    constants: Mapping[str, str]  # The arguments that were compiled in, as text.
     is_autotuning: bool
 
 
@@ -33,6 +34,7 @@ class CompiledKernel:
 
     cubin: Path
     device: Device
+    constants: tuple[tuple[str, str], ...]
 
     @cached_property
     def modules(self) -> Sequence[PtxModule]:
@@ -90,7 +92,9 @@ class TritonEmulation:
 
     def _record(self, kernel: CompiledKernel, result: RunResult) -> None:
         configuration = kernel.occupancy.request.configuration or ""
-        launch = TritonLaunch(result, kernel.occupancy, configuration, self.is_autotuning)
+        launch = TritonLaunch(
+            result, kernel.occupancy, configuration, dict(kernel.constants), self.is_autotuning
+        )
         self.launches.append(launch)
         if self.on_launch:
             self.on_launch(launch)

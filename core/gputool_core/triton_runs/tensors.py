@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from gputool_core.emulator.arguments import ArrayArgument, bytes_at
 from gputool_core.errors import RuleError
 
+_ALIGNMENT = 16
+
 
 class NumpyTensor:
     """A NumPy array, or a view of one, with as much of a tensor's interface as Triton uses.
@@ -63,5 +65,8 @@ def pointer_to(tensor: Any, name: str) -> ArrayArgument:
     else:
         problem = f"`{name}` is a {type(tensor).__name__}, whose size is not known"
         raise RuleError("arguments", f"{problem}; pass a torch tensor or a NumpyTensor")
+    if start % _ALIGNMENT and not tensor.data_ptr() % _ALIGNMENT:
+        # Triton relies on the view's alignment, and the emulator aligns the storage, as a GPU does.
+        raise RuleError("arguments", f"the storage of `{name}` is not aligned; pass a copy")
     # An empty torch view has a null pointer.
     return ArrayArgument(storage, (tensor.data_ptr() or start) - start, name=name)

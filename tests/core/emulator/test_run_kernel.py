@@ -59,6 +59,24 @@ KERNEL uneven_loop(int* out, int n) {
   __syncthreads();  // After it.
   out[1024 + threadIdx.x] = 1;
 }
+KERNEL locked_add(int* lock, int* total, int wide_before, int wide_after) {
+  while (atomicCAS(lock, 0, 1)) {}
+  wide_before ? __threadfence() : __threadfence_block();
+  ++*total;
+  wide_after ? __threadfence() : __threadfence_block();
+  atomicExch(lock, 0);
+}
+KERNEL in_step(int* out, int waits) {
+  volatile __shared__ int s[32];
+  s[threadIdx.x] = threadIdx.x;
+  if (waits) __syncwarp();
+  out[threadIdx.x] = s[threadIdx.x ^ 1];
+}
+KERNEL cached(int* data, int* out) {
+  data[threadIdx.x] = 1;
+  __syncthreads();
+  asm volatile("ld.global.nc.b32 %0, [%1];" : "=r"(out[threadIdx.x]) : "l"(data + 1) : "memory");
+}
 KERNEL columns(float* out, int pitch) {
   __shared__ float tile[32 * 33];
   tile[threadIdx.x * pitch] = threadIdx.x;  // A column.
@@ -191,6 +209,24 @@ def test_only_the_last_block_may_reset_a_counter_with_a_plain_store(seed):
     assert run("last_resets", np.zeros(1, "u4"), 1, grid=100, seed=seed).findings == ()
     result = run("last_resets", np.zeros(1, "u4"), 0, grid=100, seed=seed)
     assert {finding.kind for finding in result.findings if finding.failed} == {"race"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "found"),
+    [(1, 1, set()), (0, 1, {("warning", "missing-fence")}), (1, 0, {("error", "race")})],
+)
+def test_a_fence_of_block_scope_orders_nothing_between_blocks(before, after, found):
+    result = run("locked_add", *np.zeros((2, 1), "i4"), before, after, grid=4)
+    assert {entry[:2] for entry in summary(result)} == found
+
+
+def test_volatile_in_place_of_syncwarp_and_a_cached_read_of_a_new_value_are_warned_of():
+    data, out = np.zeros((2, 32), "i4")
+    assert run("in_step", out, 1, block=32).findings == ()
+    (finding,) = run("in_step", out, 0, block=32).findings
+    assert (finding.severity, "running in step" in finding.message) == ("warning", True)
+    (finding,) = run("cached", data, out, block=32).findings
+    assert (finding.severity, "read-only cache" in finding.message) == ("warning", True)
 
 
 def test_a_barrier_in_a_loop_that_only_some_warps_repeat_is_an_error():

@@ -138,6 +138,31 @@ def test_programs_that_race_are_found_unless_the_check_is_off():
     assert not emulation.launches[0].result.checked_races
 
 
+@triton.jit
+def in_place(x, copy, N: tl.constexpr, KIND: tl.constexpr):
+    values = tl.load(x + tl.arange(0, N))
+    tl.store(x + tl.arange(0, N), values + (tl.sum(values) if KIND == "sum" else 1))
+    if KIND == "spread":
+        tl.store(copy + tl.arange(0, 128), tl.sum(values) + tl.zeros((128,), values.dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+@pytest.mark.parametrize(("size", "kind"), [(1, "add"), (16, "add"), (64, "add"), (16, "sum")])
+def test_a_small_update_in_place_is_no_race_though_every_warp_loads_it(size, kind, dtype):
+    for seed in range(3):
+        x = np.ones(size, dtype)
+        with emulate_triton(seed=seed) as emulation:
+            in_place[(1,)](NumpyTensor(x), None, size, kind)
+        assert emulation.launches[0].result.findings == ()
+        assert set(x) == {1 + (size if kind == "sum" else 1)}
+
+
+def test_it_is_a_race_if_the_other_warps_use_what_they_loaded():
+    x, copy = NumpyTensor(np.ones(16, "f4")), NumpyTensor(np.ones(128, "f4"))
+    with emulate_triton(), pytest.raises(KernelError, match=r"race.*tl\.debug_barrier\(\)"):
+        in_place[(1,)](x, copy, 16, "spread")
+
+
 def as_torch(whole, view, device="cpu"):
     """The part of torch's interface that gputool reads; torch is too large to install here."""
     storage = SimpleNamespace(data_ptr=lambda: whole.ctypes.data, nbytes=lambda: whole.nbytes)

@@ -42,13 +42,16 @@ def triton_report(emulation: TritonEmulation) -> Report:
     for launch in launches:
         by_kernel[id(launch.occupancy)].append(launch)
 
+    firsts = [group[0] for group in by_kernel.values()]
+    rows = [[_label(group[0], firsts), *_figures(group)] for group in by_kernel.values()]
+
     def page(medium: Medium) -> Iterator[Section]:
         if not launches:
             return
         count = f"{len(launches):,} launch{'es' * (len(launches) > 1)}"
         yield ["", Heading(f"{count} on an emulated {emulation.device.full_name}")]
         yield from finding_sections(findings, SourceFiles(None), medium)
-        yield [Table(_COLUMNS, list(map(_row, by_kernel.values())))]
+        yield [Table(_COLUMNS, rows)]
         yield [
             Styled(_LEGEND, "dim"),
             *[_AUTOTUNING] * any(launch.is_autotuning for launch in launches),
@@ -60,7 +63,7 @@ def triton_report(emulation: TritonEmulation) -> Report:
     return Report(
         page,
         lambda: launches_record(emulation),
-        lambda: ([column.heading for column in _COLUMNS], map(_row, by_kernel.values())),
+        lambda: ([column.heading for column in _COLUMNS], rows),
         findings,
         warnings=[] if launches else [_NO_LAUNCH],
         describe=describe,
@@ -75,6 +78,7 @@ def launches_record(emulation: TritonEmulation) -> dict[str, object]:
             json.run_record(launch.result, launch.result.findings)
             | {
                 "configuration": launch.configuration,
+                "constants": launch.constants,
                 "autotuning": launch.is_autotuning,
                 "registers": launch.occupancy.kernel.registers,
                 "occupancy": launch.occupancy.result.occupancy,
@@ -93,7 +97,19 @@ def _distinct_findings(launches: Sequence[TritonLaunch]) -> list[Finding]:
     return list(distinct.values())
 
 
-def _row(launches: Sequence[TritonLaunch]) -> list[str | Styled]:
+def _label(launch: TritonLaunch, others: Sequence[TritonLaunch]) -> str:
+    """Its name and configuration, and the constants that tell it from builds with the same."""
+    key = launch.result.kernel, launch.configuration
+    alike = [other for other in others if (other.result.kernel, other.configuration) == key]
+    telling = (
+        f"{name}={value}"
+        for name, value in launch.constants.items()
+        if any(other.constants.get(name) != value for other in alike)
+    )
+    return f"{launch.result.kernel} ({', '.join([launch.configuration, *telling])})"
+
+
+def _figures(launches: Sequence[TritonLaunch]) -> list[str | Styled]:
     first, findings = launches[0], _distinct_findings(launches)
     conflicts, place = max(
         (
@@ -111,7 +127,6 @@ def _row(launches: Sequence[TritonLaunch]) -> list[str | Styled]:
     found = [counted(count, noun) for noun, count in counts.items() if count]
     found += ["stopped"] * any(finding.status is Status.UNDECIDED for finding in findings)
     return [
-        f"{first.result.kernel} ({first.configuration})",
         f"{len(launches):,}",
         f"{first.occupancy.kernel.registers}{' + spills' * bool(first.occupancy.kernel.spills)}",
         f"{first.occupancy.result.occupancy:.0%}",

@@ -15,6 +15,7 @@ from gputool_core.emulator.runtime.accesses import note_lanes, read_bits, write_
 from gputool_core.emulator.runtime.clocks import fence_proxies, new_release
 from gputool_core.emulator.runtime.findings import report_pair
 from gputool_core.emulator.runtime.memory import find_addresses, select_lanes
+from gputool_core.emulator.runtime.releases import join
 from gputool_core.emulator.runtime.rows import operand, origin_of, set_origin, shadow
 from gputool_core.emulator.runtime.shadows import REACHES_MEMORY
 from gputool_core.emulator.runtime.state import (
@@ -26,6 +27,7 @@ from gputool_core.emulator.runtime.state import (
     WRITE,
     Op,
     Region,
+    Release,
     Warp,
 )
 from gputool_core.jit.intrinsics import as_bits, as_float
@@ -146,7 +148,7 @@ def _read_modify_write(decoder: Decoder) -> None:
         offset=place.offset,
         size=whole.size,
         access=access | WRITE,
-        flags=flags | TOLERATES_RACES * (name == "cas"),
+        flags=flags | TOLERATES_RACES * (name in ("cas", "min", "max")),
         mode=reduction_mode(name, kind),
         target=gives_old,
     )
@@ -163,7 +165,10 @@ def _fence(warp: Warp, op: Op, lanes: int) -> None:
     node = new_release(warp, lanes).address if op.flags & RELEASES else 0
     warp.has_history = True
     for lane in each_lane(lanes):
-        if op.flags & ACQUIRES:
+        if op.flags & ACQUIRES and op.flags & NARROW_SCOPE:
+            known, nearby = Release(warp.acquired[lane]), Release(warp.observed_nearby[lane])
+            warp.acquired[lane] = join(warp.machine, known, nearby).address
+        elif op.flags & ACQUIRES:
             warp.acquired[lane] = warp.observed[lane]
         if node:
             (warp.fenced_nearby if op.flags & NARROW_SCOPE else warp.fenced)[lane] = node

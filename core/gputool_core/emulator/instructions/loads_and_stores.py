@@ -180,6 +180,7 @@ def ordering(decoder: Decoder, *, is_atomic: bool = False) -> tuple[int, int]:
         return 0, 0
     is_narrow = decoder.take("cta", "cluster", "gpu", "sys") in ("cta", "cluster")
     flags = _ORDERINGS.get(semantics or "", 0) | state.NARROW_SCOPE * is_narrow
+    flags |= state.VOLATILE * (semantics == "volatile")
     decoder.scope.features |= {"strong", "releases"} if flags & RELEASES else {"strong"}
     return ATOMIC | state.STRONG * (not is_narrow), flags
 
@@ -237,11 +238,11 @@ def emit_access(
 @instruction("ld", "ldu")
 def _load(decoder: Decoder) -> None:
     length, kind, whole = access_shape(decoder)
-    decoder.ignore("nc")
     results = [decoder.result(item, kind) for item in decoder.items(decoder.operand(0), length)]
     rows = [row for result in results for row in result.rows]
     fits = 32 * len(rows) == whole.bits or (len(rows) == 1 and kind.kind != "s")
     access, flags = ordering(decoder)
+    flags |= state.NONCOHERENT * decoder.has("nc")
     loaded = _parameter_words(decoder, whole.size)
     place = _place(decoder, 1)
     if loaded and fits:

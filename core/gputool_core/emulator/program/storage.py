@@ -54,7 +54,7 @@ class Storage:
         self.static_smem = 0
         self.dynamic_start = FIRST_SHARED_ADDRESS
         self._registers: dict[Variable, tuple[int, ...]] = {}
-        self._temporaries: list[int] = []
+        self.temporaries: list[int] = []
         self._temporaries_used = count()
 
     @property
@@ -81,9 +81,9 @@ class Storage:
 
     def temporary(self) -> int:
         """A row that is free until `release_temporaries`."""
-        if (index := next(self._temporaries_used)) == len(self._temporaries):
-            self._temporaries.append(self.new_row())
-        return self._temporaries[index]
+        if (index := next(self._temporaries_used)) == len(self.temporaries):
+            self.temporaries.append(self.new_row())
+        return self.temporaries[index]
 
     def release_temporaries(self) -> None:
         self._temporaries_used = count()

@@ -5,6 +5,7 @@ each instruction and not for each lane. A write takes its bytes away from the en
 """
 
 from gputool_core.emulator.native.lanes import (
+    ALL,
     at_least,
     bytes_of,
     count,
@@ -25,11 +26,13 @@ from gputool_core.emulator.runtime.state import (
     ATOMIC,
     COLLECTIVE,
     DISTINCT,
+    NONCOHERENT,
     PENDING,
     RANGE,
     SHARED,
     STRONG,
     TOLERATES_RACES,
+    VOLATILE,
     WRITE,
     Access,
     Flag,
@@ -48,7 +51,7 @@ _MOST_CLOSED = 8
 
 # The values are the address, and the earlier access's agent, cluster and flags.
 _BOTH = "{op} at {0:address} races with {other_op} at {other} by {1:agent}"
-_IN_WARP = cause("race", _BOTH + ", in the same warp", "put __syncwarp() between them")
+IN_WARP = cause("race", _BOTH + ", in the same warp", "put __syncwarp() between them")
 _IN_BLOCK = cause(
     "race", _BOTH + ", in the same block", "order them with __syncthreads() or an mbarrier"
 )
@@ -80,7 +83,7 @@ _SAME_VALUE = cause(
 )
 _BEFORE_CAS = cause(
     "race",
-    _BOTH + "; the compare-and-swap makes up for a stale value",
+    _BOTH + "; the atomic makes up for a stale value",
     "read it with a relaxed or volatile load",
     "warning",
 )
@@ -90,6 +93,20 @@ _IN_COLLECTIVE = cause(
     "put __syncwarp() between them",
     "warning",
 )
+_IN_LOCKSTEP = cause(
+    "race",
+    "{op} at {0:address} and another lane's {other_op} at {other} rely on the warp running in "
+    "step, which volatile does not ensure",
+    "put __syncwarp() between them, or use shuffles",
+    "warning",
+)
+_STALE_CACHE = cause(
+    "race",
+    "{op} reads {0:address} through the read-only cache, but {other_op} at {other} has written it",
+    "read it without __ldg, const or __restrict__",
+    "warning",
+)
+WITHIN_BLOCK = (IN_WARP, _IN_BLOCK, _SAME_VALUE)
 _NO_ACQUIRE = cause(
     "missing-fence",
     "{op} at {0:address} follows {other_op} at {other} by {1:agent} only through a flag that was "
@@ -203,7 +220,7 @@ def _race_cause(warp: Warp, new: Access, old: Access, lane: int, old_lane: int) 
     if not is_near:
         return _IN_GRID
     if old.agent >> 5 == warp.agent >> 5:
-        return _IN_COLLECTIVE if new.flags & COLLECTIVE else _IN_WARP
+        return _IN_COLLECTIVE if new.flags & COLLECTIVE else IN_WARP
     is_same_block = (old.agent >> 5) // machine.block_warps == warp.block.rank
     return _IN_BLOCK if is_same_block else _IN_CLUSTER
 
@@ -240,6 +257,11 @@ def _judge(warp: Warp, new: Access, old: Access, unknown: int, issuer: int, addr
         at = address + (first(low) if low else 64 + first(high))
         agent = old.agent + first(others)
         report_pair(warp, op, 1 << thread, found, old.op, at, agent, old.cluster.index, old.flags)
+        record = find_record(op, found, old.op)
+        if is_near and old.agent < machine.threads and not old.flags & RANGE:
+            record.other_lanes[(old.agent >> 5) % machine.block_warps] |= others
+        else:
+            record.other_lanes[warp.index] = ALL
         at_fault |= 1 << lane
     return at_fault
 
@@ -311,9 +333,37 @@ def _check_proxies(warp: Warp, view: View, new: Access, old: Access, issuer: int
 
 
 @routine
+def _check_lockstep(warp: Warp, view: View, line: Line, new: Access, at: int) -> None:
+    """Volatile accesses are strong, and so never race. But their order within a warp is luck.
+
+    Such code does it on line after line, so only the first is reported.
+    """
+    machine = warp.machine
+    for kind in range(STRONG if new.flags & WRITE else STRONG | WRITE, 4):
+        old = Access(line.lists[kind])
+        while old:
+            is_alike = old.agent == new.agent and machine.ops[old.op].flags & VOLATILE
+            unknown = old.lanes & ~at_least(view.times.address + 4 * old.agent, old.time)
+            for lane in each_lane(new.lanes if is_alike and unknown else 0):
+                low, high = (
+                    _lane_bytes(new, lane, 0) & old.low,
+                    _lane_bytes(new, lane, 1) & old.high,
+                )
+                if unknown & ~(1 << lane) & lanes_touching(old.offsets, old.size, low, high):
+                    op, address = machine.ops[new.op], at + new.offsets[lane]
+                    report_pair(warp, op, 1 << lane, _IN_LOCKSTEP, old.op, address, 0, 0, 0)
+                    machine.relies_on_lockstep = True
+                    return
+            old = old.next
+
+
+@routine
 def add_access(warp: Warp, view: View, region: Region, at: int, new: Access, issuer: int) -> None:
     """Check `new` against the line at address `at`, and add it there."""
     machine, line, kind = warp.machine, region.lines[at >> 7], new.flags & 3
+    op = machine.ops[new.op]
+    if op.flags & VOLATILE and region.space == SHARED and not machine.relies_on_lockstep:
+        _check_lockstep(warp, view, line, new, at)
     for other in range(4):
         if not line.lists[other] or not (kind | other) & WRITE or kind & other & STRONG:
             continue
@@ -332,6 +382,11 @@ def add_access(warp: Warp, view: View, region: Region, at: int, new: Access, iss
                 at_fault = _judge(warp, new, old, unknown, issuer, at) if unknown else 0
                 if not at_fault and new.flags & ~old.flags & ASYNC_PROXY and region.space == SHARED:
                     _check_proxies(warp, view, new, old, issuer, at)
+                if not at_fault and op.flags & NONCOHERENT:
+                    address = at + (
+                        first(old.low & low) if old.low & low else 64 + first(old.high & high)
+                    )
+                    report_pair(warp, op, new.lanes, _STALE_CACHE, old.op, address, 0, 0, 0)
                 if not at_fault and other == WRITE and not kind & WRITE:
                     # It reads this write, and any earlier one stored the same or was reported.
                     low, high = low & ~old.low, high & ~old.high

@@ -58,6 +58,9 @@ def observe_flags(warp: Warp, op: Op, region: Region, lanes: int) -> None:
             if is_own or not op.flags & NARROW_SCOPE:
                 warp.observed[lane] = join(machine, Release(warp.observed[lane]), history).address
                 warp.has_history = True
+                if is_own:
+                    nearby = Release(warp.observed_nearby[lane])
+                    warp.observed_nearby[lane] = join(machine, nearby, history).address
                 if op.flags & ACQUIRES:
                     known = Release(warp.acquired[lane])
                     warp.acquired[lane] = join(machine, known, history).address
@@ -82,9 +85,8 @@ def set_flags(warp: Warp, op: Op, region: Region, lanes: int, release: Release) 
             if op.results or op.size < 4:
                 is_own = flag.owner.address == identity.address
                 nearby = join(machine, flag.to_owner if is_own else flag.to_all, nearby)
-                is_same = nearby.right.address == to_all.address and (
-                    nearby.left.address == flag.to_all.address
-                )
+                is_same = bool(to_all) and nearby.right.address == to_all.address
+                is_same &= nearby.left.address == flag.to_all.address
                 to_all = nearby if is_same else join(machine, flag.to_all, to_all)
             flag.to_all, flag.to_owner, flag.owner = to_all, nearby, identity
             identity.has_released |= bool(to_all)

@@ -64,6 +64,7 @@ def run_warp(warp: Warp) -> None:
             elif flags & BRANCHES and lanes == active and op.target >= pc:
                 pc = op.target
             else:
+                machine.ran_by[32 * op.index + warp.index] |= lanes
                 invoke(op.handler, warp, op, lanes)
                 if machine.status != RUNNING:
                     break

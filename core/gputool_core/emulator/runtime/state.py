@@ -37,7 +37,9 @@ SETS_SHADOWS = 32  # Its handler says which bits of its results are unwritten.
 ACQUIRES = 64
 RELEASES = 128
 NARROW_SCOPE = 256  # cta or cluster.
-TOLERATES_RACES = 512  # A compare-and-swap, which checks what a plain load saw.
+TOLERATES_RACES = 512  # A compare-and-swap, minimum or maximum, after a plain load.
+VOLATILE = 1024
+NONCOHERENT = 2048
 
 # Access.flags and Op.access. The lowest two bits choose a line's list.
 WRITE = 1
@@ -96,6 +98,7 @@ class Record(Struct):
     thread: int
     values: Annotated[I64, 4]
     lanes: Annotated[U32, 32]  # By warp, over all blocks.
+    other_lanes: Annotated[U32, 32]  # Of the other op, in a race within a block.
 
 
 class Identity(Struct):
@@ -289,6 +292,7 @@ class Warp(Struct):
     has_history: bool
     acquired: Annotated[I64, 32]
     observed: Annotated[I64, 32]
+    observed_nearby: Annotated[I64, 32]  # Only what its own cluster passed on.
     fenced: Annotated[I64, 32]
     fenced_nearby: Annotated[I64, 32]
     # Asynchronous work.
@@ -425,6 +429,8 @@ class Machine(Struct):
     marks: I64  # Two words for each line of shared memory; then a count, and the lines marked.
     origin: int  # Of the unwritten values in a matrix product.
     records: int
+    ran_by: U32  # For each op that has effects and each warp, the lanes that have run it.
+    relies_on_lockstep: bool
     output: I64
     prints: int
     profiler: int  # A routine, or 0.
