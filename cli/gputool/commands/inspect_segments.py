@@ -7,7 +7,7 @@ import typer
 
 from gputool.terminal import options
 from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
-from gputool.terminal.options import FormatOption, JsonFlag, chosen_format, size_option, text_option
+from gputool.terminal.options import Count, Text, Texts, count_option, size_option, text_option
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
@@ -24,18 +24,16 @@ EXAMPLES = (
 
 def inspect_segments(
     files: Annotated[
-        list[str] | None,
+        Texts,
         typer.Argument(
             metavar="[FILE]...",
             help="A module, cubin, fatbin, ELF file, archive, wheel, PTX or folder; - or no "
             "file reads standard input.",
         ),
     ] = None,
-    tile: Annotated[
-        list[str] | None, text_option("TILES", "Only these tiles: 7, 0-1471 or 0,2,4.")
-    ] = None,
+    tile: Annotated[Texts, text_option("TILES", "Only these tiles: 7, 0-1471 or 0,2,4.")] = None,
     arch: Annotated[
-        list[str] | None, text_option("A", "Only images built for this architecture. Repeatable.")
+        Texts, text_option("A", "Only images built for this architecture. Repeatable.")
     ] = None,
     loadable: Annotated[
         bool, typer.Option("--loadable", help="Only segments that have bytes in the file.")
@@ -47,16 +45,13 @@ def inspect_segments(
         bool, typer.Option("--kernels", help="Give each kernel's registers, memory and code size.")
     ] = False,
     top: Annotated[
-        int | None,
-        options.count_option("Rank kernels, templates and libraries by size; say what could go."),
+        Count, count_option("Rank kernels, templates and libraries by size; say what could go.")
     ] = None,
-    extract: Annotated[
-        str | None, text_option("DIR", "Write each image there, under its name.")
-    ] = None,
-    diff: Annotated[str | None, text_option("OTHER", "Show what changed since this build.")] = None,
+    extract: Annotated[Text, text_option("DIR", "Write each image there, under its name.")] = None,
+    diff: Annotated[Text, text_option("OTHER", "Show what changed since this build.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Gate: check every byte.")] = False,
     toolchain: Annotated[
-        str | None,
+        Text,
         text_option(
             "TEXT", "Gate: the module must come from this toolchain. Default: $GPUTOOL_TOOLCHAIN."
         ),
@@ -65,17 +60,17 @@ def inspect_segments(
         bool, typer.Option("--no-check-hash", help="Accept a module from any toolchain.")
     ] = False,
     require_arch: Annotated[
-        list[str] | None, text_option("A", "Gate: every library must have code for it. Repeatable.")
+        Texts, text_option("A", "Gate: every library must have code for it. Repeatable.")
     ] = None,
     allow_partial: Annotated[
         bool, typer.Option("--allow-partial", help="Accept a library that covers a GPU in part.")
     ] = False,
     driver: Annotated[
-        str | None, text_option("VERSION", "Gate: this driver, such as 550, must load the code.")
+        Text, text_option("VERSION", "Gate: this driver, such as 550, must load the code.")
     ] = None,
-    max_size: Annotated[int | None, size_option("Gate: no file may be larger.")] = None,
-    output_format: FormatOption = None,
-    as_json: JsonFlag = False,
+    max_size: Annotated[Count, size_option("Gate: no file may be larger.")] = None,
+    output_format: options.FormatOption = None,
+    as_json: options.JsonFlag = False,
 ) -> ExitStatus:
     """Say what device code is inside a file, library or wheel.
 
@@ -91,7 +86,7 @@ def inspect_segments(
     from gputool_core.inspection.run import InspectionRequest, run
 
     tune_for_throughput()
-    output_format = chosen_format(output_format, as_json)
+    output_format = options.chosen_format(output_format, as_json)
     if allow_partial and not require_arch:
         raise GputoolError("--allow-partial loosens --require-arch, so give that too")
     if top and diff:

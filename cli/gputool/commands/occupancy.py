@@ -6,17 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from gputool.terminal import options
 from gputool.terminal.inputs import STDIN, has_piped_data, named_input, named_or_piped
-from gputool.terminal.options import (
-    Format,
-    JsonFlag,
-    SarifFormatOption,
-    chosen_format,
-    count_option,
-    parse_shape,
-    size_option,
-    text_option,
-)
+from gputool.terminal.options import Count, Format, Text, Texts, count_option, text_option
 from gputool.terminal.output import save_text, warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
@@ -44,14 +36,14 @@ def _complete_device(incomplete: str) -> list[str]:
 
 def occupancy(
     files: Annotated[
-        list[str] | None,
+        Texts,
         typer.Argument(
             metavar="[FILE]...",
             help="PTX, binaries, logs or folders; - or none reads standard input.",
         ),
     ] = None,
     arch: Annotated[
-        list[str] | None,
+        Texts,
         typer.Option(
             metavar="A",
             help="The device: sm_90, H100, or all. Repeatable. Default: the code's own target.",
@@ -59,73 +51,64 @@ def occupancy(
         ),
     ] = None,
     kernel: Annotated[
-        list[str] | None,
-        text_option("GLOB", "Only kernels of this mangled or plain name. Repeatable."),
+        Texts, text_option("GLOB", "Only kernels of this mangled or plain name. Repeatable.")
     ] = None,
     exclude: Annotated[
-        list[str] | None, text_option("GLOB", "Leave out kernels of this name. Repeatable.")
+        Texts, text_option("GLOB", "Leave out kernels of this name. Repeatable.")
     ] = None,
     block: Annotated[
-        str | None,
-        text_option("N|XxYxZ", "Threads per block. Default: .reqntid, .maxntid, or the best."),
+        Text, text_option("N|XxYxZ", "Threads per block. Default: .reqntid, .maxntid, or the best.")
     ] = None,
-    dynamic_smem: Annotated[int | None, size_option("Dynamic shared memory per block.")] = None,
+    dynamic_smem: Annotated[Count, options.size_option("Dynamic shared memory per block.")] = None,
     stages: Annotated[
-        int | None, count_option("The dynamic memory holds N equal stages: say how many fit.")
+        Count, count_option("The dynamic memory holds N equal stages: say how many fit.")
     ] = None,
     carveout: Annotated[
-        str | None, text_option("PERCENT", "The preferred shared memory carve-out. Default: all.")
+        Text, text_option("PERCENT", "The preferred shared memory carve-out. Default: all.")
     ] = None,
     no_opt_in: Annotated[
         bool, typer.Option("--no-opt-in", help="The host never raises the 48 KiB limit.")
     ] = False,
     launches: Annotated[
-        str | None, text_option("FILE.toml", "Block size and dynamic memory by kernel name.")
+        Text, text_option("FILE.toml", "Block size and dynamic memory by kernel name.")
     ] = None,
-    grid: Annotated[
-        str | None, text_option("N|XxYxZ", "Blocks in the grid: show its waves.")
-    ] = None,
+    grid: Annotated[Text, text_option("N|XxYxZ", "Blocks in the grid: show its waves.")] = None,
     cluster: Annotated[
-        str | None, text_option("N|XxYxZ", "Blocks per cluster. Default: the kernel's own.")
+        Text, text_option("N|XxYxZ", "Blocks per cluster. Default: the kernel's own.")
     ] = None,
-    sms: Annotated[
-        int | None, count_option("The GPU's SMs. Default: those of a named GPU.")
-    ] = None,
+    sms: Annotated[Count, count_option("The GPU's SMs. Default: those of a named GPU.")] = None,
     registers_from: Annotated[
         Literal["auto", "ptxas", "estimate", "declared"],
         typer.Option(help="auto takes a binary's or log's own, else ptxas, else the estimate."),
     ] = "auto",
     ptxas: Annotated[
-        str | None, text_option("PATH", "Default: from PATH, CUDA_HOME, NVIDIA's wheels or Triton.")
+        Text, text_option("PATH", "Default: from PATH, CUDA_HOME, NVIDIA's wheels or Triton.")
     ] = None,
     ptxas_arg: Annotated[
-        list[str] | None,
-        text_option("ARG", "A flag of your build, such as -maxrregcount=64. Repeatable."),
+        Texts, text_option("ARG", "A flag of your build, such as -maxrregcount=64. Repeatable.")
     ] = None,
     ptxas_timeout: Annotated[
-        int | None, count_option("Seconds that ptxas may take per module. Default: 600.")
+        Count, count_option("Seconds that ptxas may take per module. Default: 600.")
     ] = None,
     registers: Annotated[
-        int | None, count_option("With no file: registers per thread.", lowest=0)
+        Count, count_option("With no file: registers per thread.", lowest=0)
     ] = None,
-    static_smem: Annotated[int | None, size_option("With no file: static shared memory.")] = None,
+    static_smem: Annotated[
+        Count, options.size_option("With no file: static shared memory.")
+    ] = None,
     barriers: Annotated[
-        int | None, count_option("With no file: barriers. Default: 1.", lowest=0)
+        Count, count_option("With no file: barriers. Default: 1.", lowest=0)
     ] = None,
-    min_occupancy: Annotated[
-        str | None, text_option("50%", "Gate: fail below this occupancy.")
-    ] = None,
-    max_registers: Annotated[
-        int | None, count_option("Gate: fail above this many registers.")
-    ] = None,
+    min_occupancy: Annotated[Text, text_option("50%", "Gate: fail below this occupancy.")] = None,
+    max_registers: Annotated[Count, count_option("Gate: fail above this many registers.")] = None,
     no_spills: Annotated[
         bool, typer.Option("--no-spills", help="Gate: fail on any spill.")
     ] = False,
     baseline: Annotated[
-        str | None, text_option("FILE", "Gate: fail on real harm since this baseline.")
+        Text, text_option("FILE", "Gate: fail on real harm since this baseline.")
     ] = None,
     save_baseline: Annotated[
-        str | None, text_option("FILE", "Save this build's figures as a baseline.")
+        Text, text_option("FILE", "Save this build's figures as a baseline.")
     ] = None,
     sweep: Annotated[
         Literal["block", "registers", "smem", "max-registers"] | None,
@@ -134,14 +117,12 @@ def occupancy(
     lines: Annotated[
         bool, typer.Option("--lines", help="Show live registers and spills beside the source.")
     ] = False,
-    svg: Annotated[
-        str | None, text_option("FILE", "Draw the sweep (default: the first three).")
-    ] = None,
+    svg: Annotated[Text, text_option("FILE", "Draw the sweep (default: the first three).")] = None,
     list_devices: Annotated[
         bool, typer.Option("--list-devices", help="List the architectures and GPUs.")
     ] = False,
-    output_format: SarifFormatOption = None,
-    as_json: JsonFlag = False,
+    output_format: options.SarifFormatOption = None,
+    as_json: options.JsonFlag = False,
 ) -> ExitStatus:
     """Say whether kernels launch, and at what occupancy.
 
@@ -161,7 +142,7 @@ def occupancy(
     from gputool_core.resources.from_ptx import RegisterOptions
     from gputool_core.resources.launch_request import LaunchRequest
 
-    output_format = chosen_format(output_format, as_json)
+    output_format = options.chosen_format(output_format, as_json)
     if list_devices and output_format is Format.SARIF:
         raise GputoolError("--list-devices has no SARIF form; use --json")
     if list_devices:
@@ -171,8 +152,8 @@ def occupancy(
 
     if stages and not dynamic_smem:
         raise GputoolError("--stages divides the dynamic shared memory, so give --dynamic-smem too")
-    threads = None if block is None else parse_shape(block, "--block", most_dimensions=3)
-    blocks = None if cluster is None else parse_shape(cluster, "--cluster", most_dimensions=3)
+    threads = None if block is None else options.parse_shape(block, "--block", 3)
+    blocks = None if cluster is None else options.parse_shape(cluster, "--cluster", 3)
     axis = Axis(sweep) if sweep else None
     stored, launch_table = None, {}
     if baseline or save_baseline:
@@ -216,15 +197,10 @@ def occupancy(
         raise GputoolError("--static-smem and --barriers are for the calculator; add --registers")
     else:
         inputs = named_or_piped(files, EXAMPLES[0])
-        options = RegisterOptions(
-            registers_from,
-            ptxas,
-            ptxas_arg or (),
-            ptxas_timeout,
-            stored.ptxas_versions if stored else (),
-        )
+        versions = stored.ptxas_versions if stored else ()
+        counting = RegisterOptions(registers_from, ptxas, ptxas_arg or (), ptxas_timeout, versions)
         with progress_bar("Counting registers") as progress:
-            result = run(request, inputs, options, progress)
+            result = run(request, inputs, counting, progress)
 
     sources += {row.kernel.source for row in result.rows if row.kernel.source}
     if svg:
@@ -240,15 +216,15 @@ def occupancy(
     return show_report(occupancy_report(result, axis), output_format)
 
 
-def _grid(grid: str | None) -> tuple[int, ...] | None:
-    shape = () if grid is None else parse_shape(grid, "--grid", most_dimensions=3)
+def _grid(grid: Text) -> tuple[int, ...] | None:
+    shape = () if grid is None else options.parse_shape(grid, "--grid", 3)
     for axis, extent, most in zip("xyz", shape, _LARGEST_GRID, strict=False):
         if extent > most:
             raise GputoolError(f"--grid has {extent:,} blocks along {axis}; CUDA allows {most:,}")
     return shape or None
 
 
-def _fraction(text: str | None) -> float | None:
+def _fraction(text: Text) -> float | None:
     if text is None:
         return None
     if text.strip() == "1":
@@ -260,7 +236,7 @@ def _fraction(text: str | None) -> float | None:
     return number / 100 if found[2] or number > 1 else number
 
 
-def _percent(carveout: str | None) -> int | None:
+def _percent(carveout: Text) -> int | None:
     if carveout in (None, "-1"):  # CUDA's own value for "no preference".
         return None
     digits = str(carveout).strip().removesuffix("%")

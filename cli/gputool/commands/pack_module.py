@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gputool.terminal import options
 from gputool.terminal.inputs import STDIN, check_stdin_used_once, named_input, named_or_piped
-from gputool.terminal.options import Format, FormatOption, JsonFlag, chosen_format, text_option
+from gputool.terminal.options import Format, Text, Texts, text_option
 from gputool.terminal.output import warn
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
@@ -30,11 +31,10 @@ EXAMPLES = (
 
 def pack_module(
     output: Annotated[
-        str,
-        typer.Option("--output", "-o", metavar="FILE|-", help="Where to write; - is a pipe."),
+        str, typer.Option("--output", "-o", metavar="FILE|-", help="Where to write; - is a pipe.")
     ],
     inputs: Annotated[
-        list[str] | None,
+        Texts,
         typer.Argument(
             metavar="[INPUT]...",
             help="PTX, a cubin, a fatbin, an ELF file, a folder, an archive, TILES=PATH (ELF) or "
@@ -43,24 +43,22 @@ def pack_module(
         ),
     ] = None,
     target: Annotated[
-        str | None,
+        Text,
         text_option(
             "NAME", "cuda, ipu-mk1, ipu-mk2, ipu-c600 or generic. Default: cuda for CUDA code."
         ),
     ] = None,
     toolchain: Annotated[
-        str | None,
+        Text,
         text_option(
             "TEXT", "What built the code. Default: $GPUTOOL_TOOLCHAIN, else what the inputs record."
         ),
     ] = None,
     tile_pattern: Annotated[
-        str | None,
+        Text,
         text_option("REGEX", "Finds the tile in an ELF file's name. Default: the last number."),
     ] = None,
-    manifest: Annotated[
-        str | None, text_option("FILE.toml", "Take inputs and settings from it.")
-    ] = None,
+    manifest: Annotated[Text, text_option("FILE.toml", "Take inputs and settings from it.")] = None,
     compress: Annotated[
         Literal["none", "lz4", "zstd"] | None,
         typer.Option(help="Default: zstd, or none for a fatbin.", case_sensitive=False),
@@ -68,8 +66,8 @@ def pack_module(
     fatbin: Annotated[
         bool, typer.Option("--fatbin", help="Write a standard CUDA fatbin instead.")
     ] = False,
-    output_format: FormatOption = None,
-    as_json: JsonFlag = False,
+    output_format: options.FormatOption = None,
+    as_json: options.JsonFlag = False,
 ) -> ExitStatus:
     """Pack a program's device code into one verified file.
 
@@ -86,7 +84,7 @@ def pack_module(
     tune_for_throughput()
     destination = Path("/dev/stdout" if output == "-" else output)
     is_piped = _is_standard_output(destination)
-    output_format = chosen_format(output_format, as_json)
+    output_format = options.chosen_format(output_format, as_json)
     if output_format is not Format.TABLE and is_piped:
         raise GputoolError("a report and the packed file cannot both go to standard output")
     settings = Manifest()

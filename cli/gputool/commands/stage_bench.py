@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from gputool.terminal import options
 from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
-from gputool.terminal.options import Text, count_option, parse_shape, text_option
+from gputool.terminal.options import Count, Text, Texts, count_option, parse_shape, text_option
 from gputool.terminal.output import save_text
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
@@ -25,8 +25,6 @@ EXAMPLES = (
 )
 
 _MOST_THREADS = 256
-
-Count = int | None
 
 
 def stage_bench(
@@ -70,9 +68,7 @@ def stage_bench(
         Literal["ldmatrix", "rows", "columns"] | None,
         text_option("NAME", "ldmatrix (the default), or an element a lane: rows or columns."),
     ] = None,
-    arch: Annotated[
-        list[str] | None, text_option("A", "One GPU: sm_90 (the default), A100, ...")
-    ] = None,
+    arch: Annotated[Texts, text_option("A", "One GPU: sm_90 (the default), A100, ...")] = None,
     block: Annotated[Text, text_option("N|XxYxZ", "Threads per block. Default: 128.")] = None,
     registers: Annotated[Count, count_option("Registers per thread. Default: not counted.")] = None,
     cpu_threads: Annotated[Count, count_option("Threads of the emulator. Default: 1.")] = None,

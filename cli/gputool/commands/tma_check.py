@@ -9,14 +9,14 @@ import typer
 from gputool.terminal import options
 from gputool.terminal.convolution import PaddingOption, StepOption, parse_convolution
 from gputool.terminal.inputs import named_or_piped
-from gputool.terminal.options import Text, parse_shape, size_option, text_option
+from gputool.terminal.options import Count, Text, parse_shape, size_option, text_option
 from gputool.terminal.output import save_text
 from gputool.terminal.status import ExitStatus
+from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import GputoolError
 from gputool_core.files import SVG
 
 if TYPE_CHECKING:
-    from gputool_core.convolution import ConvolutionParams
     from gputool_core.tensormap.reading import ParsedDescriptor
 
 EXAMPLES = (
@@ -31,8 +31,7 @@ _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,20}|[0-9]{1,24})", re.IGNORECASE)
 
 def tma_check(
     file: Annotated[
-        Text,
-        typer.Argument(help="JSON, hex, or CUTLASS's or TensorRT-LLM's dump; - is stdin."),
+        Text, typer.Argument(help="JSON, hex, or CUTLASS's or TensorRT-LLM's dump; - is stdin.")
     ] = None,
     dtype: Annotated[Text, text_option("TYPE", "f16, bf16, f32, tf32, e4m3, e2m1, s8, ...")] = None,
     dims: Annotated[Text, text_option("LIST", "The tensor's sizes, in elements.")] = None,
@@ -58,15 +57,13 @@ def tma_check(
     ] = None,
     offsets: Annotated[Text, text_option("LIST", "im2col: the filter tap, W first.")] = None,
     rows: Annotated[Text, text_option("LIST", "gather4, scatter4: the four rows.")] = None,
-    smem_address: Annotated[
-        int | None, size_option("The tile's shared address. Default: 0.")
-    ] = None,
+    smem_address: Annotated[Count, size_option("The tile's shared address. Default: 0.")] = None,
     store: Annotated[bool, typer.Option("--store", help="The copy is a store.")] = False,
     reduce: Annotated[
         Text, text_option("OP", "The copy is a reduction: add, min, max, ...")
     ] = None,
-    expect_tx: Annotated[int | None, size_option("The bytes that the kernel expects.")] = None,
-    other_tx: Annotated[int | None, size_option("What other copies bring to that barrier.")] = None,
+    expect_tx: Annotated[Count, size_option("The bytes that the kernel expects.")] = None,
+    other_tx: Annotated[Count, size_option("What other copies bring to that barrier.")] = None,
     filter_shape: Annotated[
         Text, text_option("RxS", "Check the corners for this filter, or derive them.", "--filter")
     ] = None,
@@ -141,7 +138,7 @@ def tma_check(
 
 
 def _from_flags(
-    fields: dict[str, Any], convolution: "ConvolutionParams | None"
+    fields: dict[str, Any], convolution: ConvolutionParams | None
 ) -> "ParsedDescriptor":
     from gputool_core.tensormap.reading import descriptor_from_options
 
@@ -165,7 +162,7 @@ def _from_file(file: Text) -> "list[ParsedDescriptor]":
 
 def _convolution(
     shape: Text, stride: Text, padding: Text, dilation: Text
-) -> "ConvolutionParams | None":
+) -> ConvolutionParams | None:
     if shape is None:
         if (stride, padding, dilation) != (None, None, None):
             raise GputoolError("--conv-stride, --padding and --dilation need --filter")

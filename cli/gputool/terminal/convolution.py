@@ -6,23 +6,21 @@ from typing import Annotated
 
 import typer
 
-from gputool.terminal.options import parse_shape
+from gputool.terminal.options import Text, parse_shape
 from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import GputoolError
 
 _PADDING = re.compile(r"-?[0-9]{1,9}(:-?[0-9]{1,9})?")
 
-StepOption = Annotated[
-    str | None, typer.Option(metavar="N", help="One number, or HxW. Default: 1.")
-]
+StepOption = Annotated[Text, typer.Option(metavar="N", help="One number, or HxW. Default: 1.")]
 PaddingOption = Annotated[
-    str | None,
+    Text,
     typer.Option(metavar="N", help="One number, or HxW; each may be BEFORE:AFTER. Default: 0."),
 ]
 
 
 def parse_convolution(
-    kernel_size: Sequence[int], stride: str | None, padding: str | None, dilation: str | None
+    kernel_size: Sequence[int], stride: Text, padding: Text, dilation: Text
 ) -> ConvolutionParams:
     """Each of the three is one number, or one for each axis as HxW."""
     ends = [axis.split(":") for axis in ("0" if padding is None else padding).split("x")]

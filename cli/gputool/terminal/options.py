@@ -25,7 +25,10 @@ def _without_sarif(value: Format | None) -> Format | None:
     return value
 
 
-Text = str | None  # An option as typed, or None when left out.
+# Options' values, which are None when left out.
+Text = str | None
+Texts = list[str] | None  # Repeatable.
+Count = int | None
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 FormatOption = Annotated[
     Format | None,

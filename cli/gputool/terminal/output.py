@@ -30,16 +30,6 @@ _UNPRINTABLE = re.compile(
 _OPTION = re.compile(r"`([a-z][a-z0-9_]*)=([^`\n]*)`")  # As `errors.option` writes it.
 
 
-class HasPlainText:
-    """A renderable that can lay itself out for a pipe."""
-
-    __slots__ = ()
-
-    @property
-    def plain_text(self) -> str:
-        raise NotImplementedError
-
-
 def printable(text: str) -> str:
     """Spell out, as `\\x1b`, any character that would act on a terminal instead of showing."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -96,10 +86,8 @@ def at_most() -> str:
 
 
 def show(*renderables: RenderableType) -> None:
-    """Print rich renderables. Pass users' text through `printable` first."""
-    if not sys.stdout.isatty() and all(
-        isinstance(item, str | HasPlainText) for item in renderables
-    ):
+    """Print strings, and renderables that have a `plain_text`. Users' text must be `printable`."""
+    if not sys.stdout.isatty():
         # Far faster than rich, both to import and on a table of thousands of rows.
         text = "".join(f"{getattr(item, 'plain_text', item)}\n" for item in renderables)
     else:
@@ -113,10 +101,6 @@ def show(*renderables: RenderableType) -> None:
 
 def json_text(result: Mapping[str, object]) -> str:
     return json.dumps({"schema": JSON_SCHEMA, **result}, indent=2, allow_nan=False) + "\n"
-
-
-def show_json(result: Mapping[str, object]) -> None:
-    show_text(json_text(result))
 
 
 def show_text(text: str) -> None:

@@ -15,12 +15,8 @@ def packed_report(
     path: str, size: int, images: Sequence[Image], module: Module | None, warnings: Sequence[str]
 ) -> Report:
     input_size = sum(image.size for image in images)
-    fields: dict[str, object] = {
-        "path": path,
-        "format": "module" if module else "fatbin",
-        "size": size,
-    }
-    fields |= {"images": len(images), "input_size": input_size}
+    fields: dict[str, object] = {"path": path, "format": "module" if module else "fatbin"}
+    fields |= {"size": size, "images": len(images), "input_size": input_size}
     fields |= {name: getattr(module, name, None) for name in _IDENTITY}
     what = f"module for {module.target}" if module else "fatbin"
     sizes = f"{size_text(size)} from {size_text(input_size)}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gputool.terminal.output import HasPlainText, printable, show, show_text
+from gputool.terminal.output import printable, show, show_text
 from gputool.views.table import Column, Styled, Table, markdown_text
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ class Bullet(str):
 
 
 @dataclass(frozen=True, slots=True)
-class Drawing(HasPlainText):
+class Drawing:
     """Lines that never fold, each made of styled pieces. It holds none of the user's text."""
 
     lines: Sequence[Sequence[Styled]]
@@ -49,11 +49,8 @@ def facts(entries: Iterable[tuple[str | Styled, str | Styled]]) -> Table:
 def show_page(sections: Iterable[Section], markdown: bool = False) -> None:
     filled = [section for section in sections if section]
     if markdown:
-        show_text(
-            "\n".join(
-                "".join(_markdown(item, len(section)) for item in section) for section in filled
-            )
-        )
+        texts = ("".join(_markdown(item, len(section)) for item in section) for section in filled)
+        show_text("\n".join(texts))
     else:
         lines = [line for section in filled for line in (*map(_for_terminal, section), "")]
         show(*lines[:-1])

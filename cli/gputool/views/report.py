@@ -1,7 +1,5 @@
 """The one report that a command returns, and how each output format renders it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +7,7 @@ from enum import Enum, auto
 
 from gputool.terminal import output
 from gputool.terminal.options import Format
-from gputool.terminal.output import report_error, show_json, show_text, warn, with_flags
+from gputool.terminal.output import json_text, report_error, show_text, warn, with_flags
 from gputool.terminal.status import ExitStatus
 from gputool.views.page import Bullet, Section, show_page
 from gputool.views.table import csv_text
@@ -41,13 +39,10 @@ def check_line(result: CheckResult) -> str:
 
 def csv_rows(records: Sequence[Mapping[str, object]], headings: Sequence[str] = ()) -> CsvRows:
     """A row for each JSON object. Without headings, every field that is one value is a column."""
-    nested = {name for record in records for name, value in record.items() if _is_nested(value)}
+    fields = (field for record in records for field in record.items())
+    nested = {name for name, value in fields if isinstance(value, list | tuple | dict)}
     headings = headings or [name for name in records[0] if name not in nested]
     return headings, [[record[name] for name in headings] for record in records]
-
-
-def _is_nested(value: object) -> bool:
-    return isinstance(value, list | tuple | dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +70,9 @@ class Report:
 def show_report(report: Report, output_format: Format) -> ExitStatus:
     """Print the report. Return 1 if a check failed, else 2 if one is undecided, else 0."""
     if output_format is Format.JSON:
-        _show_json(report.json())
+        content = report.json()
+        for piece in [json_text(content)] if isinstance(content, Mapping) else content:
+            show_text(piece)
     elif output_format is Format.CSV:
         show_text(csv_text(*report.csv()))
     elif output_format is Format.SARIF:
@@ -103,11 +100,3 @@ def show_report(report: Report, output_format: Format) -> ExitStatus:
         if len(at_fault) > _MOST_ERROR_LINES:
             report_error(f"{len(at_fault) - _MOST_ERROR_LINES:,} more checks failed")
     return _EXIT_STATUSES[status]
-
-
-def _show_json(content: Mapping[str, object] | Iterable[str]) -> None:
-    if isinstance(content, Mapping):
-        show_json(content)
-    else:
-        for piece in content:
-            show_text(piece)

@@ -22,9 +22,8 @@ class SourceFiles:
             return None
         if location.file not in self._lines:
             self._lines[location.file] = self._read(location.file)
-        return (
-            "".join(self._lines[location.file][location.line - 1 :][:1]).strip()[:_LONGEST] or None
-        )
+        text = "".join(self._lines[location.file][location.line - 1 : location.line])
+        return text.strip()[:_LONGEST] or None
 
     def _read(self, name: str) -> list[str]:
         for path in (Path(name), self._folder / PureWindowsPath(name).name):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from gputool.terminal.output import HasPlainText, can_draw, printable
+from gputool.terminal.output import can_draw, printable
 
 if TYPE_CHECKING:
     import rich.table
@@ -31,8 +31,12 @@ class Column:
     folds: bool = False  # Gives way on a narrow terminal; other columns keep their width.
 
 
+def numeric(*headings: str) -> list[Column]:
+    return [Column(heading, numeric=True) for heading in headings]
+
+
 @dataclass(frozen=True, slots=True)
-class Styled(HasPlainText):
+class Styled:
     """A cell or a line with a rich style, which only the terminal shows."""
 
     text: str
@@ -50,7 +54,7 @@ class Styled(HasPlainText):
 
 
 @dataclass(frozen=True, slots=True)
-class Table(HasPlainText):
+class Table:
     """A table whose columns all lack headings has no heading row."""
 
     columns: Sequence[Column]
@@ -76,9 +80,8 @@ class Table(HasPlainText):
             if column.folds:
                 words = (word for row in self._cells() for word in row[place].split())
                 longest = max(map(_width, words), default=0)
-                widths[place] = min(
-                    widths[place], _NARROWEST_FOLD if place == 0 else longest, _NARROWEST_FOLD
-                )
+                needed = _NARROWEST_FOLD if place == 0 else longest
+                widths[place] = min(widths[place], needed, _NARROWEST_FOLD)
         return widths
 
     def _shared_out(self, least: list[int], screen: int) -> list[int]:
@@ -127,9 +130,8 @@ class Table(HasPlainText):
         from rich.text import Text
 
         for first, *rest in self.rows:
-            yield _rich_text(
-                first if self.columns[0].folds else f"{self.columns[0].heading} {first}"
-            )
+            title = first if self.columns[0].folds else f"{self.columns[0].heading} {first}"
+            yield _rich_text(title)
             pairs = zip(self.columns[1:], rest, strict=True)
             cells = [
                 Text.assemble((f"{c.heading} ", "dim"), _rich_text(cell), overflow="fold")
@@ -207,6 +209,10 @@ def _csv_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     return ("'" if value.lstrip().startswith(_FORMULA_STARTS) else "") + printable(value)
+
+
+def figure(value: int | None) -> str:
+    return "?" if value is None else f"{value:,}"
 
 
 def bar(fraction: float, width: int) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from gputool.views.inspect_segments import labels
-from gputool.views.inspect_segments.kernels import FIGURE_HEADINGS
+from gputool.views.inspect_segments.kernels import FIGURE_COLUMNS
 from gputool.views.page import Heading, Section
 from gputool.views.report import CsvRows
-from gputool.views.table import Column, Table
+from gputool.views.table import Column, Table, figure, numeric
 from gputool_core.binary.tiles import format_tiles
 from gputool_core.inspection.diff import (
     BuildDiff,
@@ -42,8 +42,8 @@ def diff_sections(diff: BuildDiff, is_capped: bool) -> Iterator[Section]:
     yield facts
     yield from _library_summary(libraries)
     if images:
-        headings = ("Images", "Differing", "Size", "Stored")
-        columns = [Column("Arch"), Column("Kind"), *(Column(h, numeric=True) for h in headings)]
+        totals = numeric("Images", "Differing", "Size", "Stored")
+        columns = [Column("Arch"), Column("Kind"), *totals]
         yield [Table(columns, [_image_row(image, is_rounded=bool(libraries)) for image in images])]
     if libraries:
         yield from _kernels_by_library(diff, is_capped)
@@ -53,7 +53,7 @@ def diff_sections(diff: BuildDiff, is_capped: bool) -> Iterator[Section]:
         yield rest
     if segments:
         rows, rest = labels.first_rows([*map(_segment_row, segments)], is_capped, _PIPE_IT)
-        sizes = [Column(heading, numeric=True) for heading in ("File size", "Memory size")]
+        sizes = numeric("File size", "Memory size")
         columns = [Column("Tiles"), Column("Address", True), Column("Change"), *sizes]
         yield [Table([*columns, Column("Flags")], rows)]
         yield rest
@@ -64,7 +64,7 @@ def _library_summary(libraries: Sequence[LibraryDiff]) -> Iterator[Section]:
     if not moved:
         return
     headings = ("Stored", "Growth", "Added", "Removed", "Changed", "Code")
-    columns = [Column("Library", folds=True), *(Column(h, numeric=True) for h in headings)]
+    columns = [Column("Library", folds=True), *numeric(*headings)]
     folders = {library.name[: library.name.rfind("/") + 1] for library in moved}
     folder = folders.pop() if len(folders) == 1 else ""
     yield [Table(columns, [_library_row(library, folder) for library in moved])]
@@ -72,16 +72,12 @@ def _library_summary(libraries: Sequence[LibraryDiff]) -> Iterator[Section]:
     notes += [f"The libraries are in {folder}."] if folder else []
     by_step: dict[str, list[str]] = defaultdict(list)
     for library in (lib for lib in moved if _change(lib) is ChangeKind.CHANGED):
-        for verb, archs in (
-            ("added to", library.added_archs),
-            ("dropped from", library.dropped_archs),
-        ):
+        steps = {"added to": library.added_archs, "dropped from": library.dropped_archs}
+        for verb, archs in steps.items():
             if archs:
-                by_step[f"{', '.join(map(str, archs))} {verb}"].append(
-                    library.name.removeprefix(folder)
-                )
-    for step, names in by_step.items():
-        notes.append(f"{step} {', '.join(names)}.")
+                step = f"{', '.join(map(str, archs))} {verb}"
+                by_step[step].append(library.name.removeprefix(folder))
+    notes += [f"{step} {', '.join(names)}." for step, names in by_step.items()]
     if same := len(libraries) - len(moved):
         notes.append(f"Identical libraries: {same:,}.")
     yield notes
@@ -117,8 +113,7 @@ def _figures_first(kernels: Sequence[KernelDiff]) -> list[KernelDiff]:
 
 
 def _kernel_table(kernels: Sequence[KernelDiff]) -> Table:
-    columns = [Column("Kernel", folds=True), Column("Arch"), Column("Change")]
-    columns += [Column(heading, numeric=True) for heading in FIGURE_HEADINGS]
+    columns = [Column("Kernel", folds=True), Column("Arch"), Column("Change"), *FIGURE_COLUMNS]
     names = labels.kernel_names(kernel.name for kernel in kernels)
     return Table(columns, [*map(_kernel_row, names, kernels)])
 
@@ -202,7 +197,7 @@ def _sides(change: Change) -> dict[str, object]:
     return {"change": _change(change), "before": before, "after": after}
 
 
-def _step(old: int | None, new: int | None, say: Callable[[int], str] = labels.figure) -> str:
+def _step(old: int | None, new: int | None, say: Callable[[int], str] = figure) -> str:
     first, second = ("?" if value is None else say(value) for value in (old, new))
     return first if old == new else f"{first} -> {second}"
 

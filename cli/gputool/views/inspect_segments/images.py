@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from gputool.views.inspect_segments import labels
 from gputool.views.inspect_segments.memory import SEGMENT_COLUMNS, segment_cells
 from gputool.views.page import Section
-from gputool.views.table import Column, Table, bar
+from gputool.views.table import Column, Table, bar, numeric
 from gputool_core.binary.cuda.cubin import Cubin, CubinSection
 from gputool_core.binary.elf import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE
 from gputool_core.binary.image import Image
@@ -19,14 +19,8 @@ _SECTION_FLAGS = {"r": SHF_ALLOC, "w": SHF_WRITE, "x": SHF_EXECINSTR}
 
 
 def image_table(images: Sequence[Image]) -> Table:
-    columns = [
-        Column("Image", folds=True),
-        Column("Kind"),
-        Column("Arch"),
-        Column("Size", numeric=True),
-        Column("Stored", numeric=True),
-        Column("Codec"),
-    ]
+    columns = [Column("Image", folds=True), Column("Kind"), Column("Arch")]
+    columns += [*numeric("Size", "Stored"), Column("Codec")]
     if any(image.location for image in images):
         columns.append(Column("Location", folds=True))
     rows = [
@@ -84,8 +78,7 @@ def _totals_table(
         ]
         for labels in (sorted(stored, key=lambda k: -stored[k]) if largest_first else stored)
     ]
-    figures = [Column(heading, numeric=True) for heading in ("Images", "Size", "Stored")]
-    return Table([*columns, *figures, Column("")], rows)
+    return Table([*columns, *numeric("Images", "Size", "Stored"), Column("")], rows)
 
 
 def segment_sections(listed: Sequence[ListedImage]) -> Iterator[Section]:
@@ -101,7 +94,7 @@ def section_table(cubin: Cubin, show_all: bool) -> Table:
     sections = cubin.sections()
     if not show_all and len(sections) > _MOST_SECTIONS:
         sections = _folded(sections)
-    columns = [Column("Section", folds=True), Column("File size", True), Column("Size", True)]
+    columns = [Column("Section", folds=True), *numeric("File size", "Size")]
     rows = [
         [section.name, f"{section.file_size:,}", f"{section.size:,}", _flags(section.flags)]
         for section in sections
@@ -115,11 +108,8 @@ def _flags(flags: int) -> str:
 
 def _folded(sections: list[CubinSection]) -> list[CubinSection]:
     """`.text.a` and `.text.b` become `.text.* (2)`."""
-    functions = {
-        section.name.removeprefix(".text.")
-        for section in sections
-        if section.name.startswith(".text.")
-    }
+    names = (section.name for section in sections)
+    functions = {name.removeprefix(".text.") for name in names if name.startswith(".text.")}
     families: dict[str, list[CubinSection]] = defaultdict(list)
     for section in sections:
         prefix, _, last = section.name.rpartition(".")

@@ -68,26 +68,23 @@ def inspection_rows(result: InspectionResult) -> CsvRows:
         return ranking_rows(result.ranking, request.top)
     listed = [(file.contents.path, item) for file in result.files for item in file.listed]
     owner = ("path", "image", "arch", "tile")
+    rows: Iterator[tuple[object, ...]]
     if request.kernels:
-        return (
-            (*owner, *_KERNEL_FIELDS),
-            (
-                (*_owner(path, image), *(getattr(kernel, field) for field in _KERNEL_FIELDS))
-                for path, (image, _, kernels) in listed
-                for kernel in kernels or ()
-            ),
+        rows = (
+            (*_owner(path, image), *(getattr(kernel, field) for field in _KERNEL_FIELDS))
+            for path, (image, _, kernels) in listed
+            for kernel in kernels or ()
         )
+        return (*owner, *_KERNEL_FIELDS), rows
     if request.segments or request.loadable_only:
-        return (
-            (*owner, *_SEGMENT_FIELDS),
-            (
-                (*_owner(path, image), *_segment(segment).values())
-                for path, (image, segments, _) in listed
-                for segment in segments or ()
-            ),
+        rows = (
+            (*_owner(path, image), *_segment(segment).values())
+            for path, (image, segments, _) in listed
+            for segment in segments or ()
         )
+        return (*owner, *_SEGMENT_FIELDS), rows
     rows = ((path, *_basics(item.image).values()) for path, item in listed)
-    return (("path", *_IMAGE_FIELDS), rows)
+    return ("path", *_IMAGE_FIELDS), rows
 
 
 def _checks(result: InspectionResult, status: Status) -> list[dict[str, object]]:

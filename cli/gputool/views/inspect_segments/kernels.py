@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from gputool.views.inspect_segments import labels
 from gputool.views.page import Heading, Section
-from gputool.views.table import Column, Table
+from gputool.views.table import Column, Table, figure, numeric
 from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.image import Image, Kind
 from gputool_core.inspection.listing import ListedImage
 
-FIGURE_HEADINGS = ("Registers", "Shared", "Barriers", "Stack", "Code")
+FIGURE_COLUMNS = numeric("Registers", "Shared", "Barriers", "Stack", "Code")
 
 
 def kernel_sections(listed: Sequence[ListedImage], is_capped: bool) -> Iterator[Section]:
@@ -31,26 +31,12 @@ def kernel_sections(listed: Sequence[ListedImage], is_capped: bool) -> Iterator[
 
 
 def _table(kernels: Sequence[tuple[Image, Kernel]]) -> Table:
-    figures = [Column(heading, numeric=True) for heading in FIGURE_HEADINGS]
+    rows = []
     names = labels.kernel_names(kernel.name for _, kernel in kernels)
-    rows = [
-        [
-            name,
-            str(image.arch or "-"),
-            *map(
-                labels.figure,
-                (
-                    kernel.registers,
-                    kernel.static_smem,
-                    kernel.barriers,
-                    kernel.stack,
-                    kernel.code_size,
-                ),
-            ),
-        ]
-        for name, (image, kernel) in zip(names, kernels, strict=True)
-    ]
-    return Table([Column("Kernel", folds=True), Column("Arch"), *figures], rows)
+    for name, (image, kernel) in zip(names, kernels, strict=True):
+        figures = kernel.static_smem, kernel.barriers, kernel.stack, kernel.code_size
+        rows.append([name, str(image.arch or "-"), *map(figure, (kernel.registers, *figures))])
+    return Table([Column("Kernel", folds=True), Column("Arch"), *FIGURE_COLUMNS], rows)
 
 
 def _notes(listed: Sequence[ListedImage]) -> Iterator[str]:

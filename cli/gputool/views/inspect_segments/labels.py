@@ -27,10 +27,6 @@ _KINDS = {
 }
 
 
-def figure(value: int | None) -> str:
-    return "?" if value is None else f"{value:,}"
-
-
 def kind(image: Image) -> str:
     if image.kind is Kind.UNKNOWN and image.entry:
         return f"unknown ({image.entry.kind:#x})"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gputool.terminal.output import can_draw, screen_width
 from gputool.views.inspect_segments import labels
 from gputool.views.page import Section
-from gputool.views.table import Column, Table
+from gputool.views.table import Column, Table, numeric
 from gputool_core.binary.elf import PF_W, PF_X, Extent
 from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.tiles import format_tiles
@@ -21,12 +21,7 @@ _LEGEND = ("code", "read-only", "writable", "zeroed", "free")
 _CODE, _READ_ONLY, _WRITABLE, _ZEROED, _FREE = range(5)
 _NARROW_IT = "narrow it with --tile, or see all with --segments"
 
-SEGMENT_COLUMNS = (
-    Column("Address", numeric=True),
-    Column("File size", numeric=True),
-    Column("Memory size", numeric=True),
-    Column("Flags"),
-)
+SEGMENT_COLUMNS = (*numeric("Address", "File size", "Memory size"), Column("Flags"))
 
 
 class _Layout(NamedTuple):
@@ -111,13 +106,8 @@ def _maps(
         free = [f"{target.tile_bytes - used:,}"] if is_bounded else []
         picture = "".join(marks[cell] for cell in _cells(layout.extents, start, end, width))
         rows.append([layout.label, f"{used:,}", *free, picture])
-    columns = [
-        label,
-        Column("Bytes used", numeric=True),
-        *([Column("Bytes free", numeric=True)] if is_bounded else []),
-        Column(f"Memory {start:#x}-{end - 1:#x}"),
-    ]
-    yield [Table(columns, rows)]
+    sizes = numeric("Bytes used", "Bytes free") if is_bounded else numeric("Bytes used")
+    yield [Table([label, *sizes, Column(f"Memory {start:#x}-{end - 1:#x}")], rows)]
     yield ["  ".join(f"{mark} {name}" for mark, name in zip(marks, _LEGEND, strict=True)), *rest]
 
 

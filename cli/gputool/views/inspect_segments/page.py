@@ -89,11 +89,8 @@ def _description(file: InspectedFile) -> str:
         built = f", built by CUDA {cubin.toolkit}" if cubin.toolkit else ""
         kind = "relocatable cubin" if cubin.relocatable else "cubin"
         return f"{kind} for {cubin.arch}, {size}{built}"
-    if (
-        contents.format is Format.ELF
-        and contents.images[0].kind is Kind.ELF
-        and not contents.unread
-    ):
+    is_plain_elf = contents.format is Format.ELF and contents.images[0].kind is Kind.ELF
+    if is_plain_elf and not contents.unread:
         return f"ELF file, {size}, with no CUDA code"
     name = _FORMAT_NAMES.get(contents.format, contents.format)
     return f"{name}, {size}, with {labels.holdings(contents.images)}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from gputool.views.inspect_segments import labels
 from gputool.views.page import Heading, Section
 from gputool.views.report import CsvRows
-from gputool.views.table import Column, Table
+from gputool.views.table import Column, Table, numeric
 from gputool_core.binary.image import Kind
 from gputool_core.inspection.ranking import Ranked, Ranking
 from gputool_core.inspection.savings import Fallback, Saving
@@ -38,7 +38,7 @@ def _ranked(
     spell: Callable[[Iterable[str]], list[str]] = list,
 ) -> Iterator[Section]:
     noun, *figures = headings
-    columns = [Column(noun, folds=True), *(Column(h, numeric=True) for h in (*figures, "Share"))]
+    columns = [Column(noun, folds=True), *numeric(*figures, "Share")]
     names = spell(entry.name for entry in entries[:top])
     rows = [
         [name, f"{parts:,}", size_text(size), _share(size, total)]
@@ -62,8 +62,7 @@ def _savings_table(savings: Sequence[Saving], total: int) -> Table:
         ]
         for saving in savings
     ]
-    columns = [Column("Drop"), *(Column(heading, numeric=True) for heading in figures)]
-    return Table([*columns, Column("Leaves", folds=True)], rows)
+    return Table([Column("Drop"), *numeric(*figures), Column("Leaves", folds=True)], rows)
 
 
 def _dropped(saving: Saving) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gputool.views.occupancy import labels
 from gputool.views.svg import GRID, MUTED, PAPER, Svg
-from gputool.views.table import Column, Styled, Table, bar
+from gputool.views.table import Column, Styled, Table, bar, numeric
 from gputool_core.errors import GputoolError
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.sweep import Axis, Step, Sweep
@@ -31,18 +31,14 @@ _LINE, _MARK, _BAND = "#0969da", "#cf222e", "#ffe3e0"
 def sweep_table(sweep: Sweep) -> Table:
     if sweep.axis is Axis.MAX_REGISTERS:
         return _cap_table(sweep)
-    columns = [
-        Column(AXIS_NAMES[sweep.axis], numeric=True),
-        Column("Blocks/SM", numeric=True),
-        Column("Occupancy"),
-        Column("Limiter", folds=True),
-    ]
+    numbers = numeric(AXIS_NAMES[sweep.axis], "Blocks/SM")
+    columns = [*numbers, Column("Occupancy"), Column("Limiter", folds=True)]
     return Table(columns, [_sweep_row(sweep, step) for step in sweep.steps])
 
 
 def _cap_table(sweep: Sweep) -> Table:
     most = max(step.spill_stores or 0 for step in sweep.steps) or 1
-    numbers = [Column(heading, numeric=True) for heading in ("Cap", "Regs", "Blocks/SM")]
+    numbers = numeric("Cap", "Regs", "Blocks/SM")
     rows: list[list[str | Styled]] = [
         [
             *map(str, (step.last, step.registers, step.result.active_blocks)),

@@ -23,8 +23,7 @@ def title(row: KernelOccupancy) -> str:
 
 
 def details_table(row: KernelOccupancy) -> Table:
-    rows = [*_outcome(row), *_inputs(row), *_whole_gpu(row)]
-    return facts(rows)
+    return facts([*_outcome(row), *_inputs(row), *_whole_gpu(row)])
 
 
 def _outcome(row: KernelOccupancy) -> Iterator[Row]:
@@ -39,12 +38,9 @@ def _outcome(row: KernelOccupancy) -> Iterator[Row]:
         return
     text = f"{bar(result.occupancy, _BAR_WIDTH)} {labels.occupancy(row)}"
     yield "Occupancy", Styled(text, labels.occupancy_style(result.occupancy))
-    yield (
-        "Blocks per SM",
-        f"{labels.inexact_mark(row)}{result.active_blocks} "
-        f"({result.active_warps} of {row.device.max_warps_per_sm} warps), "
-        f"limited by {labels.limiter_names(result.limiters)}",
-    )
+    blocks = f"{labels.inexact_mark(row)}{result.active_blocks}"
+    warps = f"{result.active_warps} of {row.device.max_warps_per_sm} warps"
+    yield "Blocks per SM", f"{blocks} ({warps}), limited by {labels.limiter_names(result.limiters)}"
     limits = [(name, limit) for name, limit in result.limits.items() if limit is not None]
     yield "Each allows", ", ".join(f"{labels.limiter_names([n])} {limit}" for n, limit in limits)
 
@@ -65,10 +61,8 @@ def _inputs(row: KernelOccupancy) -> Iterator[Row]:
         yield "Cap", f"{cap.registers} registers, from {cap}"
     dynamic = "unknown" if row.dynamic_smem is None else f"{row.dynamic_smem:,}"
     reserved = launch.device.smem_reserved_per_block
-    parts = [
-        f"{kernel.static_smem:,} static" if kernel.static_smem_is_known else "unknown static",
-        f"{dynamic} dynamic",
-    ]
+    static = f"{kernel.static_smem:,}" if kernel.static_smem_is_known else "unknown"
+    parts = [f"{static} static", f"{dynamic} dynamic"]
     yield "Shared bytes", " + ".join([*parts, f"{reserved:,} reserved"] if reserved else parts)
     if launch.carveout is not None:
         yield "Carve-out", f"{launch.carveout}% preferred"
@@ -77,10 +71,8 @@ def _inputs(row: KernelOccupancy) -> Iterator[Row]:
         text = f"{kernel.spill_stores:,} bytes stored, {kernel.spill_loads:,} loaded"
         yield "Spills", Styled(text, "red" if kernel.spill_stores else "")
     elif kernel.spill_instructions:
-        yield (
-            "Spills",
-            Styled(f"{kernel.spill_instructions:,} instructions that store or load", "red"),
-        )
+        text = f"{kernel.spill_instructions:,} instructions that store or load"
+        yield "Spills", Styled(text, "red")
     elif source is not RegisterSource.GIVEN:
         yield "Spills", "unknown"
     if kernel.stack:
@@ -89,9 +81,8 @@ def _inputs(row: KernelOccupancy) -> Iterator[Row]:
         of_sm = f"of {row.device.tensor_memory_columns} columns"
         yield "Tensor memory", "unknown" if columns is None else f"{columns:,} {of_sm}"
     if row.cluster:
-        active = (
-            f"; {row.max_active_clusters:,} clusters at once" if row.max_active_clusters else ""
-        )
+        at_once = row.max_active_clusters
+        active = f"; {at_once:,} clusters at once" if at_once else ""
         yield "Cluster", f"{block_text(row.cluster)} blocks{active}"
 
 

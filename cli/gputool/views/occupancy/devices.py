@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from gputool.views.page import Heading, Section
 from gputool.views.report import Report, csv_rows
-from gputool.views.table import Column, Table
+from gputool.views.table import Column, Table, numeric
 from gputool_core.devices import ARCHITECTURES, GPUS, KIB, Device
 
 
@@ -32,12 +32,7 @@ def _record(device: Device) -> dict[str, object]:
 
 
 def _architecture_table() -> Table:
-    numbers = ("Warps", "Blocks", "Registers", "Shared", "Block")
-    columns = [
-        Column("Arch"),
-        Column("Family"),
-        *(Column(number, numeric=True) for number in numbers),
-    ]
+    numbers = numeric("Warps", "Blocks", "Registers", "Shared", "Block")
     rows = [
         [
             device.name,
@@ -51,19 +46,11 @@ def _architecture_table() -> Table:
         ]
         for device in ARCHITECTURES.values()
     ]
-    return Table([*columns, Column("Note")], rows)
+    return Table([Column("Arch"), Column("Family"), *numbers, Column("Note")], rows)
 
 
 def _gpu_table() -> Table:
-    return Table(
-        [
-            Column("GPU"),
-            Column("Arch"),
-            Column("SMs", numeric=True),
-            Column("SM count from", folds=True),
-        ],
-        [
-            [gpu.name, str(gpu.arch), str(gpu.sm_count), gpu.sm_count_source or ""]
-            for gpu in GPUS.values()
-        ],
-    )
+    columns = [Column("GPU"), Column("Arch"), *numeric("SMs"), Column("SM count from", folds=True)]
+    gpus = GPUS.values()
+    rows = [[gpu.name, str(gpu.arch), str(gpu.sm_count), gpu.sm_count_source or ""] for gpu in gpus]
+    return Table(columns, rows)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gputool.terminal.output import at_most, with_flags
 from gputool.views.occupancy import labels
 from gputool.views.page import Bullet, Heading, Section
-from gputool.views.table import Column, Styled, Table
+from gputool.views.table import Column, Styled, Table, figure, numeric
 from gputool_core.checks import CheckResult, Status
 from gputool_core.devices import ARCHITECTURES
 from gputool_core.names import short_name
@@ -70,11 +70,8 @@ def _comparison_sections(
     comparison: BaselineComparison, most_rows: int | None
 ) -> Iterator[Section]:
     counts = Counter(change.status for change in comparison.changes)
-    yield [
-        "Against the baseline: "
-        + ", ".join(f"{n:,} {status}" for status, n in counts.items())
-        + "."
-    ]
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    yield [f"Against the baseline: {tally}."]
     if moved := [change for change in comparison.changes if change.status != "unchanged"]:
         yield [_changes_table(moved[:most_rows])]
         yield labels.more_rows(len(moved), most_rows)
@@ -91,10 +88,9 @@ def _changes_table(changes: Sequence[KernelChange]) -> Table:
     for status, name, device, before, after, _ in changes:
         sides = [_figures(record, has_spills) for record in (before, after) if record]
         figures = [" -> ".join(dict.fromkeys(values)) for values in zip(*sides, strict=True)]
-        lines.append(
-            [names[short_name(name)], device, Styled(status, _STYLES.get(status, "")), *figures]
-        )
-    return Table([*columns, *(Column(heading, numeric=True) for heading in headings)], lines)
+        change = Styled(status, _STYLES.get(status, ""))
+        lines.append([names[short_name(name)], device, change, *figures])
+    return Table([*columns, *numeric(*headings)], lines)
 
 
 def _figures(record: Record, has_spills: bool) -> list[str]:
@@ -107,6 +103,6 @@ def _figures(record: Record, has_spills: bool) -> list[str]:
         f"~{record.registers}" if record.registers_from == "estimate" else str(record.registers),
         f"{record.static_smem + (record.dynamic_smem or 0):,}"
         + ("+?" if record.dynamic_smem is None else ""),
-        "?" if local is None else f"{local:,}",
+        figure(local),
         bound + "-".join(percent(n / device.max_warps_per_sm) for n in warps) if device else "?",
     ]

@@ -31,12 +31,10 @@ def result_object(result: OccupancyResult, sweeps: Sequence[Sweep]) -> dict[str,
     kernels = [_kernel_object(row) for row in result.rows]
     for kernel, sweep in zip(kernels, sweeps, strict=False):
         kernel["sweep"] = {"axis": sweep.axis, "steps": _steps(sweep)}
-    for kernel, row in zip(
-        kernels, result.rows if result.request.wants_lines else (), strict=False
-    ):
-        kernel["lines"] = (
-            [line._asdict() for line in result.lines[row]] if row in result.lines else None
-        )
+    if result.request.wants_lines:
+        for kernel, row in zip(kernels, result.rows, strict=True):
+            lines = result.lines.get(row)
+            kernel["lines"] = None if lines is None else [line._asdict() for line in lines]
     return {
         "kernels": kernels,
         "failures": [*map(_check_object, result.checks_with(Status.FAILED))],
@@ -145,13 +143,11 @@ def _flat_record(row: KernelOccupancy) -> dict[str, object]:
 
 
 def _owner(row: KernelOccupancy) -> dict[str, object]:
-    kernel = row.kernel
-    source = kernel.register_usage.source
     return {
-        "name": kernel.name,
-        "arch": str(kernel.arch),
+        "name": row.kernel.name,
+        "arch": str(row.kernel.arch),
         "device": row.device.name,
-        "registers_from": source,
+        "registers_from": row.kernel.register_usage.source,
     }
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gputool.terminal.output import at_most, with_flags
+from gputool.views.table import Styled
 from gputool_core.devices import Device
 from gputool_core.names import listed, short_name
 from gputool_core.names.shortening import LONGEST_KEPT, shortened
@@ -79,16 +80,19 @@ def occupancy(row: KernelOccupancy) -> str:
 
 def register_source(kernel: KernelResources) -> str:
     version, arguments = kernel.toolchain
+    built_by = f", built by ptxas {version}" if version else ""
     return {
         RegisterSource.PTXAS: f"from ptxas {version} with {' '.join(arguments) or 'default flags'}",
-        RegisterSource.BINARY: f"from the binary, built by ptxas {version}"
-        if version
-        else "from the binary",
+        RegisterSource.BINARY: f"from the binary{built_by}",
         RegisterSource.LOG: "from the build log",
         RegisterSource.ESTIMATE: "estimated without ptxas, with the likely range",
         RegisterSource.DECLARED: "the sum of the .reg declarations, not the real count",
         RegisterSource.GIVEN: "as given",
     }[kernel.register_usage.source]
+
+
+def spills(count: int | None) -> str | Styled:
+    return "?" if count is None else Styled(f"{count:,}", "red" if count else "")
 
 
 def more_rows(total: int, shown: int | None) -> list[str]:

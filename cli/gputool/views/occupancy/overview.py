@@ -34,16 +34,12 @@ def overview_sections(rows: Sequence[KernelOccupancy]) -> Iterator[Section]:
     bands = Counter(next(b for b in _BANDS if row.result.occupancy >= b[0]) for row in launching)
     counts = [(label, bands[low, label], labels.occupancy_style(low)) for low, label in _BANDS]
     counts.append(("cannot launch", len(rows) - len(launching), "bold red"))
-    yield [
-        Table(
-            [Column("Occupancy"), Column("Rows", numeric=True), Column("")],
-            [
-                [label, f"{count:,}", Styled(bar(count / len(rows), _BAR_WIDTH), style)]
-                for label, count, style in counts
-                if count
-            ],
-        )
+    bars: list[list[str | Styled]] = [
+        [label, f"{count:,}", Styled(bar(count / len(rows), _BAR_WIDTH), style)]
+        for label, count, style in counts
+        if count
     ]
+    yield [Table([Column("Occupancy"), Column("Rows", numeric=True), Column("")], bars)]
     limiters = Counter(
         name for row in launching if row.result.occupancy < 1 for name in row.result.limiters
     )

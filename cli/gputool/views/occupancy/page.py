@@ -29,9 +29,8 @@ def page(result: OccupancyResult, sweeps: Sequence[Sweep], medium: Medium) -> It
 
         if row in result.lines:
             yield [Heading(subject)] if len(rows) > 1 else []
-            yield from line_sections(
-                result.lines[row], None if medium is Medium.PIPE else _WORST_ROWS
-            )
+            most_rows = None if medium is Medium.PIPE else _WORST_ROWS
+            yield from line_sections(result.lines[row], most_rows)
     if result.request.is_gated or gates.unexplained_checks(result):
         yield from gates.gate_sections(result, _MOST_SCREEN_ROWS if on_screen else None)
     if rows and result.comparison:

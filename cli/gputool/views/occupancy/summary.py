@@ -9,7 +9,7 @@ from pathlib import PurePath
 from gputool.terminal.output import screen_width, with_flags
 from gputool.views.occupancy import labels
 from gputool.views.page import Bullet
-from gputool.views.table import Column, Styled, Table, bar
+from gputool.views.table import Column, Styled, Table, bar, figure
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.resources.kernel import RegisterSource
@@ -33,10 +33,7 @@ def summary_table(rows: Sequence[KernelOccupancy], among: Sequence[KernelOccupan
 
 
 def _table(
-    rows: Sequence[KernelOccupancy],
-    among: Sequence[KernelOccupancy],
-    bar_width: int,
-    terse: bool,
+    rows: Sequence[KernelOccupancy], among: Sequence[KernelOccupancy], bar_width: int, terse: bool
 ) -> Table:
     def varies(cell: Cell) -> bool:
         return len({cell(row) for row in among}) > 1
@@ -52,24 +49,18 @@ def _table(
     has_spills = any(row.kernel.spills is not None for row in rows)
     has_stack = not has_spills and any(row.kernel.stack for row in rows)
     has_grid = any(row.request.grid for row in rows)
+    has_tmem = any(row.kernel.tensor_memory.allocates for row in rows)
+    origin_column = Column("Config" if isinstance(origin, partial) else "From", folds=True)
     shown: list[tuple[Column, Cell, bool]] = [
         (Column("Kernel", folds=True), names.__getitem__, not _one_kernel(among)),
-        (
-            Column("Config" if isinstance(origin, partial) else "From", folds=True),
-            lambda row: origin(row).removeprefix(folder),
-            varies(origin),
-        ),
+        (origin_column, lambda row: origin(row).removeprefix(folder), varies(origin)),
         (Column("Device"), _device, varies(_device)),
         (Column("Block", numeric=True), _block, True),
         (Column("Regs", numeric=True), labels.registers, True),
         (Column("Shared", numeric=True), _shared, True),
         (Column("Spills", numeric=True), _spills, has_spills),
-        (Column("Stack", numeric=True), _stack, has_stack),
-        (
-            Column("Tmem", numeric=True),
-            _tensor_memory,
-            any(r.kernel.tensor_memory.allocates for r in rows),
-        ),
+        (Column("Stack", numeric=True), lambda row: figure(row.kernel.stack), has_stack),
+        (Column("Tmem", numeric=True), lambda r: figure(r.kernel.tensor_memory.columns), has_tmem),
         (Column("Blocks" if terse else "Blocks/SM", numeric=True), _blocks, True),
         (Column("Occupancy"), lambda row: _occupancy(row, bar_width, terse), True),
         (Column("Limiter", folds=True), _limiter, True),
@@ -104,9 +95,9 @@ def register_legend(rows: Sequence[KernelOccupancy]) -> str:
 def legend(rows: Sequence[KernelOccupancy]) -> Iterator[str]:
     yield register_legend(rows)
     origins = dict.fromkeys(row.block_size_from for row in rows)
-    marks = ("" if origin is BlockSource.GIVEN else f"{origin} = " for origin in origins)
     phrases = (
-        mark + labels.BLOCK_SOURCES[origin] for mark, origin in zip(marks, origins, strict=True)
+        ("" if origin is BlockSource.GIVEN else f"{origin} = ") + labels.BLOCK_SOURCES[origin]
+        for origin in origins
     )
     yield f"Block: {'; '.join(phrases)}."
     if any(row.dynamic_smem is None for row in rows):
@@ -145,9 +136,8 @@ def troubles(rows: Sequence[KernelOccupancy]) -> Iterator[Bullet]:
 
 def _common_folder(paths: set[str]) -> str:
     levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
-    return "".join(
-        f"{names[0]}/" for names in takewhile(lambda names: len(set(names)) == 1, levels)
-    )
+    shared = takewhile(lambda names: len(set(names)) == 1, levels)
+    return "".join(f"{names[0]}/" for names in shared)
 
 
 def _one_kernel(rows: Sequence[KernelOccupancy]) -> bool:
@@ -177,31 +167,19 @@ def _device(row: KernelOccupancy) -> str:
 
 
 def _block(row: KernelOccupancy) -> str:
-    origin = row.block_size_from
-    size = row.launch.block_size
+    origin, size = row.block_size_from, row.launch.block_size
     return str(size) if origin is BlockSource.GIVEN else f"{origin} {size}"
 
 
 def _shared(row: KernelOccupancy) -> str:
-    return f"{row.launch.smem:,}" + (
-        "+?" if row.dynamic_smem is None or not row.kernel.static_smem_is_known else ""
-    )
+    is_partial = row.dynamic_smem is None or not row.kernel.static_smem_is_known
+    return f"{row.launch.smem:,}" + ("+?" if is_partial else "")
 
 
 def _spills(row: KernelOccupancy) -> str | Styled:
-    stores, instructions = row.kernel.spill_stores, row.kernel.spill_instructions
-    if instructions:
+    if instructions := row.kernel.spill_instructions:
         return Styled(f"{instructions:,} ops", "red")
-    return "?" if stores is None else Styled(f"{stores:,}", "red" if stores else "")
-
-
-def _stack(row: KernelOccupancy) -> str:
-    return "?" if row.kernel.stack is None else f"{row.kernel.stack:,}"
-
-
-def _tensor_memory(row: KernelOccupancy) -> str:
-    columns = row.kernel.tensor_memory.columns
-    return "?" if columns is None else f"{columns:,}"
+    return labels.spills(row.kernel.spill_stores)
 
 
 def _blocks(row: KernelOccupancy) -> str:

@@ -33,9 +33,8 @@ def section(designs: Sequence[Design]) -> Section:
             label = f"{'' if number else name:<{_LABEL}}{number + 1:>3} "
             lines.append([Styled(label, ""), *_cells(design, lanes)])
         if len(wavefronts) > _TERMINAL_WAVEFRONTS:
-            lines.append(
-                [Styled(f"{'...':>{_LABEL + 3}} {len(wavefronts)} wavefronts in all", "dim")]
-            )
+            more = f"{'...':>{_LABEL + 3}} {len(wavefronts)} wavefronts in all"
+            lines.append([Styled(more, "dim")])
     heading = Heading(f"Bank map: the worst {_group(designs[0])} of any tile")
     return [heading, Drawing(lines), Styled(_LEGEND, "dim")]
 
@@ -66,20 +65,11 @@ def picture(groups: Sequence[Sequence[Design]]) -> str:
 
 
 def _draw_heading(svg: Svg, y: float, design: Design) -> float:
-    svg.text(
-        _MARGIN,
-        y + 28,
-        f"{design.workload}; {design.elements.name}",
-        font_size=15,
-        font_weight="bold",
-    )
-    svg.text(
-        _MARGIN,
-        y + 48,
-        f"Layout {design.layout}, stage {shape_text(design.stage_shape)}. The worst "
-        f"{_group(design)} of any {shape_text(design.tile_shape)} tile, read by {design.read}.",
-        fill=MUTED,
-    )
+    title = f"{design.workload}; {design.elements.name}"
+    stage = f"Layout {design.layout}, stage {shape_text(design.stage_shape)}"
+    worst = f"The worst {_group(design)} of any {shape_text(design.tile_shape)} tile"
+    svg.text(_MARGIN, y + 28, title, font_size=15, font_weight="bold")
+    svg.text(_MARGIN, y + 48, f"{stage}. {worst}, read by {design.read}.", fill=MUTED)
     svg.text(_MARGIN, y + 66, _LEGEND, fill=MUTED)
     svg.text(_LEFT - 8, y + 88, "bank", "end", MUTED)
     for bank in range(BANKS):
@@ -90,13 +80,9 @@ def _draw_heading(svg: Svg, y: float, design: Design) -> float:
 
 def _draw_panel(svg: Svg, y: float, design: Design) -> float:
     cost = design.worst_tile.cost
-    svg.text(
-        _MARGIN,
-        y + 24,
-        f"{design.title}: {counted(cost.wavefronts, 'wavefront')} for the worst tile, "
-        f"{cost.ideal_wavefronts} ideal",
-        font_weight="bold",
-    )
+    worst = f"{counted(cost.wavefronts, 'wavefront')} for the worst tile"
+    title = f"{design.title}: {worst}, {cost.ideal_wavefronts} ideal"
+    svg.text(_MARGIN, y + 24, title, font_weight="bold")
     y += 1.6 * ROW_HEIGHT
     for number, lanes in enumerate(_wavefronts(design)):
         svg.text(_LEFT - 8, y + 14, f"wavefront {number + 1}", "end", MUTED)

@@ -1,14 +1,13 @@
 """Staging runs as a report: first what carries over to a GPU, then the emulator's own speed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import attrgetter
 
 from gputool.terminal.output import at_most
 from gputool.views.page import Heading, Section, facts
 from gputool.views.report import CsvRows, Medium, Report, check_line, csv_rows
 from gputool.views.stage_bench import bank_map
 from gputool.views.stage_bench.json import as_json, run_objects
-from gputool.views.table import Column, Styled, Table
+from gputool.views.table import Column, Styled, Table, numeric
 from gputool_core.checks import CheckResult
 from gputool_core.quantities import commas, counted, shape_text, size_text
 from gputool_core.stage_bench.bench import Run, WorkloadResult
@@ -75,31 +74,22 @@ def _facts(entries: Iterable[tuple[str, str]]) -> Table:
 def _setup(design: Design) -> Iterator[tuple[str, str]]:
     config, n, k = design.config, design.block_shape[1], design.stage_shape[1]
     order = "" if config.is_row_major else ", column-major"
-    yield (
-        "stages",
-        f"{design.stages} deep: {shape_text(design.stage_shape)} of the left operand{order}, "
-        f"{k}x{n} of the right",
-    )
+    left = f"{shape_text(design.stage_shape)} of the left operand{order}"
+    yield "stages", f"{design.stages} deep: {left}, {k}x{n} of the right"
     if design.phases:
         yield "phases", f"{len(design.phases)}, each a data gradient of stride 1 with its own taps"
     if design.layout == "tma":
         modes = dict.fromkeys(feed.descriptor.mode for feed in design.feeds)
         yield "layout", f"tma, filled by {' and '.join(modes)} copies"
     else:
-        no_tma = (
-            f" ({design.device.name} has no TMA)" if design.device.arch.number < TMA_ARCH else ""
-        )
-        yield (
-            "layout",
-            f"{design.layout}, filled by {design.vector_bytes}-byte vector copies{no_tma}",
-        )
-    yield (
-        "read",
-        f"the left operand's first {shape_text(design.tile_shape)} tile, {_READS[design.read]}",
-    )
-    registers = (
-        f"{design.registers} registers each" if design.registers else "registers not counted"
-    )
+        device = design.device
+        no_tma = f" ({device.name} has no TMA)" if device.arch.number < TMA_ARCH else ""
+        copies = f"{design.vector_bytes}-byte vector copies"
+        yield "layout", f"{design.layout}, filled by {copies}{no_tma}"
+    tile = shape_text(design.tile_shape)
+    yield "read", f"the left operand's first {tile} tile, {_READS[design.read]}"
+    count = design.registers
+    registers = f"{count} registers each" if count else "registers not counted"
     yield "block", f"{counted(design.block, 'thread')}, {registers}"
 
 
@@ -127,9 +117,8 @@ def _blocks(run: Run) -> str:
 
 def _wavefronts(run: Run) -> Styled:
     cost = run.design.banks
-    return Styled(
-        f"{cost.wavefronts} / {cost.ideal_wavefronts}", "red" if cost.conflicts else "green"
-    )
+    style = "red" if cost.conflicts else "green"
+    return Styled(f"{cost.wavefronts} / {cost.ideal_wavefronts}", style)
 
 
 def _descriptor_sections(design: Design) -> Iterator[Section]:
@@ -154,9 +143,8 @@ def _descriptor_sections(design: Design) -> Iterator[Section]:
 def _recommendation(result: WorkloadResult) -> str:
     """Name the measures up to the one that told the best from its nearest rival."""
     best = result.recommended.design
-    rival = min(
-        (run.design for run in result.runs if run.design is not best), key=attrgetter("score")
-    )
+    others = (run.design for run in result.runs if run.design is not best)
+    rival = min(others, key=lambda design: design.score)
     differs = [ours != theirs for ours, theirs in zip(best.score, rival.score, strict=True)]
     fewest = best.worst_tile.cost.conflicts
     conflicts = f"the fewest conflicts ({fewest})" if fewest else "no conflicts"
@@ -170,11 +158,8 @@ def _recommendation(result: WorkloadResult) -> str:
 
 
 def _speed(runs: Sequence[Run]) -> Section:
-    columns = [
-        Column("Workload"),
-        Column("Swizzle"),
-        *(Column(name, numeric=True) for name in ("Threads", "GB/s", "np.copyto GB/s", "Ratio")),
-    ]
+    speeds = numeric("Threads", "GB/s", "np.copyto GB/s", "Ratio")
+    columns = [Column("Workload"), Column("Swizzle"), *speeds]
     rows = [
         [
             str(run.design.workload).split()[0],
