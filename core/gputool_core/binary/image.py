@@ -93,5 +93,4 @@ def elf_image(elf: Elf, name: str) -> Image:
 
 def cubin_image(region: Region, name: str) -> Image:
     cubin = Cubin(region, region.source)
-    image = elf_image(cubin.elf, name)
-    return image._replace(kind=Kind.CUBIN, arch=cubin.arch)
+    return elf_image(cubin.elf, name)._replace(kind=Kind.CUBIN, arch=cubin.arch)

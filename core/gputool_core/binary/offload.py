@@ -32,14 +32,11 @@ def offload_images(section: Region) -> Iterator[OffloadImage]:
         if (magic, version) != (_MAGIC, _VERSION) or size < _HEADER.size:
             raise section.error(offset, f"this is not an offload image of version {_VERSION}")
         binary = section.part(offset, size, "an offload image")
-        strings_at, count, *image = binary.unpack(_ENTRY, entry_offset, "an offload entry")
-        pairs = binary.read(
-            strings_at, min(count, _MOST_STRINGS) * _STRING_PAIR.size, "its strings"
-        )
-        strings = {
-            _string(binary, k): _string(binary, v) for k, v in _STRING_PAIR.iter_unpack(pairs)
-        }
-        data = binary.part(image[0], image[1], "an offload image's data")
+        strings_at, count, start, length = binary.unpack(_ENTRY, entry_offset, "an offload entry")
+        table_size = min(count, _MOST_STRINGS) * _STRING_PAIR.size
+        pairs = _STRING_PAIR.iter_unpack(binary.read(strings_at, table_size, "its strings"))
+        strings = {_string(binary, key): _string(binary, value) for key, value in pairs}
+        data = binary.part(start, length, "an offload image's data")
         yield OffloadImage(strings.get("triple", ""), strings.get("arch", ""), data)
         offset = section.skip_zeros(offset + size)
 

@@ -27,9 +27,8 @@ def pe_data_sections(region: Region) -> Iterator[tuple[str, Region]]:
     table_offset = header + _COFF_HEADER.size + optional_size
     table = region.read(table_offset, count * _SECTION.size, "the section table")
     read_to = 0
-    for name, size, file_size, offset, flags in sorted(
-        _SECTION.iter_unpack(table), key=lambda s: s[3]
-    ):
+    by_offset = sorted(_SECTION.iter_unpack(table), key=lambda section: section[3])
+    for name, size, file_size, offset, flags in by_offset:
         contents = region.part(offset, min(size or file_size, file_size), "a section")
         if not flags & _IS_EXECUTABLE and offset >= read_to:
             read_to = offset + contents.size

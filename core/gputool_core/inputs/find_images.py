@@ -65,9 +65,8 @@ class ImageFinder:
                 return self._in_host_file(pe_data_sections(region), name)
             case Format.DATA:
                 if not (images := self._in_host_file([(None, region)], name)):
-                    self.unread.append(
-                        Unread(region.source, "it seems to hold device code, in an unknown form")
-                    )
+                    reason = "it seems to hold device code, in an unknown form"
+                    self.unread.append(Unread(region.source, reason))
                 return images
             case Format.AMD_BUNDLE:
                 return [image_of(region, name, Kind.AMDGPU, region.source)]

@@ -75,7 +75,10 @@ class HostFileReader:
             self._limits.take()
             rest = data.part(offset, data.size - offset, "data")
             if mark == SIGNATURE:
-                images, end = self._fatbins.at(data, offset, section) or ([], end)
+                try:
+                    images, end = self._fatbins.read_one(data, offset, section)
+                except BinaryError:  # It is a fatbin only if its entries fill it exactly.
+                    continue
             else:
                 images, size = self._cubin(rest) if mark == _CUBIN_START else self._ptx(rest)
                 end = offset + size
@@ -117,10 +120,8 @@ class HostFileReader:
                     label = None if image.kind is Kind.AMDGPU else f"offload{unit}"
                     yield image._replace(section=OFFLOAD_SECTION, fatbin=label, for_linking=True)
         except (InputError, RuleError) as error:
-            reason = getattr(error, "message", error)
-            self._unread.append(
-                Unread(section.source, f"{OFFLOAD_SECTION} cannot be read ({reason})")
-            )
+            reason = f"{OFFLOAD_SECTION} cannot be read ({error.message})"
+            self._unread.append(Unread(section.source, reason))
 
     def _offload_image(self, offloaded: OffloadImage) -> list[Image]:
         triple, arch, data = offloaded

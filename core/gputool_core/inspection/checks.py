@@ -1,7 +1,6 @@
 """The gates of `inspect-segments`. Each judges the whole of one file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from gputool_core.binary.compression import Compression
 from gputool_core.binary.gpumod.reader import ModuleFile
@@ -12,9 +11,6 @@ from gputool_core.checks import CheckResult, Status
 from gputool_core.inputs.contents import Contents
 from gputool_core.module.toolchain import ToolchainError, check_toolchain
 from gputool_core.progress import Progress
-
-if TYPE_CHECKING:
-    pass
 
 
 def check_result(

@@ -41,9 +41,8 @@ class LibraryCoverage:
     @property
     def level(self) -> CoverageLevel:
         if self.lacking:
-            return (
-                CoverageLevel.PARTLY if self.chosen or self.unjudged else CoverageLevel.NOT_COVERED
-            )
+            has_some = self.chosen or self.unjudged
+            return CoverageLevel.PARTLY if has_some else CoverageLevel.NOT_COVERED
         return CoverageLevel.UNDECIDED if self.unjudged else CoverageLevel.COVERED
 
     @cached_property
@@ -54,11 +53,10 @@ class LibraryCoverage:
     def check(self, path: str, allow_partial: bool) -> CheckResult:
         level, fix = self.level, None
         status = Status.UNDECIDED if self.unjudged else Status.PASSED
-        if level is CoverageLevel.NOT_COVERED or (
-            level is CoverageLevel.PARTLY and not allow_partial
-        ):
+        if level is CoverageLevel.NOT_COVERED:
             status = Status.FAILED
-        if level is CoverageLevel.PARTLY and not allow_partial:
+        elif level is CoverageLevel.PARTLY and not allow_partial:
+            status = Status.FAILED
             fix = f"if the library chooses its kernels by GPU, add {option('allow_partial')}"
         where = ", ".join(filter(None, (self.device.full_name, self.library.name)))
         message, details = f"{where}: {self._summary()}", tuple(self._details())
@@ -71,9 +69,7 @@ class LibraryCoverage:
         if len(units) == len(self.chosen) == 1:
             return _how_covered(self.chosen[0])
         counts = Counter(image.kind for image in self.chosen)
-        newest = max(
-            (image.ptx_version for image in self.chosen if image.ptx_version), default=None
-        )
+        newest = max(filter(None, (image.ptx_version for image in self.chosen)), default=None)
         shares = {
             "no code": len(self.lacking),
             "a cubin": counts[Kind.CUBIN],
@@ -85,9 +81,8 @@ class LibraryCoverage:
         noun = "fatbins" if units[0].images[0].fatbin else "kernels"
         summary = f"of {len(units):,} {noun}, {text}"
         if self.lacking:
-            return (
-                f"partly covered: {summary}{_examples(self.missing_kernels[:20], '; missing are')}"
-            )
+            missing = _examples(self.missing_kernels[:20], "; missing are")
+            return f"partly covered: {summary}{missing}"
         return summary if self.unjudged else f"covered: {summary}"
 
     def _details(self) -> Iterator[str]:
@@ -96,9 +91,8 @@ class LibraryCoverage:
             first = unit.images[0]
             inner = first.member if first.member != self.library.name else None
             known_as = filter(None, (inner, first.entry and first.entry.identifier))
-            where = ", ".join(
-                [f"the fatbin of {first.name}" if first.fatbin else first.name, *known_as]
-            )
+            name = f"the fatbin of {first.name}" if first.fatbin else first.name
+            where = ", ".join([name, *known_as])
             kernels = unit.kernels[:20] if place < _MOST_UNITS_NAMED else []
             yield f"{where}: {_offer(unit.images)}{_examples(kernels, ', with')}"
 
@@ -114,9 +108,8 @@ class Coverage(NamedTuple):
         if results or contents.unread:
             return results
         has_amd = any(image.kind is Kind.AMDGPU for image in contents.images)
-        message = f"{self.device.full_name}: there is no CUDA code" + (
-            ", only AMD GPU code" * has_amd
-        )
+        message = f"{self.device.full_name}: there is no CUDA code"
+        message += ", only AMD GPU code" if has_amd else ""
         return [CheckResult(GATE, Status.FAILED, message, subject=contents.path)]
 
 

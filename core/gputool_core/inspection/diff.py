@@ -123,13 +123,9 @@ class BuildDiff(NamedTuple):
 
 
 def change_of(before: object, after: object) -> ChangeKind:
-    return (
-        ChangeKind.ADDED
-        if before is None
-        else ChangeKind.REMOVED
-        if after is None
-        else ChangeKind.CHANGED
-    )
+    if before is None:
+        return ChangeKind.ADDED
+    return ChangeKind.REMOVED if after is None else ChangeKind.CHANGED
 
 
 class _Build:
@@ -153,12 +149,10 @@ class _Build:
             self.kernels[name, image.arch][figures, crc32(code)] = None
 
     def add_segments(self, image: Image, content: Bytes) -> None:
-        for segment in image.extents():
-            sizes = SegmentFigures(segment.file_size, segment.memory_size, segment.flags)
-            digest = digest_of(
-                Region(content, image.source).part(segment.offset, segment.file_size, "a segment")
-            )
-            self.segments[image.tile, segment.address].append((sizes, digest))
+        for address, file_size, memory_size, flags, offset in image.extents():
+            sizes = SegmentFigures(file_size, memory_size, flags)
+            data = Region(content, image.source).part(offset, file_size, "a segment")
+            self.segments[image.tile, address].append((sizes, digest_of(data)))
 
     @property
     def archs(self) -> set[Arch | None]:

@@ -44,12 +44,11 @@ class DriverNeed(NamedTuple):
     is_lower_bound: bool = False  # The code is newer than these tables, or names no release.
 
     def __str__(self) -> str:
-        amount = (
-            f"at least {self.branch}, perhaps newer"
-            if self.is_lower_bound
-            else f"{self.branch} or newer"
-        )
-        return f"{amount} ({self.reason})" if self.branch else f"an unknown version ({self.reason})"
+        if not self.branch:
+            return f"an unknown version ({self.reason})"
+        if self.is_lower_bound:
+            return f"at least {self.branch}, perhaps newer ({self.reason})"
+        return f"{self.branch} or newer ({self.reason})"
 
 
 class DriverNeeds(NamedTuple):
@@ -75,6 +74,7 @@ def driver_needs(
     """
     always: list[DriverNeed] = []
     for_ptx: list[DriverNeed] = []
+    ptx_images: list[Image] = []
     for library in libraries:
         smallest = []
         for unit in library.units:
@@ -83,12 +83,13 @@ def driver_needs(
             ptx = [_ptx_need(i.ptx_version) for i in unit.images if i.ptx_version]
             (for_ptx if cubins else always).extend(ptx)
             always += _codec_needs(cubins or unit.images)
+            ptx_images += (image for image in unit.images if image.kind is Kind.PTX)
         smallest.sort(key=lambda image: image.size)
         always += map(_toolkit_need, smallest if reads_every_unit else smallest[:1])
     if not always:
         return None
-    most, for_ptx = _greatest(always), [*for_ptx, *_codec_needs(_ptx_of(libraries))]
-    ptx_most = _greatest([most, *for_ptx])
+    most = _greatest(always)
+    ptx_most = _greatest([most, *for_ptx, *_codec_needs(ptx_images)])
     return DriverNeeds(most, None if ptx_most == most else ptx_most)
 
 
@@ -127,27 +128,17 @@ def _judge(
         status, message = against(needs.always)
         if status is Status.PASSED and needs.for_ptx and against(needs.for_ptx)[0] is not status:
             way_out = f"name the GPU with {option('require_arch')}"
-            status, message = (
-                Status.UNDECIDED,
-                f"a GPU with no cubin needs {needs.for_ptx}; {way_out}",
-            )
+            status = Status.UNDECIDED
+            message = f"a GPU with no cubin needs {needs.for_ptx}; {way_out}"
         yield None, status, message
 
 
 def _greatest(needs: Sequence[DriverNeed]) -> DriverNeed:
     greatest = max(needs, key=lambda need: need.branch)
     doubt = next((need for need in needs if need.is_lower_bound), None)
-    return (
-        doubt._replace(branch=greatest.branch)
-        if doubt and not greatest.is_lower_bound
-        else greatest
-    )
-
-
-def _ptx_of(libraries: Sequence[Library]) -> Iterator[Image]:
-    return (
-        i for library in libraries for u in library.units for i in u.images if i.kind is Kind.PTX
-    )
+    if doubt and not greatest.is_lower_bound:
+        return doubt._replace(branch=greatest.branch)
+    return greatest
 
 
 def _codec_needs(images: Iterable[Image]) -> list[DriverNeed]:

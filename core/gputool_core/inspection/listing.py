@@ -12,6 +12,7 @@ from gputool_core.binary.image import Image, Kind
 from gputool_core.binary.naming import UniqueNames
 from gputool_core.binary.parallel import TASK_BYTES, batched, ordered_map
 from gputool_core.binary.tiles import name_tiles
+from gputool_core.devices import find_device
 from gputool_core.errors import GputoolError, RuleError
 from gputool_core.inputs.contents import Contents
 from gputool_core.inputs.formats import Format
@@ -101,8 +102,6 @@ def list_images(
 
 def _find_arch(name: str, present: set[Arch]) -> Arch:
     """A known device, or any architecture that the files have."""
-    from gputool_core.devices import find_device
-
     with suppress(RuleError):
         arch = Arch.parse(name)
         if any(built.renumbered.number == arch.number for built in present):

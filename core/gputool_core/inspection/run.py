@@ -94,9 +94,8 @@ def run(
         raise RuleError("diff", f"{option('diff')} compares two builds, so name one file beside it")
     readable = [file for file in files if file.is_readable]
     contents, is_extracting = [file.contents for file in readable], bool(request.extract_to)
-    for file, images in zip(
-        readable, request.image_filter.apply(contents, is_extracting), strict=True
-    ):
+    chosen = request.image_filter.apply(contents, is_extracting)
+    for file, images in zip(readable, chosen, strict=True):
         _apply_gates(file, request, bars)
         _list(file, images, request, bars)
     result = InspectionResult(request, files)
@@ -145,9 +144,8 @@ def _apply_gates(file: InspectedFile, request: InspectionRequest, bars: Progress
             contents.path, request.driver, file.libraries, file.coverage
         )
     if request.required_archs or request.driver:
-        file.checks += checks.unread_checks(
-            contents, coverage.GATE if file.coverage else driver.GATE
-        )
+        gate = coverage.GATE if file.coverage else driver.GATE
+        file.checks += checks.unread_checks(contents, gate)
     if request.max_size is not None:
         file.checks.append(checks.check_size(contents, request.max_size))
     if request.verify:

@@ -90,9 +90,8 @@ class PartImages:
         images: list[Image] = []
         for path, region in members:
             found, name = detect_format(region), base_name(path)
-            if found is not Format.MODULE and (
-                cuda := _cuda_images(region, name, region.source, found)
-            ):
+            is_module = found is Format.MODULE
+            if not is_module and (cuda := _cuda_images(region, name, region.source, found)):
                 images += cuda
             elif found is Format.ELF:
                 image = self._elf(region, name)
@@ -107,10 +106,7 @@ class PartImages:
         elf = Elf(region)
         image = elf_image(elf, _with_extension(name, Format.ELF))
         if not image.known_extents:
-            raise InputError(
-                "this ELF file has no segments to load; link it first",
-                region.source,
-            )
+            raise InputError("this ELF file has no segments to load; link it first", region.source)
         elf.check_section_table()
         self._has_ipu_code |= elf.machine == EM_GRAPHCORE_IPU
         return image
@@ -224,11 +220,8 @@ def _with_extension(name: str, found: Format) -> str:
 
 def _relabelled(image: Image, label: str) -> Image:
     arch = Arch.parse(label)
-    if (
-        image.kind is not Kind.CUBIN
-        or not image.arch
-        or image.arch.renumbered.number != arch.number
-    ):
+    built = image.arch if image.kind is Kind.CUBIN else None
+    if not built or built.renumbered.number != arch.number:
         message = f"arch = {label!r} can only change the suffix of a cubin for sm_{arch.number}"
         raise InputError(message, image.source)
-    return image._replace(arch=Arch(image.arch.number, arch.suffix))
+    return image._replace(arch=Arch(built.number, arch.suffix))

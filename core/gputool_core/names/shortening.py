@@ -56,21 +56,15 @@ def _telling_parts(names: dict[str, _Name], depth: int) -> dict[str, str]:
         numbers: dict[tuple[int, str], int] = {}
         finer = {t: numbers.setdefault((groups[t], parts[t][place]), len(numbers)) for t in names}
         if len(numbers) > len(set(groups.values())):
-            groups, kept[place] = (
-                finer,
-                _shorten([*dict.fromkeys(p[place] for p in parts.values())], depth + 1),
-            )
+            groups = finer
+            kept[place] = _shorten([*dict.fromkeys(p[place] for p in parts.values())], depth + 1)
 
     def spelled(text: str) -> str:
         shown = [
             kept[place][part] if place in kept else _GAP for place, part in enumerate(parts[text])
         ]
         arguments = shown[: len(names[text].arguments)]
-        merged = [
-            a
-            for place, a in enumerate(arguments)
-            if a != _GAP or arguments[place - 1 : place] != [_GAP]
-        ]
+        merged = [a for before, a in pairwise(["", *arguments]) if not before == a == _GAP]
         return (f"<{', '.join(merged)}>" if merged else "") + (shown[-1] if width in kept else "")
 
     return {text: spelled(text) for text in names}

@@ -51,14 +51,11 @@ def cluster_obstacles(
     size, text = prod(cluster), block_text(cluster)
     largest = min(most_blocks or LARGEST_CLUSTER_SIZE, LARGEST_CLUSTER_SIZE)
     if device.arch.number < _FIRST_WITH_CLUSTERS:
-        yield Obstacle(
-            f"{device.arch} has no clusters; they came with sm_{_FIRST_WITH_CLUSTERS}", ()
-        )
+        cause = f"{device.arch} has no clusters; they came with sm_{_FIRST_WITH_CLUSTERS}"
+        yield Obstacle(cause, ())
     elif required and differs(cluster, required):
-        fix = f"Launch it with a cluster of {block_text(required)} blocks."
-        yield Obstacle(
-            f"the cluster is {text}, but the kernel demands {block_text(required)}", (fix,)
-        )
+        cause = f"the cluster is {text}, but the kernel demands {block_text(required)}"
+        yield Obstacle(cause, (f"Launch it with a cluster of {block_text(required)} blocks.",))
     elif size > largest:
         limit = "a GPU takes" if largest == LARGEST_CLUSTER_SIZE else ".maxclusterrank allows"
         fix = f"Use a cluster of {min(largest, PORTABLE_CLUSTER_SIZE)} blocks or fewer."

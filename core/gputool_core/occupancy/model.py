@@ -127,10 +127,8 @@ class Launch(NamedTuple):
         if not self.registers:
             return None
         device = self.device
-        if (
-            self.registers > MAX_REGISTERS_PER_THREAD
-            or self.block_registers > device.regs_per_block
-        ):
+        is_too_large = self.block_registers > device.regs_per_block
+        if is_too_large or self.registers > MAX_REGISTERS_PER_THREAD:
             return 0
         # A warp's registers cannot straddle two partitions of the register file.
         per_partition = device.regs_per_sm // device.register_partitions // self.warp_registers

@@ -100,13 +100,8 @@ def _tensor_memory_obstacles(launch: Launch) -> Iterator[Obstacle]:
     needed, limit = launch.tensor_memory_columns, launch.device.tensor_memory_columns
     if needed > limit:
         cause = f"a block needs {needed:,} columns of tensor memory, but an SM has {limit}"
-        yield Obstacle(
-            cause,
-            (
-                f"Cut tensor memory by {needed - limit:,} columns, with smaller tiles or "
-                "fewer stages.",
-            ),
-        )
+        fix = f"Cut tensor memory by {needed - limit:,} columns"
+        yield Obstacle(cause, (f"{fix}, with smaller tiles or fewer stages.",))
 
 
 def _largest_block_fix(launch: Launch, rules: KernelRules) -> tuple[str, ...]:
@@ -124,13 +119,10 @@ def _thread_obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> Itera
             (f"Launch it with a block of {block_text(required)} threads.",),
         )
     elif threads > rules.most_threads:
-        limit = (
-            "a block holds" if rules.most_threads == MAX_THREADS_PER_BLOCK else ".maxntid allows"
-        )
-        yield Obstacle(
-            f"the block is {threads:,} threads, but {limit} at most {rules.most_threads:,}",
-            _largest_block_fix(launch, rules),
-        )
+        most = rules.most_threads
+        limit = "a block holds" if most == MAX_THREADS_PER_BLOCK else ".maxntid allows"
+        cause = f"the block is {threads:,} threads, but {limit} at most {most:,}"
+        yield Obstacle(cause, _largest_block_fix(launch, rules))
     elif len(shape) == len(MAX_BLOCK_SHAPE) and shape[-1] > MAX_BLOCK_SHAPE[-1]:
         yield Obstacle(
             f"the block is {shape[-1]} threads deep, but z may be at most {MAX_BLOCK_SHAPE[-1]}",

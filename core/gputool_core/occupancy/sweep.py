@@ -42,11 +42,8 @@ def sweep(launch: Launch, rules: KernelRules, axis: Axis) -> Sweep:
     if axis is Axis.BLOCK:
         return Sweep(axis, launch.block_size, tuple(_block_steps(launch, rules)))
     if axis is Axis.REGISTERS:
-        steps = _steps(
-            range(1, MAX_REGISTERS_PER_THREAD + 1),
-            lambda count: launch._replace(registers=count),
-            most_registers,
-        )
+        counts = range(1, MAX_REGISTERS_PER_THREAD + 1)
+        steps = _steps(counts, lambda count: launch._replace(registers=count), most_registers)
         return Sweep(axis, launch.registers, tuple(steps))
     steps = _steps(range(max(launch.smem_ceiling, launch.smem) + 1), launch.with_smem, most_smem)
     return Sweep(axis, launch.smem, tuple(steps))

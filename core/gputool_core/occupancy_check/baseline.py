@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 
@@ -12,14 +12,12 @@ from gputool_core.files import FileKind, atomic_write, check_output
 from gputool_core.inputs.files import Input
 from gputool_core.names import stable_symbol
 from gputool_core.occupancy.obstacles import LaunchStatus
+from gputool_core.occupancy_check.result import OccupancyResult
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 from gputool_core.resources.launch_request import LaunchRequest
 from gputool_core.schemas import convert
 from gputool_core.text import check_version, decode_text, with_plain_spaces
-
-if TYPE_CHECKING:
-    from gputool_core.occupancy_check.result import OccupancyResult
 
 BASELINE_FORMAT = "gputool-baseline"
 BASELINE_VERSION = 1
@@ -66,6 +64,12 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     def identity(self) -> tuple[object, ...]:
         """What tells it from its namesakes, whatever dynamic size it is worked out at."""
         return *self.key, self.block_size, self.registers, self.static_smem, self.stack
+
+    @property
+    def spills(self) -> bool | None:
+        """None if that is unknown."""
+        figures = self.spill_stores, self.spill_loads, self.spill_instructions
+        return None if figures == (None, None, None) else any(figures)
 
     @property
     def request(self) -> LaunchRequest:
@@ -118,7 +122,7 @@ def record_of(row: KernelOccupancy) -> Record:
     )
 
 
-def save_baseline(path: Path, result: "OccupancyResult", inputs: Sequence[str]) -> None:
+def save_baseline(path: Path, result: OccupancyResult, inputs: Sequence[str]) -> None:
     """Write the result's figures. Stored kernels that the request did not ask about are kept.
 
     Raises OutputError if the path is one of `inputs`, or holds something other than a baseline.
@@ -126,12 +130,8 @@ def save_baseline(path: Path, result: "OccupancyResult", inputs: Sequence[str]) 
     check_output(path, inputs, _BASELINE_FILE)
     request, records = result.request, [*map(record_of, result.rows)]
     devices = request.asked_devices
-    if (
-        request.is_partial
-        and path.is_file()
-        and not str(path).startswith("/dev/")
-        and path.stat().st_size
-    ):
+    has_content = path.is_file() and not str(path).startswith("/dev/") and path.stat().st_size
+    if request.is_partial and has_content:
         stored = read_baseline(Input(str(path)))
         kept = [old for old in stored.kernels if not request.asks_about(old.name, old.device)]
         if kept and (devices or stored.devices):

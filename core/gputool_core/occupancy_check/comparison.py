@@ -80,9 +80,8 @@ def against_baseline(
         if row.block_size_from is BlockSource.GIVEN:
             if stored.launch.block_size != row.launch.block_size:
                 notes.append("A block size given now is not the stored one, which was compared.")
-            stored = KernelOccupancy(
-                row.kernel, row.device, stored.request._replace(block=row.shape)
-            )
+            request = stored.request._replace(block=row.shape)
+            stored = KernelOccupancy(row.kernel, row.device, request)
         shown.append(stored)
     changes = _changes(baseline, compared, unrunnable, is_asked_about)
     return shown, BaselineComparison(
@@ -102,9 +101,8 @@ def _at_stored_launch(before: Record, row: KernelOccupancy) -> KernelOccupancy:
     # A size that nobody chose gives way to the kernel's own bounds, as the host would.
     is_forbidden = kernel.bounds.reqntid or before.block_size > row.rules.most_threads
     block = None if is_forbidden and origin != BlockSource.GIVEN else (before.block_size,)
-    stored = KernelOccupancy(
-        kernel, row.device, request._replace(block=block), BlockSource.BASELINE
-    )
+    request = request._replace(block=block)
+    stored = KernelOccupancy(kernel, row.device, request, BlockSource.BASELINE)
     if block:
         stored.block_first_from = origin
     return stored
@@ -157,9 +155,8 @@ def _pair_up(baseline: Baseline, rows: Sequence[KernelOccupancy]) -> list[Record
         if before not in taken and "<" in short_name(before.name):
             gone_instances[template_name(before.name), before.device].append(before)
     for after in now:
-        if after not in paired and (
-            gone := gone_instances[template_name(after.name), after.device]
-        ):
+        gone = gone_instances[template_name(after.name), after.device]
+        if gone and after not in paired:
             paired[after] = _most_alike(after, gone, taken)
             taken.add(paired[after])
     return [paired.get(after) for after in now]
@@ -170,9 +167,8 @@ def _most_alike(after: Record, gone: list[Record], taken: set[Record]) -> Record
     arguments = short_name(after.name).split(",")
 
     def likeness(before: Record) -> tuple[bool, int]:
-        return before not in taken, sum(
-            map(str.__eq__, arguments, short_name(before.name).split(","))
-        )
+        equal = map(str.__eq__, arguments, short_name(before.name).split(","))
+        return before not in taken, sum(equal)
 
     best = max(gone[:_MOST_CANDIDATES], key=likeness)
     gone.append(gone.pop(gone.index(best)))
@@ -244,65 +240,47 @@ def _warps(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Fin
         before.dynamic_smem is not None or after.static_smem > before.static_smem
     ):
         way_out = f"give it, or 0, with {DYNAMIC_SMEM_OPTIONS}"
-        yield (
-            Outcome.UNDECIDED,
-            f"shared memory changed, and the dynamic size is unknown: {way_out}",
-        )
+        reason = f"shared memory changed, and the dynamic size is unknown: {way_out}"
+        yield Outcome.UNDECIDED, reason
     elif now > was:
         yield Outcome.IMPROVED, f"resident warps rose from {was} to {now}"
 
 
 def _spills(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Finding]:
     """Compare the best measure that both sides have: bytes, instructions, or else the stack."""
-    spilled, spills = _spills_anything(before), _spills_anything(after)
     if before.spill_stores is not None and after.spill_stores is not None:
         what, was, now, unit = "spills", before.spill_stores, after.spill_stores, "bytes"
         if was == now:
             what, was, now = "spill loads", before.spill_loads or 0, after.spill_loads or 0
-    elif spills is False:
-        yield from [(Outcome.IMPROVED, "it no longer spills")] if spilled else ()
+    elif after.spills is False:
+        yield from [(Outcome.IMPROVED, "it no longer spills")] if before.spills else ()
         return
-    elif spilled is False and spills:
+    elif before.spills is False and after.spills:
         yield Outcome.REGRESSED, "it now spills"
         return
     elif before.spill_instructions and after.spill_instructions:
-        what, was, now, unit = (
-            "spills",
-            before.spill_instructions,
-            after.spill_instructions,
-            "instructions",
-        )
+        what, unit = "spills", "instructions"
+        was, now = before.spill_instructions, after.spill_instructions
     elif before.stack is not None and after.stack is not None:
-        what, was, now, unit = (
-            "the stack (standing in for spills)",
-            before.stack,
-            after.stack,
-            "bytes",
-        )
+        what, unit = "the stack (standing in for spills)", "bytes"
+        was, now = before.stack, after.stack
     else:
         unsaid = "it spills, and the baseline does not say how much it did; save it again"
-        yield Outcome.UNDECIDED, unsaid if spills else spills_doubt(row.kernel)
+        yield Outcome.UNDECIDED, unsaid if after.spills else spills_doubt(row.kernel)
         return
     if was != now:
         status, verb = (Outcome.REGRESSED, "grew") if now > was else (Outcome.IMPROVED, "shrank")
         yield status, f"{what} {verb} from {was:,} to {now:,} {unit}"
 
 
-def _spills_anything(record: Record) -> bool | None:
-    figures = record.spill_stores, record.spill_loads, record.spill_instructions
-    return None if figures == (None, None, None) else any(figures)
-
-
 def _notes(changes: Sequence[KernelChange]) -> Iterator[str]:
     for _, _, _, before, after, _ in changes:
         if not (before and after):
             continue
-        if short_name(before.name) != short_name(after.name):
-            yield (
-                f"{short_name(after.name)} was compared with {short_name(before.name)}, which "
-                "it replaced."
-            )
-        if None in (_spills_anything(before), _spills_anything(after)):
+        old, new = short_name(before.name), short_name(after.name)
+        if old != new:
+            yield f"{new} was compared with {old}, which it replaced."
+        if None in (before.spills, after.spills):
             yield "Where spills are not recorded, the stack was compared instead."
         if before.ptxas and after.ptxas and before.ptxas != after.ptxas:
             yield f"The baseline was built with ptxas {before.ptxas}, and this with {after.ptxas}."

@@ -45,20 +45,15 @@ def occupancy_doubt(row: KernelOccupancy) -> str | None:
 
 
 def spills_message(stores: int, loads: int) -> str:
-    return (
-        f"it spills {stores:,} bytes, and loads {loads:,} back" if stores or loads else "it spills"
-    )
+    figures = f" {stores:,} bytes, and loads {loads:,} back" if stores or loads else ""
+    return f"it spills{figures}"
 
 
 def spills_doubt(kernel: KernelResources) -> str:
     """Why the kernel's spills are not known, with the way to know them."""
     way_out = {
-        RegisterSource.BINARY: (
-            "this cubin does not show them, so give the `-Xptxas -v` log, or add "
-        )
-        + option("registers_from", "ptxas"),
+        RegisterSource.BINARY: "this cubin does not show them, so give the `-Xptxas -v` log, or "
+        f"add {option('registers_from', 'ptxas')}",
         RegisterSource.LOG: "the log does not tie all spills to kernels, so give the PTX",
-    }
-    return (
-        f"spills are unknown: {way_out.get(kernel.register_usage.source, 'only ptxas knows them')}"
-    )
+    }.get(kernel.register_usage.source, "only ptxas knows them")
+    return f"spills are unknown: {way_out}"

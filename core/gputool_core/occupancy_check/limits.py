@@ -7,15 +7,8 @@ from gputool_core.checks import CheckResult
 from gputool_core.errors import option
 from gputool_core.occupancy.advice import percent
 from gputool_core.occupancy.obstacles import LaunchStatus
-from gputool_core.occupancy_check.gates import (
-    Gate,
-    failed,
-    occupancy_doubt,
-    registers_doubt,
-    spills_doubt,
-    spills_message,
-    undecided,
-)
+from gputool_core.occupancy_check import gates
+from gputool_core.occupancy_check.gates import Gate, failed, undecided
 from gputool_core.quantities import counted
 from gputool_core.resources.caveats import DYNAMIC_SMEM_OPTIONS
 from gputool_core.resources.kernel import RegisterSource
@@ -45,22 +38,19 @@ def _is_what_runs(row: KernelOccupancy) -> bool:
 
 def _occupancy(row: KernelOccupancy, least: float) -> Iterator[CheckResult]:
     gate, occupancy = Gate.MIN_OCCUPANCY, row.result.occupancy
+    source = row.kernel.register_usage.source
     if occupancy + _SHOWN_PRECISION < least and _is_what_runs(row):
         figure = ("at most " if row.is_upper_bound else "") + percent(occupancy)
         yield failed(row, gate, f"occupancy is {figure}, below {percent(least)}")
-    elif doubt := occupancy_doubt(row):
+    elif doubt := gates.occupancy_doubt(row):
         yield undecided(row, gate, doubt)
     elif row.dynamic_smem is None:
         way_out = f"give it, or 0, with {DYNAMIC_SMEM_OPTIONS}"
         yield undecided(row, gate, f"dynamic shared memory is unknown: {way_out}")
-    elif (
-        row.block_size_from is BlockSource.BEST
-        and row.kernel.register_usage.source is RegisterSource.LOG
-    ):
+    elif row.block_size_from is BlockSource.BEST and source is RegisterSource.LOG:
         way_out = f"give the block with {option('block')} or {option('launches')}"
-        yield undecided(
-            row, gate, f"a log does not show whether the best block is allowed: {way_out}"
-        )
+        message = f"a log does not show whether the best block is allowed: {way_out}"
+        yield undecided(row, gate, message)
 
 
 def _registers(row: KernelOccupancy, most: int) -> Iterator[CheckResult]:
@@ -68,20 +58,18 @@ def _registers(row: KernelOccupancy, most: int) -> Iterator[CheckResult]:
     if kernel.registers > most and _is_what_runs(row):
         at_least = "at least " if kernel.awaits_linking else ""
         yield failed(row, gate, f"it uses {at_least}{kernel.registers} registers, more than {most}")
-    elif doubt := registers_doubt(kernel):
+    elif doubt := gates.registers_doubt(kernel):
         yield undecided(row, gate, doubt)
 
 
 def _spills(row: KernelOccupancy) -> Iterator[CheckResult]:
     kernel, gate = row.kernel, Gate.NO_SPILLS
     if kernel.spills and _is_what_runs(row):
-        message = spills_message(kernel.spill_stores or 0, kernel.spill_loads or 0)
-        if kernel.spill_instructions:
-            message += (
-                f", in {counted(kernel.spill_instructions, 'instruction')} that store or load"
-            )
+        message = gates.spills_message(kernel.spill_stores or 0, kernel.spill_loads or 0)
+        if count := kernel.spill_instructions:
+            message += f", in {counted(count, 'instruction')} that store or load"
         yield failed(row, gate, message)
     elif kernel.spills is None:
-        yield undecided(row, gate, spills_doubt(kernel))
-    elif doubt := registers_doubt(kernel):
+        yield undecided(row, gate, gates.spills_doubt(kernel))
+    elif doubt := gates.registers_doubt(kernel):
         yield undecided(row, gate, doubt)

@@ -27,21 +27,15 @@ def lines_of(
     """Return the lines of those rows that have line information. Raises InputError."""
     by_code: dict[tuple[object, str], list[KernelOccupancy]] = defaultdict(list)
     for row, (variant, _) in chosen.items():
-        by_code[
-            variant.image.content if variant.image else variant.code, str(row.kernel.arch)
-        ].append(row)
+        code = variant.image.content if variant.image else variant.code
+        by_code[code, str(row.kernel.arch)].append(row)
     found: dict[KernelOccupancy, list[SourceLine]] = {}
     for rows in by_code.values():
         names = tuple(dict.fromkeys(row.kernel.name for row in rows))
-        cubin = _cubin(chosen[rows[0]], names, options)
-        lines = (
-            source_lines(cubin, chosen[rows[0]].variant.source, names, options.time_limit)
-            if cubin
-            else {}
-        )
-        found |= {
-            row: _checked(lines[row.kernel.name], row) for row in rows if row.kernel.name in lines
-        }
+        choice = chosen[rows[0]]
+        if cubin := _cubin(choice, names, options):
+            lines = source_lines(cubin, choice.variant.source, names, options.time_limit)
+            found |= {r: _checked(lines[r.kernel.name], r) for r in rows if r.kernel.name in lines}
     return found
 
 
@@ -90,7 +84,6 @@ def _checked(lines: list[SourceLine], row: KernelOccupancy) -> list[SourceLine]:
 def _place_in_input(choice: Choice) -> Location:
     variant, code = choice.variant, choice.variant.code
     if isinstance(code, PtxModule) and code.source.name == variant.source:
-        return Location(
-            variant.source, code.source.line_at(code.functions[variant.name].first_declared)
-        )
+        line = code.source.line_at(code.functions[variant.name].first_declared)
+        return Location(variant.source, line)
     return Location(variant.source)

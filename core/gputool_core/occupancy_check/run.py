@@ -12,14 +12,8 @@ from gputool_core.inputs.files import Input
 from gputool_core.inputs.image_choice import runs_on
 from gputool_core.names import listed, short_name
 from gputool_core.occupancy.obstacles import LaunchStatus
-from gputool_core.occupancy_check import tuning
-from gputool_core.occupancy_check.gates import (
-    Gate,
-    failed,
-    registers_doubt,
-    spills_message,
-    undecided,
-)
+from gputool_core.occupancy_check import gates, tuning
+from gputool_core.occupancy_check.gates import Gate, failed, undecided
 from gputool_core.occupancy_check.request import OccupancyRequest
 from gputool_core.occupancy_check.result import OccupancyResult
 from gputool_core.progress import Progress, no_progress
@@ -78,11 +72,10 @@ def run(
         for device in request.devices
         if device in request.named_devices or any(runs_on(v, device.arch) for v in variants)
     ]
-    chosen = (
-        selection.on_devices(variants, devices)
-        if request.devices
-        else selection.on_own_targets(variants)
-    )
+    if request.devices:
+        chosen = selection.on_devices(variants, devices)
+    else:
+        chosen = selection.on_own_targets(variants)
     kernels = collect_resources(chosen.choices, options, progress)
     # A library repeats a template kernel in every module that uses it; show equal copies once.
     distinct = {
@@ -105,20 +98,14 @@ def run(
     # Where a build has a file or a fatbin for each architecture, another may have the kernel.
     runnable = {(choice.variant.name, choice.device) for choice in chosen.choices}
     unrunnable = [c for c in chosen.unrunnable if (c.variant.name, c.device) not in runnable]
-    checks = [
-        *log_checks,
-        *_check_rows(request, rows),
-        *(comparison.checks() if comparison else ()),
-    ]
+    checks = [*log_checks, *_check_rows(request, rows)]
+    checks += comparison.checks() if comparison else ()
     checks += _check_unrunnable([c for c in unrunnable if c.device in request.named_devices])
     if not rows and not checks:
         raise TargetError(f"no device that gputool models runs {selection.targets_of(variants)}")
     if request.is_gated:
         checks += [CheckResult(Gate.LAUNCH, Status.UNDECIDED, text) for text in unread]
-    left_out = [
-        *(f"{text}." for text in unread),
-        *selection.unrunnable_sentences(unrunnable),
-    ]
+    left_out = [*(f"{text}." for text in unread), *selection.unrunnable_sentences(unrunnable)]
     used = {k.toolchain.version for k in kernels if k.register_usage.source is RegisterSource.PTXAS}
     ptxas = next((p for p in options.finder.identified.values() if p.version in used), None)
     if request.wants_places:  # A review tool shows no result that lacks a place.
@@ -154,13 +141,10 @@ def _explained(
         if request.wants_lines and chosen:
             if not (lines := lines_of(chosen, options)):
                 raise GputoolError(f"the code has no line information; {HOW_TO_GET_LINES}")
-            missing = listed(
-                [*dict.fromkeys(short_name(r.kernel.name) for r in chosen if r not in lines)]
-            )
-            said = [f"No line information for {missing}: {HOW_TO_GET_LINES}."] * (
-                len(lines) < len(chosen)
-            )
-            result = replace(result, lines=lines, left_out=[*result.left_out, *said])
+            result = replace(result, lines=lines)
+            if names := dict.fromkeys(short_name(r.kernel.name) for r in chosen if r not in lines):
+                said = f"No line information for {listed([*names])}: {HOW_TO_GET_LINES}."
+                result = replace(result, left_out=[*result.left_out, said])
     return result
 
 
@@ -173,9 +157,8 @@ def _check_rows(
         elif row.status is LaunchStatus.UNCERTAIN and row.kernel.register_usage.is_exact:
             yield undecided(row, Gate.LAUNCH, str(row.failure))
         elif row.status is LaunchStatus.UNCERTAIN:
-            yield undecided(
-                row, Gate.LAUNCH, f"it may not launch, and {registers_doubt(row.kernel)}"
-            )
+            doubt = gates.registers_doubt(row.kernel)
+            yield undecided(row, Gate.LAUNCH, f"it may not launch, and {doubt}")
         yield from request.limits.check(row)
 
 
@@ -197,7 +180,7 @@ def _check_log(request: OccupancyRequest, log: "BuildLog") -> Iterator[CheckResu
     for name, frame in log.other_spills.items():
         # It may be a kernel or a callee, so only an exclusion by name sets it aside.
         if request.limits.no_spills and request.selects(name):
-            message = spills_message(frame.spill_stores, frame.spill_loads)
+            message = gates.spills_message(frame.spill_stores, frame.spill_loads)
             yield CheckResult(Gate.NO_SPILLS, Status.FAILED, message, subject=name)
         elif (request.is_gated or not log.variants) and not request.excludes(name):
             message = "the log says only that it spills: build with `-Xptxas -v` for its figures"

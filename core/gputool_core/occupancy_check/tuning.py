@@ -71,16 +71,8 @@ def sweep_caps(row: KernelOccupancy, choice: Choice, options: RegisterOptions) -
             failure = error
             continue
         kernel = tried.kernel
-        steps.append(
-            Step(
-                count,
-                count,
-                tried.result,
-                kernel.registers,
-                kernel.spill_stores,
-                kernel.spill_loads,
-            )
-        )
+        built = kernel.registers, kernel.spill_stores, kernel.spill_loads
+        steps.append(Step(count, count, tried.result, *built))
         if not kernel.spills and kernel.registers < count >= row.kernel.registers:
             break
     if not steps:

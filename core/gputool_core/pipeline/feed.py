@@ -151,11 +151,8 @@ def tma_feed(
     if window and (too_far := list(check_filter_reach(tensor_map, window.params))):
         raise TensorMapError(too_far)
     least = round_up(tensor_map.dims[0], placement.strip)
-    padded = (
-        least
-        if padded_channels is None
-        else checked_integer("padded_channels", padded_channels, least)
-    )
+    given = least if padded_channels is None else padded_channels
+    padded = checked_integer("padded_channels", given, least)
     if padded % placement.strip:
         raise RuleError(
             "padded_channels",

@@ -44,6 +44,5 @@ def banners_in(text: str) -> Iterator[Banner]:
         fields, arch = dict(_FIELD.findall(found[0])), None
         with suppress(RuleError):
             arch = Arch.parse(fields.get("arch", ""))
-        yield Banner(
-            line, found["kind"], arch, member, tuple(fields.get("ptxasOptions", "").split())
-        )
+        options = tuple(fields.get("ptxasOptions", "").split())
+        yield Banner(line, found["kind"], arch, member, options)

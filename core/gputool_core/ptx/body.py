@@ -3,13 +3,8 @@
 import re
 from functools import lru_cache
 
-from gputool_core.ptx.declarations import (
-    LINKAGES,
-    STATE_SPACES,
-    parse_variables,
-    skip_debug_directive,
-    skip_unknown_qualifiers,
-)
+from gputool_core.ptx import declarations
+from gputool_core.ptx.declarations import LINKAGES, STATE_SPACES
 from gputool_core.ptx.lexer import DOTTED, NAME, TOKEN, Lexer, Source, is_name
 from gputool_core.ptx.scope import Scope
 from gputool_core.ptx.syntax import Body, Function, Instruction, Tokens, Variable
@@ -33,11 +28,7 @@ def _split_mnemonic(mnemonic: str) -> tuple[str, tuple[str, ...]]:
     return opcode, tuple(modifiers)
 
 
-def parse_body(source: Source, function: Function, module_scope: Scope) -> Body:
-    return _BodyParser(source, function, module_scope).parse()
-
-
-class _BodyParser:
+class BodyParser:
     def __init__(self, source: Source, function: Function, module_scope: Scope) -> None:
         assert function.body_span
         self._start, self._end = function.body_span
@@ -74,7 +65,7 @@ class _BodyParser:
             self._scope = self._scope.parent
             self._resolved = {}
         elif lexer.token in STATE_SPACES:
-            for variable in parse_variables(lexer):
+            for variable in declarations.parse_variables(lexer):
                 self._scope.declare(variable)
                 self._body.declared.append(variable)
             self._resolved = {}
@@ -82,15 +73,15 @@ class _BodyParser:
             self._parse_label()
         elif lexer.token == ".loc":
             self._body.loc_directives.append((len(self._body.instructions), lexer.start))
-            skip_debug_directive(lexer)
-        elif skip_debug_directive(lexer) or lexer.accept(";"):
+            declarations.skip_debug_directive(lexer)
+        elif declarations.skip_debug_directive(lexer) or lexer.accept(";"):
             pass
         elif lexer.accept(".pragma"):
             if "nounroll" in lexer.skip_statement():
                 self._body.nounroll.add(len(self._body.instructions))
         elif lexer.token.startswith("."):
             # A directive newer than this parser may only qualify a declaration that follows.
-            skip_unknown_qualifiers(lexer)
+            declarations.skip_unknown_qualifiers(lexer)
             if lexer.token in LINKAGES:
                 lexer.take()
             elif lexer.token not in STATE_SPACES:

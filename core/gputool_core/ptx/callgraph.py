@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from gputool_core.ptx.body import parse_body
+from gputool_core.ptx.body import BodyParser
 from gputool_core.ptx.scope import Scope
 from gputool_core.ptx.syntax import Body, Function, Instruction, PtxModule, Variable
 
@@ -38,7 +38,8 @@ class CallGraph:
             if function.is_kernel:  # Nothing calls a kernel, so keep only one in memory.
                 self._bodies.pop(self._last_kernel, None)
                 self._last_kernel = function.name
-            self._bodies[function.name] = parse_body(self.module.source, function, self._scope)
+            parser = BodyParser(self.module.source, function, self._scope)
+            self._bodies[function.name] = parser.parse()
         return self._bodies[function.name]
 
     def definition(self, name: str) -> Function | None:

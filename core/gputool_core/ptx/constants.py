@@ -8,7 +8,7 @@ from contextlib import suppress
 from gputool_core.errors import RuleError
 from gputool_core.ptx.lexer import integer_value
 from gputool_core.ptx.operands import Name, decode
-from gputool_core.ptx.syntax import Body, Instruction, Tokens, Variable
+from gputool_core.ptx.syntax import Body, Tokens, Variable
 
 _MAX_DEPTH = 24
 _MASK = 2**32 - 1
@@ -41,8 +41,9 @@ class Constants:
         self._second_results: set[Variable] = set()  # Such as the predicate of `%r1|%p1`.
         self._writes: dict[Variable, list[int]] = {}
         for index, instruction in enumerate(body.instructions):
-            self._second_results.update(_written(instruction)[1:])
-            for variable in _written(instruction):
+            written = [item for item in instruction.results if isinstance(item, Variable)]
+            self._second_results.update(written[1:])
+            for variable in written:
                 self._writes.setdefault(variable, []).append(index)
 
     def value(self, operand: Tokens, index: int, depth: int = 0) -> int | None:
@@ -109,7 +110,3 @@ class Constants:
                     base = self.value((register,), index, depth)
                     return None if base is None else (base + offset) & _MASK
         return None
-
-
-def _written(instruction: Instruction) -> list[Variable]:
-    return [item for item in instruction.results if isinstance(item, Variable)]

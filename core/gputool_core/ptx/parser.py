@@ -5,17 +5,9 @@ from typing import Any
 
 from gputool_core.arch import Arch
 from gputool_core.errors import RuleError
+from gputool_core.ptx import declarations
 from gputool_core.ptx.banners import Banner, banners_in, without_banners
-from gputool_core.ptx.declarations import (
-    DECLARATION_WORDS,
-    LINKAGES,
-    STATE_SPACES,
-    parse_parameters,
-    parse_variables,
-    skip_debug_directive,
-    skip_parentheses,
-    skip_unknown_qualifiers,
-)
+from gputool_core.ptx.declarations import DECLARATION_WORDS, LINKAGES, STATE_SPACES
 from gputool_core.ptx.lexer import Lexer, PtxError, Source
 from gputool_core.ptx.syntax import Function, LaunchBounds, PtxModule
 from gputool_core.text import decode_text
@@ -63,9 +55,8 @@ def _apply_banners(modules: list[PtxModule], banners: list[Banner]) -> None:
 def _find_header(source: Source, had_banners: bool) -> int:
     """Skip whatever a compiler or a shell printed before the PTX, but never PTX itself."""
     header = _HEADER.search(source.text)
-    stray = _CODE_BEFORE_HEADER.search(
-        source.text, 0, header.start() if header else len(source.text)
-    )
+    end = header.start() if header else len(source.text)
+    stray = _CODE_BEFORE_HEADER.search(source.text, 0, end)
     if stray and "#" in stray[0] and header:
         raise Lexer(source, stray.start()).unexpected(".version")
     if stray:
@@ -75,8 +66,7 @@ def _find_header(source: Source, had_banners: bool) -> int:
         return header.start()
     if had_banners:
         raise PtxError(
-            "cuobjdump found machine code but no PTX; give gputool the binary itself",
-            source.name,
+            "cuobjdump found machine code but no PTX; give gputool the binary itself", source.name
         )
     raise PtxError(
         "this is not PTX: it has no .version directive. Make some with `nvcc -ptx`", source.name
@@ -117,11 +107,11 @@ def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
     linkage = None
     while lexer.token in LINKAGES:
         linkage = lexer.take()
-        skip_unknown_qualifiers(lexer)
+        declarations.skip_unknown_qualifiers(lexer)
     if lexer.token in (".entry", ".func"):
         _parse_function(lexer, module, linkage)
     elif lexer.token in STATE_SPACES:
-        module.variables += parse_variables(lexer, linkage)
+        module.variables += declarations.parse_variables(lexer, linkage)
     elif linkage:
         raise lexer.unexpected("a kernel, function or variable")
     elif lexer.accept(".target"):  # A later one may raise the first.
@@ -143,7 +133,7 @@ def _parse_statement(lexer: Lexer, module: PtxModule) -> None:
     elif lexer.accept("@"):  # `@@DWARF ...`, the debug data of PTX 1.x, runs to the line's end.
         end = lexer.source.text.find("\n", lexer.start)
         lexer.seek(end if end >= 0 else len(lexer.source.text))
-    elif not skip_debug_directive(lexer, module.files) and not lexer.accept(";"):
+    elif not declarations.skip_debug_directive(lexer, module.files) and not lexer.accept(";"):
         _skip_unknown_directive(lexer)
         if lexer.token == "{":
             lexer.skip_braces("this directive's block")
@@ -156,17 +146,17 @@ def _skip_unknown_directive(lexer: Lexer) -> None:
     lexer.take()
     while lexer.token[:1] not in (".", "", ";", "{", "}", "#"):
         if lexer.token == "(":
-            skip_parentheses(lexer)
+            declarations.skip_parentheses(lexer)
         else:
             lexer.take()
 
 
 def _parse_function(lexer: Lexer, module: PtxModule, linkage: str | None) -> None:
     position, is_kernel = lexer.start, lexer.take() == ".entry"
-    skip_unknown_qualifiers(lexer)
-    results = parse_parameters(lexer)
+    declarations.skip_unknown_qualifiers(lexer)
+    results = declarations.parse_parameters(lexer)
     name = lexer.name()
-    parameters = parse_parameters(lexer)
+    parameters = declarations.parse_parameters(lexer)
     bounds, nounroll = _parse_directives(lexer)
     span = None
     if lexer.token == "{":

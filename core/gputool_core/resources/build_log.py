@@ -86,9 +86,8 @@ def read_build_logs(logs: Mapping[str, str], assumed: Arch | None) -> BuildLog:
     if linked:
         targets = {name for text in logs.values() for name in _ANY_TARGET.findall(text)}
         mentioned = {_arch(name, linked[0].line.source) for name in targets}
-        kernels = _after_linking(
-            kernels, linked, mentioned.pop() if len(mentioned) == 1 else assumed
-        )
+        target = mentioned.pop() if len(mentioned) == 1 else assumed
+        kernels = _after_linking(kernels, linked, target)
     failed = {error.kernel for error in errors}
     kernels = [replace(k, failed_to_build=True) if k.name in failed else k for k in kernels]
     known = {name for o in outputs for e in o.entries for name in e.frames}
@@ -101,11 +100,9 @@ def _errors(lines: Sequence[LogLine]) -> list[BuildError]:
     found = [line for line in lines if line.is_error]
     errors = {}
     for line in [line for line in found if "aborted due to" not in line.text] or found:
-        kernel = _FUNCTION_IN_ERROR.search(line.text)
+        kernel = named[1] if (named := _FUNCTION_IN_ERROR.search(line.text)) else None
         message = re.sub(r"\b(error|fatal) : ", r"\1: ", line.text, count=1).removesuffix(".")
-        errors[message] = BuildError(
-            line.source, line.number, message, kernel[1] if kernel else None
-        )
+        errors[message] = BuildError(line.source, line.number, message, kernel)
     return list(errors.values())
 
 
@@ -138,10 +135,8 @@ def _by_job(lines: list[LogLine]) -> list[PtxasOutput]:
     outputs: dict[str, PtxasOutput] = {}
     for line in lines:
         is_stray_frame = line.job not in outputs and FRAME.match(line.text)
-        if (
-            not outputs.setdefault(line.job, PtxasOutput()).read(line.text, line.source)
-            or is_stray_frame
-        ):
+        output = outputs.setdefault(line.job, PtxasOutput())
+        if not output.read(line.text, line.source) or is_stray_frame:
             raise InputError(
                 "the lines of ptxas are out of order here, so its figures cannot be matched with "
                 "kernels; keep parallel jobs' output apart (make -O, or Ninja)",

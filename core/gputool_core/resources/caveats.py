@@ -40,10 +40,8 @@ def unknowns_of(row: KernelOccupancy) -> Iterator[str]:
     kernel, blocks = row.kernel, row.result.active_blocks
     if not kernel.static_smem_is_known:
         yield "the log's line stops before its shared memory: give the whole log"
-    if (
-        kernel.barriers is None
-        and row.launch._replace(barriers=MAX_BARRIERS_PER_BLOCK).blocks() < blocks
-    ):
+    with_every_barrier = row.launch._replace(barriers=MAX_BARRIERS_PER_BLOCK)
+    if kernel.barriers is None and with_every_barrier.blocks() < blocks:
         yield "the log gives no count of barriers: give the PTX or the binary"
     if kernel.tensor_memory.columns is None and blocks > 1:
         yield _TENSOR_MEMORY_UNKNOWN.get(kernel.register_usage.source, _COLUMNS_VARY)
@@ -53,7 +51,7 @@ def unknowns_of(row: KernelOccupancy) -> Iterator[str]:
             "block at a time: add that call after the last allocation"
         )
     if row.cluster_is_unknown and blocks > MOST_CLUSTERED_BLOCKS_PER_SM:
-        yield (f"it uses clusters, whose size is not in the code: give it with {option('cluster')}")
+        yield f"it uses clusters, whose size is not in the code: give it with {option('cluster')}"
 
 
 def notes_on(row: KernelOccupancy) -> Iterator[Note]:
@@ -65,8 +63,7 @@ def notes_on(row: KernelOccupancy) -> Iterator[Note]:
         yield Note(f"These may not be the figures that run, as {row.kernel.doubt}.", warning=True)
     if row.kernel.tensor_memory.allocates and row.result.active_blocks > 1:
         yield Note(
-            f"{row.result.active_blocks} blocks fit an SM, but the driver's "
-            "occupancy functions "
+            f"{row.result.active_blocks} blocks fit an SM, but the driver's occupancy functions "
             "answer 1 for any kernel that allocates tensor memory. The cooperative grid "
             "follows them."
         )

@@ -109,9 +109,8 @@ def _add_logs(
     found.log = read_build_logs(logs, gpus[0] if len(gpus) == 1 else None)
     found.unread += found.log.unread
     if only_ptx and found.log.variants:
-        found.unread.append(
-            Unread(found.log.variants[0].source, f"a build log has no PTX; {_USE_AUTO}")
-        )
+        reason = f"a build log has no PTX; {_USE_AUTO}"
+        found.unread.append(Unread(found.log.variants[0].source, reason))
     else:
         found.variants += found.log.variants
 

@@ -39,6 +39,7 @@ def image_variants(image: Image, contents: Contents) -> Iterator[Variant]:
     spill_counts = spill_instructions(cubin, kernels)
     for kernel in kernels:
         launch, spills = kernel.launch, spill_counts[kernel.name]
+        allocates = launch.allocates_tensor_memory
         if kernel.registers is None:
             raise InputError(f"{image.name} records no register count for {kernel.name}", source)
         figures = KernelResources(
@@ -49,9 +50,7 @@ def image_variants(image: Image, contents: Contents) -> Iterator[Variant]:
             static_smem=kernel.static_smem,
             barriers=kernel.barriers,
             uses_dynamic_smem=kernel.uses_dynamic_smem,
-            tensor_memory=TensorMemory(None, True)
-            if launch.allocates_tensor_memory
-            else TensorMemory(),
+            tensor_memory=TensorMemory(None if allocates else 0, allocates),
             moves_registers=launch.uses_setmaxnreg,
             # A recursive kernel's stack may be recorded as 0.
             stack=None if spills is None and not kernel.stack else kernel.stack,

@@ -24,13 +24,8 @@ from gputool_core.resources.kernel import (
     Toolchain,
     lower_bounds_note,
 )
-from gputool_core.resources.ptxas.assembly import (
-    DEFAULT_TIME_LIMIT,
-    Assembled,
-    Job,
-    Unbuildable,
-    assemble_all,
-)
+from gputool_core.resources.ptxas import assembly
+from gputool_core.resources.ptxas.assembly import Assembled, Job, Unbuildable
 from gputool_core.resources.ptxas.options import is_relocatable, sort_recorded
 from gputool_core.resources.ptxas.program import HOW_TO_GET_PTXAS, PtxasFinder
 from gputool_core.resources.selection import Choice
@@ -56,7 +51,7 @@ class RegisterOptions:
             raise RuleError("registers-from", f"{method!r} is no method; use {', '.join(METHODS)}")
         self.method = method
         self.arguments = tuple(arguments.split() if isinstance(arguments, str) else arguments)
-        self.time_limit = time_limit or DEFAULT_TIME_LIMIT
+        self.time_limit = time_limit or assembly.DEFAULT_TIME_LIMIT
         self._ptxas, self._preferred = ptxas, preferred_versions
         self.finder = PtxasFinder(ptxas, self.arguments, preferred_versions)
 
@@ -108,7 +103,7 @@ def _run_jobs(
     if options.has_ptxas:
         for module in dict.fromkeys(job.module for job in jobs):
             _check_jump_tables(module)
-        builds = assemble_all(options.finder, jobs, options.time_limit, progress)
+        builds = assembly.assemble_all(options.finder, jobs, options.time_limit, progress)
     done, total, graph = 0, sum(len(job.kernels) for job in jobs), None
     for job, build in zip(jobs, builds, strict=True):
         if isinstance(build, Unbuildable) and options.method == "ptxas":
@@ -126,10 +121,8 @@ def _check_jump_tables(module: PtxModule) -> None:
     """ptxas would spend gigabytes on tables that are past the parser's limit."""
     graph = CallGraph(module)
     for function in module.functions.values():
-        if (
-            function.body_span
-            and module.source.text.find(".branchtargets", *function.body_span) > 0
-        ):
+        span = function.body_span
+        if span and module.source.text.find(".branchtargets", *span) > 0:
             graph.body(function)
 
 
@@ -143,14 +136,9 @@ def _kernel(
     module = graph.module
     function = module.functions[name]
     usage = read_static_usage(graph, function)
-    unlinked = [
-        short_name(callee)
-        for callee in usage.undefined_callees
-        if callee not in _BUILT_IN_FUNCTIONS
-    ]
-    notes = []
-    if unlinked:
-        notes.append(lower_bounds_note(f"{listed(unlinked)} will come from the linker"))
+    unlinked = [short_name(f) for f in usage.undefined_callees if f not in _BUILT_IN_FUNCTIONS]
+    notes = [lower_bounds_note(f"{listed(unlinked)} will come from the linker")] if unlinked else []
+    requests = read_register_requests(graph.body(function)) if usage.moves_registers else None
     from_text = KernelResources(
         name=name,
         source=module.source.name,
@@ -162,9 +150,7 @@ def _kernel(
         uses_clusters=usage.uses_clusters,
         tensor_memory=usage.tensor_memory,
         moves_registers=usage.moves_registers,
-        register_requests=read_register_requests(graph.body(function))
-        if usage.moves_registers
-        else None,
+        register_requests=requests,
         doubt=_other_code_runs(module, arch),
         bounds=function.bounds,
         shared_arrays=usage.shared_arrays,
@@ -195,38 +181,25 @@ def _with_ptxas_figures(
     barriers = usage.barriers if entry.barriers is None else entry.barriers
     stack = None if kernel.name in output.unknown_stacks else entry.stack
     if is_relocatable(build.arguments):  # ptxas then reports the kernel alone; do as nvlink will.
-        registers = max(
-            [registers, *(build.function_registers.get(callee, 0) for callee in usage.callees)]
-        )
+        callees = (build.function_registers.get(callee, 0) for callee in usage.callees)
+        registers = max([registers, *callees])
         static_smem, barriers = max(static_smem, usage.static_smem), max(barriers, usage.barriers)
         stack = None if usage.callees else stack
     stores, loads = output.spills(entry, usage.callees)
     notes = [Note(f"ptxas warns: {text}") for text in output.warnings_by_word.get(kernel.name, ())]
     if static_smem > usage.static_smem and build.may_spill_to_shared:
-        notes.append(
-            Note(
-                f"{static_smem - usage.static_smem:,} bytes of the static shared memory "
-                "hold spills."
-            )
-        )
-    if (
-        kernel.moves_registers
-        and output.setmaxnreg_ignored
-        and not build.keeps_setmaxnreg(kernel.name)
-    ):
+        spilled = static_smem - usage.static_smem
+        notes.append(Note(f"{spilled:,} bytes of the static shared memory hold spills."))
+    ignored = output.setmaxnreg_ignored
+    if kernel.moves_registers and ignored and not build.keeps_setmaxnreg(kernel.name):
         kernel = replace(kernel, moves_registers=False, register_requests=None)
-        notes.append(
-            Note(
-                f"{output.setmaxnreg_ignored} No warpgroup gets more than {registers} registers.",
-                warning=True,
-            )
-        )
+        text = f"{ignored} No warpgroup gets more than {registers} registers."
+        notes.append(Note(text, warning=True))
     if build.ignored_options and not kernel.doubt:
-        ignored = " ".join(build.ignored_options)
+        flags = " ".join(build.ignored_options)
         way_out = f"give the binary itself, or pass it with {option('ptxas_arg')}"
-        kernel = replace(
-            kernel, doubt=f"the binary records {ignored}, which ptxas was not given: {way_out}"
-        )
+        doubt = f"the binary records {flags}, which ptxas was not given: {way_out}"
+        kernel = replace(kernel, doubt=doubt)
     return replace(
         kernel,
         register_usage=RegisterUsage.exactly(registers, RegisterSource.PTXAS),
@@ -237,11 +210,7 @@ def _with_ptxas_figures(
         spill_loads=loads,
         register_cap=register_ceiling(kernel.bounds, kernel.arch, build.arguments).registers,
         toolchain=Toolchain(build.ptxas.version, build.arguments),
-        notes=(
-            *kernel.notes,
-            *build.notes,
-            *notes,
-        ),
+        notes=(*kernel.notes, *build.notes, *notes),
     )
 
 

@@ -11,11 +11,7 @@ from gputool_core.errors import option
 from gputool_core.names import demangle, listed
 from gputool_core.occupancy import clusters
 from gputool_core.occupancy.advice import stage_advice, tuning_advice
-from gputool_core.occupancy.model import (
-    Launch,
-    Occupancy,
-    checked,
-)
+from gputool_core.occupancy.model import Launch, Occupancy, checked
 from gputool_core.occupancy.obstacles import (
     KernelRules,
     LaunchStatus,
@@ -85,16 +81,16 @@ class KernelOccupancy:
     @property
     def dynamic_smem(self) -> int | None:
         """None if the kernel may use some and no size was given."""
-        return self.request.dynamic_smem or (None if self._dynamic_smem_is_unknown else 0)
+        given = self.request.dynamic_smem
+        return 0 if given is None and self.kernel.uses_dynamic_smem is False else given
 
     @cached_property
     def status(self) -> LaunchStatus:
         # An estimate has been seen far outside its range, so only exact registers fail a launch.
         if self._obstacles_at(self._most if self.kernel.register_usage.is_exact else 0):
             return LaunchStatus.FAILS
-        if self._obstacles_at(self._most) or clusters.is_unconfirmed(
-            self.device, self._cluster_size
-        ):
+        is_unconfirmed = clusters.is_unconfirmed(self.device, self._cluster_size)
+        if is_unconfirmed or self._obstacles_at(self._most):
             return LaunchStatus.UNCERTAIN
         return LaunchStatus.NEEDS_OPT_IN if self._opt_ins else LaunchStatus.OK
 
@@ -194,10 +190,6 @@ class KernelOccupancy:
         return (*self.kernel.notes, *notes_on(self))
 
     @property
-    def _dynamic_smem_is_unknown(self) -> bool:
-        return self.request.dynamic_smem is None and self.kernel.uses_dynamic_smem is not False
-
-    @property
     def _cluster_size(self) -> int:
         return self.launch.cluster_size or 1
 
@@ -241,10 +233,8 @@ class KernelOccupancy:
         if self.rules.required_shape:
             return prod(self.rules.required_shape)
         # Suggest no size that the top of an estimate's range would refuse.
-        safe = largest_block(
-            self._any_block._replace(registers=self._most), self.rules.most_threads
-        )
-        return best_block(self._any_block, safe)
+        at_most = self._any_block._replace(registers=self._most)
+        return best_block(self._any_block, largest_block(at_most, self.rules.most_threads))
 
     def _obstacles_at(self, registers: int) -> tuple[Obstacle, ...]:
         found = obstacles(self.launch._replace(registers=registers), self.rules, self.shape)
@@ -254,10 +244,8 @@ class KernelOccupancy:
 
     def _cluster_obstacles(self) -> Iterator[Obstacle]:
         if self.cluster:
-            bounds, grid = (
-                self.kernel.bounds,
-                None if self._grid_counts_clusters else self.request.grid,
-            )
+            bounds = self.kernel.bounds
+            grid = None if self._grid_counts_clusters else self.request.grid
             yield from clusters.cluster_obstacles(
                 self.device, self.cluster, bounds.reqnctapercluster, bounds.maxclusterrank, grid
             )
@@ -293,13 +281,10 @@ class KernelOccupancy:
         return f", but may spill: {option('sweep', 'max-registers')} shows how much, from PTX"
 
     def _advice(self) -> Iterator[str]:
-        launch, arrays = self.launch, self.kernel.shared_arrays
-        for fix in (fix for obstacle in self._obstacles for fix in obstacle.fixes):
-            yield (
-                f"If it has that many registers: {fix}"
-                if self.status is LaunchStatus.UNCERTAIN
-                else fix
-            )
+        launch, kernel, arrays = self.launch, self.kernel, self.kernel.shared_arrays
+        is_uncertain = self.status is LaunchStatus.UNCERTAIN
+        condition = "If it has that many registers: " if is_uncertain else ""
+        yield from (condition + fix for obstacle in self._obstacles for fix in obstacle.fixes)
         if self._obstacles and launch.static_smem > self.device.smem_per_block and arrays:
             largest_first = sorted(arrays, key=lambda array: -array[1])
             sizes = [
@@ -312,18 +297,11 @@ class KernelOccupancy:
             yield stage_advice(launch, self.request.stages)
         if self.tried_advice:
             yield self.tried_advice
-        elif self.kernel.spills and self.kernel.register_cap not in (
-            None,
-            MAX_REGISTERS_PER_THREAD,
-        ):
-            yield (
-                f"It spills under a cap: {option('sweep', 'max-registers')} tries others, from PTX."
-            )
+        elif kernel.spills and kernel.register_cap not in (None, MAX_REGISTERS_PER_THREAD):
+            way_out = f"{option('sweep', 'max-registers')} tries others, from PTX"
+            yield f"It spills under a cap: {way_out}."
         if not self._obstacles:
-            best = launch.block_size if self.kernel.moves_registers else self.best_block_size
+            best = launch.block_size if kernel.moves_registers else self.best_block_size
+            condition = "" if kernel.register_usage.is_exact else "If the estimate holds: "
             for sentence in tuning_advice(launch, best, self._on_fewer_registers):
-                yield (
-                    sentence
-                    if self.kernel.register_usage.is_exact
-                    else f"If the estimate holds: {sentence}"
-                )
+                yield condition + sentence

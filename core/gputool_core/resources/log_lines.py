@@ -18,6 +18,7 @@ _TOOL = re.compile(
 _JIT_LINKER = re.compile(r"\binfo : (?:Function properties for '|used \d+ registers)|^error : ")
 _JIT_FRAME_PREFIX = re.compile(r"ptxas \. $")
 _QUOTED_OR_COMMENTED = re.compile(r"[\"`]|^(?:#|//|\*|>) |'$")  # As in a script or a manual.
+_MORE_FIGURES = re.compile(r"\d|used \d|bytes|cum|stack|size|smem|cmem|barriers")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[a-zA-Z]|\x1b\(B")
 # What changes from line to line in a prefix: dates, times and progress counts. What is left, such
 # as MSBuild's `2>` or BuildKit's `#7`, tells parallel jobs apart.
@@ -58,9 +59,7 @@ def tool_lines(text: str, source: str) -> Iterator[LogLine]:
             continue
         if " registers" in line and is_cut_short(line):
             following = _plain(text[rest.end() + 1 : rest.end() + 200].partition("\n")[0])
-            if re.match(
-                r"(\d|used \d|bytes|cum|stack|size|smem|cmem|barriers)", following
-            ) and not FRAME.match(following):
+            if _MORE_FIGURES.match(following) and not FRAME.match(following):
                 line = f"{line} {following}"
         job = _CHANGING.sub("", _JIT_FRAME_PREFIX.sub("", prefix))
         is_linker = tool[1] == "nvlink" if tool else not FRAME.match(line)

@@ -3,23 +3,19 @@
 import os
 from collections.abc import Sequence
 
+from gputool_core.arch import Arch
 from gputool_core.devices import Device, find_device
 from gputool_core.errors import RuleError
 from gputool_core.names import spellings
 from gputool_core.occupancy.model import Occupancy
 from gputool_core.ptx.parser import parse_ptx
+from gputool_core.resources import selection
 from gputool_core.resources.errors import NoKernelError, TargetError
 from gputool_core.resources.from_ptx import RegisterOptions, collect_resources
 from gputool_core.resources.kernel import KernelResources, RegisterUsage
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 from gputool_core.resources.launch_request import LaunchRequest
-from gputool_core.resources.selection import (
-    Choice,
-    cannot_run,
-    on_devices,
-    on_nearest_targets,
-    unknown_kernel,
-)
+from gputool_core.resources.selection import Choice
 from gputool_core.resources.variant import Variant, ptx_variants
 
 
@@ -33,7 +29,7 @@ class OccupancyFromPtx:
         self._options = RegisterOptions("estimate")
         self._variants: Sequence[Variant] = ()
         self._kernels: tuple[KernelResources, ...] = ()
-        self._measured: dict[tuple[Variant, str], KernelResources] = {}
+        self._measured: dict[tuple[Variant, Arch], KernelResources] = {}
 
     @classmethod
     def parse(
@@ -65,7 +61,7 @@ class OccupancyFromPtx:
         if not parsed._variants:
             raise NoKernelError("the PTX defines no kernel (.entry)")
         parsed._options = RegisterOptions(registers_from, ptxas, ptxas_args)
-        parsed._kernels = tuple(parsed._measure(on_nearest_targets(parsed._variants)))
+        parsed._kernels = tuple(parsed._measure(selection.on_nearest_targets(parsed._variants)))
         return parsed
 
     @property
@@ -101,10 +97,10 @@ class OccupancyFromPtx:
         symbol = self._symbol(name)
         variants = [variant for variant in self._variants if variant.name == symbol]
         if not variants:
-            raise unknown_kernel(name, (variant.name for variant in self._variants))
+            raise selection.unknown_kernel(name, (variant.name for variant in self._variants))
         device = device if isinstance(device, Device) else find_device(str(device))
-        if not (choices := on_devices(variants, [device]).choices):
-            raise TargetError(cannot_run(device, variants))
+        if not (choices := selection.on_devices(variants, [device]).choices):
+            raise TargetError(selection.cannot_run(device, variants))
         (kernel,) = self._measure(choices[:1])
         return KernelOccupancy(kernel, device, LaunchRequest((block_size,), shared_memory)).result
 
@@ -122,11 +118,7 @@ class OccupancyFromPtx:
         return alike[0] if len(alike) == 1 else None
 
     def _measure(self, choices: Sequence[Choice]) -> list[KernelResources]:
-        new = [
-            choice for choice in choices if (choice.variant, str(choice.arch)) not in self._measured
-        ]
-        for choice, kernel in zip(
-            new, collect_resources(new, self._options) if new else (), strict=True
-        ):
-            self._measured[choice.variant, str(choice.arch)] = kernel
-        return [self._measured[choice.variant, str(choice.arch)] for choice in choices]
+        new = [c for c in choices if (c.variant, c.arch) not in self._measured]
+        for choice, kernel in zip(new, collect_resources(new, self._options), strict=True):
+            self._measured[choice.variant, choice.arch] = kernel
+        return [self._measured[choice.variant, choice.arch] for choice in choices]

@@ -11,13 +11,12 @@ from gputool_core.occupancy.search import most_registers
 from gputool_core.ptx.parser import parse_ptx
 from gputool_core.ptx.syntax import LaunchBounds, PtxModule
 from gputool_core.quantities import commas
-from gputool_core.resources.estimate.budget import register_ceiling
+from gputool_core.resources.estimate.budget import LOWEST_CAP, register_ceiling
 from gputool_core.resources.from_ptx import RegisterOptions, collect_resources
 from gputool_core.resources.kernel import KernelResources, RegisterSource
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 from gputool_core.resources.selection import Choice
 
-LOWEST_CAP = 24  # ptxas raises any lower one to this.
 _BLOCK_STEP = 128
 _CAPPING_DIRECTIVES = re.compile(
     r"\.(?:maxnreg|minnctapersm|maxnctapersm|maxntid)[\s,0-9a-fA-FxXU]*"
@@ -48,11 +47,8 @@ def cap_in_force(kernel: KernelResources) -> Cap | None:
     registers, bounds = kernel.register_cap, kernel.bounds
     if not registers or registers >= MAX_REGISTERS_PER_THREAD:
         return None
-    if (
-        kernel.register_usage.source is RegisterSource.PTXAS
-        or bounds.maxnreg
-        or bounds.minnctapersm
-    ):
+    is_from_ptxas = kernel.register_usage.source is RegisterSource.PTXAS
+    if is_from_ptxas or bounds.maxnreg or bounds.minnctapersm:
         return Cap(registers, bounds, is_flag=not (bounds.maxnreg or bounds.max_threads))
     # A cubin records the cap, and not the second launch bound, which follows from it.
     for blocks in range(1, 33) if bounds.max_threads else ():
@@ -112,9 +108,8 @@ def ptx_of(choice: Choice) -> PtxModule | None:
     variant = choice.variant
     if isinstance(variant.code, PtxModule):
         return variant.code
-    return next(
-        (m for m in (variant.ptx() if variant.ptx else ()) if variant.name in m.kernels), None
-    )
+    modules = variant.ptx() if variant.ptx else ()
+    return next((module for module in modules if variant.name in module.kernels), None)
 
 
 def assemble_under(
@@ -127,10 +122,8 @@ def assemble_under(
     if cap.is_flag:
         options = options.with_arguments(f"-maxrregcount={cap.registers}")
     else:
-        module, options = (
-            _with_directives(module, choice.variant.name, cap.bounds),
-            options.with_arguments(),
-        )
+        module = _with_directives(module, choice.variant.name, cap.bounds)
+        options = options.with_arguments()
     variant = replace(choice.variant, code=module, arch=module.target)
     device = replace(choice.device, arch=row.kernel.arch)
     (kernel,) = collect_resources([Choice(variant, device)], options)

@@ -23,11 +23,8 @@ class Choice(NamedTuple):
     def arch(self) -> Arch:
         """What the variant is compiled for, to run on the device."""
         target, gpu = self.variant.arch, self.device.arch
-        return (
-            Arch(gpu.number, gpu.suffix or target.suffix)
-            if self.variant.kind is Kind.PTX
-            else target
-        )
+        is_ptx = self.variant.kind is Kind.PTX
+        return Arch(gpu.number, gpu.suffix or target.suffix) if is_ptx else target
 
 
 class DeviceChoices(NamedTuple):
@@ -120,5 +117,4 @@ def unrunnable_sentences(unrunnable: Sequence[Choice]) -> list[str]:
 
 
 def targets_of(variants: Iterable[Variant]) -> str:
-    targets = sorted({variant.arch for variant in variants})
-    return ", ".join(map(str, targets))
+    return ", ".join(map(str, sorted({variant.arch for variant in variants})))

@@ -109,9 +109,8 @@ def _disassemble(cubin: bytes, source: str, symbols: str, seconds: float) -> lis
                 ]
                 if not (bad := next((done for done in runs if done.status != 0), None)):
                     return [done.output for done in runs]
-                cause = (
-                    bad.output.strip().rpartition("\n")[2] or f"it did not finish in {seconds:g} s"
-                )
+                last_words = bad.output.strip().rpartition("\n")[2]
+                cause = last_words or f"it did not finish in {seconds:g} s"
                 failure = f"nvdisasm cannot read it: {cause}"
     except OSError as error:
         failure = f"cannot write a file for nvdisasm: {error}; set TMPDIR"

@@ -37,11 +37,10 @@ def bank_conflicts(addresses: Iterable[int | None], width: int) -> BankConflicts
     """
     if checked_integer("width", width) not in _WIDTHS:
         raise RuleError("width", f"width is {width}; use 1, 2, 4, 8 or 16 bytes")
-    lanes = _checked(addresses, int(width))
+    width = int(width)
+    lanes = _checked(addresses, width)
     lanes += [None] * (WARP_SIZE - len(lanes))
-    return cost_of(
-        ([lanes[n] for n in group] for group in lane_groups(lanes, int(width))), int(width)
-    )
+    return cost_of(([lanes[n] for n in group] for group in lane_groups(lanes, width)), width)
 
 
 def lane_groups(lanes: Sequence[int | None], width: int, *, is_matrix: bool = False) -> list[range]:
@@ -91,11 +90,8 @@ def _checked(addresses: Any, width: int) -> list[int | None]:
     for lane, address in enumerate(addresses):
         if lane == WARP_SIZE:
             raise RuleError("warp-size", f"got over {WARP_SIZE} addresses; give one warp's")
-        at = (
-            None
-            if address is None
-            else checked_integer(f"lane {lane}'s address", address, lowest=0)
-        )
+        name = f"lane {lane}'s address"
+        at = None if address is None else checked_integer(name, address, lowest=0)
         if at and at % width:
             raise RuleError(
                 "misaligned",

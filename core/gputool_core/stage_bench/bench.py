@@ -8,6 +8,7 @@ import numpy as np
 
 from gputool_core.checks import CheckResult, Status
 from gputool_core.errors import option
+from gputool_core.progress import Progress, no_progress
 from gputool_core.quantities import counted
 from gputool_core.stage_bench.design import Design, product_type
 from gputool_core.stage_bench.elements import Array
@@ -75,10 +76,7 @@ def best_of(runs: Sequence[Run]) -> Run:
 
 
 def run_bench(
-    choices: Sequence[Candidates],
-    threads: int = 1,
-    seed: int = 0,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    choices: Sequence[Candidates], threads: int = 1, seed: int = 0, progress: Progress = no_progress
 ) -> list[WorkloadResult]:
     work = sum(_REFERENCE_WEIGHT + len(c.designs) * (1 + _TIMING_WEIGHT) for c in choices)
     done = 0.0

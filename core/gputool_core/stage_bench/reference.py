@@ -10,11 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gputool_core.stage_bench.elements import Array
 from gputool_core.stage_bench.workloads import Convolution, Gemm, Workload
 
-Array = NDArray[Any]
 Advance = Callable[[float], None]  # Told each share of a job, as it is done.
 
 _PIECE = 1024  # Along each side of one matrix product.

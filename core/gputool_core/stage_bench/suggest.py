@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from itertools import chain, islice
+from typing import Any
 
 from gputool_core.devices import MAX_REGISTERS_PER_THREAD, MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gputool_core.errors import RuleError, option
@@ -22,9 +23,8 @@ from gputool_core.stage_bench.planning import (
 from gputool_core.stage_bench.workloads import Convolution
 from gputool_core.tensormap.descriptor import CHUNK_BYTES
 
-Repair = Callable[
-    [BenchRequest], Iterator[BenchRequest]
-]  # Changes to one thing, the smallest first.
+# Changes to one thing, the smallest first.
+Repair = Callable[[BenchRequest], Iterator[BenchRequest]]
 
 _MOST_ATTEMPTS = 300
 _LEAST_SIDE = 16
@@ -137,14 +137,6 @@ def _fewer_registers(request: BenchRequest) -> Iterator[BenchRequest]:
         yield replace(request, registers=registers)
 
 
-def _vector_copies(request: BenchRequest) -> Iterator[BenchRequest]:
-    yield replace(request, layout="strided")
-
-
-def _plain_loads(request: BenchRequest) -> Iterator[BenchRequest]:
-    yield replace(request, read="rows")
-
-
 def _smaller_problem(request: BenchRequest) -> Iterator[BenchRequest]:
     while (smaller := request.workload.halved()) != request.workload:
         yield (request := replace(request, workload=smaller))
@@ -153,10 +145,6 @@ def _smaller_problem(request: BenchRequest) -> Iterator[BenchRequest]:
 def _whole_vectors_of_padding(request: BenchRequest) -> Iterator[BenchRequest]:
     vector = 8 * CHUNK_BYTES // request.elements.bits
     yield replace(request, pad=round_up(request.pad or 0, vector) or request.pad)
-
-
-def _bytes_for_values(request: BenchRequest) -> Iterator[BenchRequest]:
-    yield replace(request, dtype="e4m3")
 
 
 def _more_padding(request: BenchRequest) -> Iterator[BenchRequest]:
@@ -174,6 +162,12 @@ def _more_padding(request: BenchRequest) -> Iterator[BenchRequest]:
             yield replace(request, workload=replace(workload, params=params))
 
 
+def _setting(**changes: Any) -> Repair:
+    return lambda request: iter([replace(request, **changes)])
+
+
+_vector_copies, _plain_loads = _setting(layout="strided"), _setting(read="rows")
+
 _REPAIRS: dict[str, tuple[Repair, ...]] = {
     "whole-tiles": (_whole_tiles,),
     "tile-line": (_other_tile,),
@@ -189,7 +183,7 @@ _REPAIRS: dict[str, tuple[Repair, ...]] = {
     "ldmatrix-padding": (_whole_vectors_of_padding,),
     "ldmatrix-swizzle": (_plain_loads,),
     "packed-bytes": (_whole_vectors_of_padding, _other_tile, _whole_tiles),
-    "packed-workload": (_bytes_for_values,),
+    "packed-workload": (_setting(dtype="e4m3"),),
     "architecture": (_vector_copies,),
     "tma-padding": (_vector_copies,),
     "swizzle": (_vector_copies,),

@@ -2,16 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gputool_core.stage_bench.design import Design
-from gputool_core.stage_bench.elements import LARGEST_VALUE
+from gputool_core.stage_bench.elements import LARGEST_VALUE, Array
 from gputool_core.stage_bench.runner import Pipeline, batches
-
-Array = NDArray[Any]
 
 _BATCH_ELEMENTS = 2**24 // LARGEST_VALUE**2  # So few that a batch's sums are exact in f32.
 

@@ -100,11 +100,9 @@ class Copy:
         """The columns past the tensor's last that this store overwrites."""
         if not self.reaches_tensor():
             return range(0)
-        spilled = spilled_columns(self.descriptor)
-        start = self.coords[0]
-        return (
-            spilled if start <= spilled.start < start + self.descriptor.row_elements else range(0)
-        )
+        spilled, start = spilled_columns(self.descriptor), self.coords[0]
+        is_reached = start <= spilled.start < start + self.descriptor.row_elements
+        return spilled if is_reached else range(0)
 
     def chunk_at(self, smem_address: int) -> Chunk | None:
         """What the tile has in the 16 bytes at this address; None where it leaves them alone."""

@@ -58,7 +58,7 @@ class Descriptor:
     def from_dict(cls, descriptor: Mapping[str, Any]) -> Self:
         """Read the JSON form, which `to_dict` writes."""
         if not isinstance(descriptor, Mapping):
-            _malformed(f"a descriptor is an object, not {_shown(descriptor)}", "give its fields")
+            _malformed(f"a descriptor is an object, not {descriptor!r:.40}", "give its fields")
         given = {name: value for name, value in descriptor.items() if value is not None}
         if (schema := _integer("schema", given.pop("schema", SCHEMA))) != SCHEMA:
             _malformed(f"the descriptor has schema {schema}", "upgrade gputool to read it")
@@ -66,7 +66,7 @@ class Descriptor:
         for name in given:
             if name not in known:
                 likely = get_close_matches(str(name), known, n=1) or known
-                _malformed(f"a descriptor has no field {_shown(name)}", f"use {either(likely)}")
+                _malformed(f"a descriptor has no field {name!r:.40}", f"use {either(likely)}")
         if missing := [name for name in ("dtype", "dims") if name not in given]:
             _malformed(f"the descriptor has no {either(missing)}", "give dtype, dims and box")
         return cls(**given)
@@ -241,7 +241,7 @@ def _integers(name: str, values: Any) -> tuple[int, ...]:
     if hasattr(values, "tolist"):
         values = values.tolist()
     if isinstance(values, str | bytes) or not isinstance(values, Sequence):
-        _malformed(f"{name} is {_shown(values)}", "give a list of whole numbers")
+        _malformed(f"{name} is {values!r:.40}", "give a list of whole numbers")
     return tuple(_integer(f"{name}[{axis}]", value) for axis, value in enumerate(values))
 
 
@@ -253,14 +253,10 @@ def _integer(name: str, value: Any) -> int:
     except (TypeError, ValueError):
         number = int(value) if isinstance(value, float) and value.is_integer() else None
     if number is None or isinstance(value, bool):
-        _malformed(f"{name} is {_shown(value)}", "give a whole number")
+        _malformed(f"{name} is {value!r:.40}", "give a whole number")
     if abs(number) > _LARGEST_NUMBER:
         _malformed(f"{name} has {number.bit_length()} bits", "give a number of at most 64")
     return number
-
-
-def _shown(value: object) -> str:
-    return f"{value!r:.40}"
 
 
 def _malformed(message: str, fix: str) -> NoReturn:

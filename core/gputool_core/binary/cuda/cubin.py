@@ -166,15 +166,12 @@ class Cubin:
                 end = names.find(b"\0", start)
                 name_bytes += end - start
                 if end < 0 or name_bytes > elf.region.size:
-                    raise elf.region.error(
-                        table.offset + index * layout.size, "a function's name is outside its table"
-                    )
-                code = self._extended_index(index) if code == SHN_XINDEX else code
+                    offset = table.offset + index * layout.size
+                    raise elf.region.error(offset, "a function's name is outside its table")
+                if code == SHN_XINDEX:
+                    (code,) = self._extended_indices.unpack(_WORD, index * 4, "a symbol's section")
                 entries.append((index, decode_name(names[start:end]), code))
         return entries
-
-    def _extended_index(self, symbol: int) -> int:
-        return int(self._extended_indices.unpack(_WORD, symbol * 4, "a symbol's section")[0])
 
     @cached_property
     def _extended_indices(self) -> Region:

@@ -83,19 +83,11 @@ class FatbinReader:
         """The fatbins that fill a file or a section, with nothing but zeros between them."""
         offset = region.skip_zeros(0)
         while offset < region.size:
-            images, end = self._fatbin(region, offset, section)
+            images, end = self.read_one(region, offset, section)
             yield from images
             offset = region.skip_zeros(end)
 
-    def at(
-        self, region: Region, offset: int, section: str | None
-    ) -> tuple[list[Image], int] | None:
-        """The images and the end of a fatbin among other data, if its entries fill it exactly."""
-        with suppress(BinaryError):
-            return self._fatbin(region, offset, section)
-        return None
-
-    def _fatbin(self, region: Region, start: int, section: str | None) -> tuple[list[Image], int]:
+    def read_one(self, region: Region, start: int, section: str | None) -> tuple[list[Image], int]:
         """The images of the fatbin at `start`, and where it ends."""
         magic, version, header_size, size = region.unpack(HEADER, start, "a fatbin's header")
         if magic != FATBIN_MAGIC:

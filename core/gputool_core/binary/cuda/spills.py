@@ -38,9 +38,8 @@ def spill_instructions(cubin: Cubin, kernels: Iterable[Kernel]) -> dict[str, int
         if kernel.stack != 0 and code in infos:  # With no stack, what is marked went to shared.
             records = (data for _, data in _ANNOTATIONS.read(elf, infos[code]))
             whole = b"".join(data[: len(data) - len(data) % _ANNOTATION.size] for data in records)
-            if marked := [kind for kind, _ in _ANNOTATION.iter_unpack(whole)].count(
-                _SPILL_OR_REFILL
-            ):
+            kinds = [kind for kind, _ in _ANNOTATION.iter_unpack(whole)]
+            if marked := kinds.count(_SPILL_OR_REFILL):
                 return marked
         if symbol in callers and separate_code_stores:
             return None

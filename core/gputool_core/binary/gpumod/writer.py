@@ -4,13 +4,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from hashlib import sha256
 from itertools import chain, pairwise
-from typing import NamedTuple
 
 from gputool_core.binary.compression import Compression, compress, is_plausible
 from gputool_core.binary.elf import Extent
 from gputool_core.binary.gpumod import layout
 from gputool_core.binary.gpumod.index import Index, Piece, encode_index, module_id
-from gputool_core.binary.gpumod.layout import MODULE_MAGIC
 from gputool_core.binary.image import Image
 from gputool_core.binary.parallel import TASK_BYTES, batched, ordered_map
 from gputool_core.progress import Progress
@@ -19,11 +17,6 @@ _REPEATS_BYTES = 16 << 20
 _SAMPLE_BYTES = 32
 
 Span = tuple[int, int]
-
-
-class Written(NamedTuple):
-    module_id: str
-    size: int
 
 
 class _Deduplicator:
@@ -58,7 +51,8 @@ def write_module(
     toolchain: str | None,
     compression: Compression,
     progress: Progress,
-) -> Written:
+) -> tuple[str, int]:
+    """Return the module's id and its size in bytes."""
     # One file on many tiles is read once.
     distinct: dict[Hashable, tuple[Image, list[int]]] = {}
     entries = [
@@ -66,7 +60,7 @@ def write_module(
         for image in images
     ]
 
-    header = layout.HEADER.pack(MODULE_MAGIC, layout.VERSION)
+    header = layout.HEADER.pack(layout.MODULE_MAGIC, layout.VERSION)
     write(header)
     unseen = _new_pieces([*distinct.values()], progress)
     tasks = batched(unseen, lambda task: len(task[1]), TASK_BYTES // 2)
@@ -82,20 +76,16 @@ def write_module(
     offset = len(header) + sum(piece.stored_size for piece in pieces)
     place = layout.INDEX_PLACE.pack(offset, len(stored), len(index))
     write(stored + layout.TRAILER.pack(place, layout.seal(header, stored, place), layout.END_MARK))
-    return Written(module_id(index), offset + len(stored) + layout.TRAILER.size)
+    return module_id(index), offset + len(stored) + layout.TRAILER.size
 
 
 @lru_cache(maxsize=256)  # Most tiles are laid out alike.
 def _cut(size: int, extents: tuple[Extent, ...]) -> list[list[Span]]:
     """Cut at the segments' ends, so that equal segments of different images give equal pieces."""
-    ends = {
-        0,
-        size,
-        *(end for extent in extents for end in (extent.offset, extent.offset + extent.file_size)),
-    }
+    ends = {end for extent in extents for end in (extent.offset, extent.offset + extent.file_size)}
     spans = (
         (start, min(start + layout.LARGEST_PIECE, last))
-        for first, last in pairwise(sorted(ends))
+        for first, last in pairwise(sorted({0, size, *ends}))
         for start in range(first, last, layout.LARGEST_PIECE)
     )
     return list(batched(spans, lambda span: span[1] - span[0], TASK_BYTES))

@@ -17,7 +17,7 @@ from gputool_core.occupancy.search import most_registers
 from gputool_core.ptx.syntax import LaunchBounds
 
 ASSUMED_BLOCK = 128  # Without bounds, counts cluster at this block size's steps.
-_LOWEST_CAP = 24  # ptxas raises any lower one to this.
+LOWEST_CAP = 24  # ptxas raises any lower one to this.
 _MAXRREGCOUNT = re.compile(r"-maxrregcount[= ](\d{1,9})")
 
 
@@ -40,7 +40,7 @@ def register_ceiling(bounds: LaunchBounds, arch: Arch, options: Sequence[str]) -
 
 
 def _ceiling(cap: int, is_budget: bool) -> Ceiling:
-    return Ceiling(min(max(cap, _LOWEST_CAP), MAX_REGISTERS_PER_THREAD), is_budget)
+    return Ceiling(min(max(cap, LOWEST_CAP), MAX_REGISTERS_PER_THREAD), is_budget)
 
 
 def _cap_for_blocks(arch: Arch, threads: int | None, blocks: int | None) -> int | None:

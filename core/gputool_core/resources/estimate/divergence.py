@@ -34,9 +34,8 @@ def uniform_words(blocks: list[Block], rewritten: set[int]) -> set[int]:
         or operation.kind not in _UNIFORM_DATAPATH
         or not rewritten.isdisjoint(operation.writes)
     )
-    return {word for operation in operations for word in operation.writes} - _downstream(
-        per_thread, users
-    )
+    written = {word for operation in operations for word in operation.writes}
+    return written - _downstream(per_thread, users)
 
 
 def _downstream(sources: Iterable[Operation], users: Users) -> set[int]:

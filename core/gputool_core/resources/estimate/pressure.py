@@ -97,12 +97,11 @@ def kernel_pressure(graph: CallGraph, kernel: Function) -> Pressure:
     called = [frame_of(function) for function in reach.functions[1:]]
     above, below = _widest_margins(peaks)
     above_inside, below_inside = _widest_margins(called)
+    local_words = sum(variable.words for variable in declared if variable.space == ".local")
     return Pressure(
         peaks,
         operations + sum(len(body.instructions) for body in bodies[1:]),
-        sum(variable.words for variable in declared if variable.space == ".local")
-        + above
-        + above_inside,
+        local_words + above + above_inside,
         below + below_inside,
         reach.follows_pointers or callees.recurse,
     )

@@ -32,11 +32,8 @@ def _is_counted(loop: Block, rewritten: set[int]) -> bool:
     changing, counters, compared = set[int](), set[int](), set[int]()
     for operation in loop.operations:
         changing.update(operation.writes)
-        if (
-            operation.adds_constant
-            and not operation.tests
-            and rewritten.issuperset(operation.reads)
-        ):
+        is_constant_step = operation.adds_constant and not operation.tests
+        if is_constant_step and rewritten.issuperset(operation.reads):
             counters.update(operation.writes)
         if operation.sets and operation.sets == loop.branch_test:
             compared = set(operation.reads)

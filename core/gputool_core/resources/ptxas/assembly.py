@@ -116,9 +116,8 @@ def _assemble_with_any(
     for tier in finder.tiers():
         too_old: list[tuple[Ptxas, str]] = []
         # The second part starts only once the first has filled the list.
-        for ptxas, version in chain(
-            ((p, None) for p in tier if p not in refusals), _newest_first(too_old)
-        ):
+        untried = ((ptxas, None) for ptxas in tier if ptxas not in refusals)
+        for ptxas, version in chain(untried, _newest_first(too_old)):
             build = _assemble(ptxas, job, version, seconds, stop)
             if isinstance(build, Assembled) or build.is_final:
                 return build
@@ -188,9 +187,8 @@ def _with_modest_ranges(text: str) -> str:
     """ptxas allocates every register of a `%r<2000000000>`, so declare only those in use."""
 
     def shrink(declared: re.Match[str]) -> str:
-        name = re.escape(
-            text[max(declared.start() - 200, 0) : declared.start()].split()[-1].split(",")[-1]
-        )
+        before = text[max(declared.start() - 200, 0) : declared.start()]
+        name = re.escape(before.split()[-1].split(",")[-1])
         used = re.findall(rf"{name}([0-9]{{1,10}})\b", text)
         return f"<{min(max(map(int, used), default=0) + 1, int(declared[1]))}>"
 
@@ -216,9 +214,8 @@ def _run_on(
             # Only file names in debug directives can still hold what ptxas refuses as non-ASCII.
             ptx.write_bytes(text.encode("ascii", errors="replace") + b"\n")
             arguments = _job_arguments(job, attempt.arch, attempt.arguments)
-            status, printed, _ = run(
-                [ptxas.path, str(ptx), "-o", str(cubin), *arguments], seconds, stop
-            )
+            command = [ptxas.path, str(ptx), "-o", str(cubin), *arguments]
+            status, printed, _ = run(command, seconds, stop)
             is_wanted = status == 0 and cubin.exists()
             return Finished(status, printed, cubin.read_bytes() if is_wanted else b"")
     except OSError as error:

@@ -120,9 +120,8 @@ class PtxasOutput:
             self._add_warning(found[0].strip())
         elif (found := _REMARK.search(line)) and not ("aborted due to" in line and self.errors):
             if spilled := _SPILL_WARNING.search(line):
-                self.spill_warnings[spilled[1]] = Frame(
-                    0, int(spilled[2] or 0), int(spilled[3] or 0)
-                )
+                stores, loads = int(spilled[2] or 0), int(spilled[3] or 0)
+                self.spill_warnings[spilled[1]] = Frame(0, stores, loads)
             remark = Remark(int(found[1]) if found[1] else None, found[3].strip())
             if found[2] != "warning":
                 self.errors.append(remark)

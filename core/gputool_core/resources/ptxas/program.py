@@ -58,15 +58,13 @@ class PtxasFinder:
         """Groups of assemblers, best first. Any of a group is better than all of the next."""
         if self._given is not None:
             given = Path(self._given)
-            if not (
-                found := shutil.which(given / "ptxas" if given.is_dir() else os.fspath(self._given))
-            ):
+            program = given / "ptxas" if given.is_dir() else os.fspath(self._given)
+            if not (found := shutil.which(program)):
                 raise PtxasError("there is no program here to run as ptxas", os.fspath(given))
             yield iter([self._identify(found)])
         if self._preferred:
-            yield (
-                p for p in map(self._identify, find_tools("ptxas")) if p.version in self._preferred
-            )
+            installed = map(self._identify, find_tools("ptxas"))
+            yield (ptxas for ptxas in installed if ptxas.version in self._preferred)
         yield map(self._identify, find_tools("ptxas"))
 
     def first(self) -> Ptxas | None:
