@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gputool_core.errors import RuleError
+from gputool_core.errors import RuleError, option
 from gputool_core.ptx.blocks import basic_blocks
 from gputool_core.ptx.syntax import Body
 from gputool_core.resources.estimate.operations import Operation, Words
@@ -66,7 +66,8 @@ def find_live_words(blocks: list[Block]) -> None:
                 raise RuleError(
                     "estimate-size",
                     f"a function of {len(blocks):,} basic blocks keeps too many values live across "
-                    "them to estimate; count its registers with ptxas, or leave it out (--kernel)",
+                    "them to estimate; count its registers with ptxas, or pick other kernels with "
+                    + option("kernel"),
                 )
             if new := words - written[before] - before.live_in:
                 before.live_in |= new
