@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sysconfig
+import tempfile
 from pathlib import Path
 
 CUDA = Path(sysconfig.get_path("purelib")) / "nvidia" / "cu13"
@@ -28,6 +29,8 @@ def run_tool(name, *args, stdin=None):
 def portable_ptx(source, arch, *flags):
     """nvcc's PTX with line information, and only the name of each source file, not its path."""
     flags = ["-std=c++17", f"-arch={arch}", "-lineinfo", "-ptx", *flags]
-    ptx = run_tool("nvcc", *flags, source, "-o", "/dev/stdout").stdout.decode()
+    with tempfile.TemporaryDirectory() as folder:
+        run_tool("nvcc", *flags, source, "-o", output := Path(folder, "kernel.ptx"))
+        ptx = output.read_text()
     ptx = re.sub(r'(\.file\s+\d+\s+")[^"]*/', r"\1", ptx)
     return ptx.rstrip() + "\n"
