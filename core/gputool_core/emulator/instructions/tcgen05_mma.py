@@ -4,12 +4,18 @@ They are checked when one thread issues them, and done later, in order. The layo
 CUTLASS's `mma_traits_sm100_frag.hpp` and `copy_traits_sm100.hpp`.
 """
 
-from typing import Annotated
-
 import numpy as np
 
 from gputool_core.emulator.instructions.bulk_copies import in_block
 from gputool_core.emulator.instructions.mbarriers import find_mbarrier, mbarrier_address, signal
+from gputool_core.emulator.instructions.tcgen05_kinds import (
+    KINDS,
+    Kind,
+    block_rows,
+    descriptor_problem,
+    kind_table,
+    n_of,
+)
 from gputool_core.emulator.instructions.tcgen05_memory import (
     COLUMN_BYTES,
     UNCONFIRMED_LAYOUT,
@@ -20,11 +26,10 @@ from gputool_core.emulator.instructions.tcgen05_memory import (
 )
 from gputool_core.emulator.native.lanes import ALL, each_lane, first
 from gputool_core.emulator.native.routines import entry_point, helper, invoke, routine
-from gputool_core.emulator.native.structs import I64, U32, Struct
+from gputool_core.emulator.native.structs import I64, U32
 from gputool_core.emulator.program.decoder import B64, PRED, Decoder, instruction
-from gputool_core.emulator.program.tensor_sums import Summation, sum_code, summation
 from gputool_core.emulator.runtime.clocks import add_clock, clear_clock, publish
-from gputool_core.emulator.runtime.findings import cause, halt, unsupported
+from gputool_core.emulator.runtime.findings import NO_OP, cause, halt, report_pair
 from gputool_core.emulator.runtime.matrices import (
     UNWRITTEN,
     A,
@@ -56,44 +61,21 @@ from gputool_core.emulator.runtime.state import (
 from gputool_core.emulator.runtime.tasks import new_task, schedule
 from gputool_core.jit.intrinsics import as_bits, as_float
 from gputool_core.ptx.operands import Address, Group
+from gputool_core.stage.matrix_descriptor import swizzle_code
 
 # Each control becomes a word of the task. A descriptor takes two.
 _D, _A, _B, _INSTRUCTION, _ADDS, _A_SCALES, _B_SCALES, _DISABLED = 0, 1, 3, 5, 6, 7, 8, 9
 _SIGN = -(1 << 63)
-_SMALL_FLOATS = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
-# Each kind's K, and its operands' types by their codes.
-_KINDS = {
-    "f16": (16, {0: "f16", 1: "bf16"}),
-    "tf32": (8, {2: "tf32"}),
-    "i8": (32, {0: "u8", 1: "s8"}),
-    "f8f6f4": (32, _SMALL_FLOATS),
-    "mxf8f6f4": (32, _SMALL_FLOATS),
-    "mxf4": (64, {1: "e2m1"}),
-    "mxf4nvf4": (64, {1: "e2m1"}),
-}
-_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e2m3": 6, "e3m2": 6, "e2m1": 4}
 _COPY_SHAPES = {"128x256b": (128, 8), "128x128b": (128, 4), "64x128b": (64, 4), "32x128b": (32, 4)}
 _WAIT_ADVICE = "wait for the mbarrier of a later tcgen05.commit first"
 
-_BAD_INSTRUCTION = cause(
-    "tensor-memory",
-    "{op} has the instruction descriptor {0:#010x}, whose shape or types it cannot take",
-)
 _NO_PEER = cause("tensor-memory", "{op} needs a pair of blocks", "launch clusters of an even size")
+_NOT_DUPLICATED = cause(
+    "tensor-memory",
+    "{op} needs the same operand in lanes {1} and {2} of column {0} of tensor memory, which differ",
+    "duplicate it for every 32 lanes that use it, as tcgen05.cp does with .warpx4 or .warpx2",
+)
 _BAD_LANE = cause("tensor-memory", "{op} has a matrix that starts at lane {0} of tensor memory")
-_SPARSE = unsupported("{op} is sparse, or has K = 96, which is not emulated")
-
-
-class _Kind(Struct):
-    k: int
-    group: int
-    scales: int  # For each row; 0 without block scaling.
-    accumulator_shift: int
-    in_shared: Annotated[I64, 8]  # Elements, by the type's code.
-    in_tensor_memory: Annotated[I64, 8]
-    results: Annotated[I64, 4]  # By the result's code; the last is a saturated s32.
-    codes: Annotated[I64, 4]
-    scale_types: Annotated[I64, 2]
 
 
 @helper
@@ -155,20 +137,37 @@ def _cell_value(block: Block, at: int, element: Element, shift: int) -> int:
 
 
 @routine
-def _scale(task: Task, block: Block, kind: _Kind, is_b: bool, count: int, is_split: bool) -> None:
-    """Multiply each row of A, or column of B, by its factors: a byte for each part of K."""
+def _check_copy(task: Task, block: Block, at: int, other: int, bits: int) -> None:
+    """Report if some bits of two cells differ, which the ISA wants to be duplicates."""
+    data, shadow = block.tensor_memory.data, block.tensor_memory.shadow
+    differences = U32(data + at)[0] ^ U32(data + other)[0]
+    if (differences | U32(shadow + at)[0] ^ U32(shadow + other)[0]) & bits:
+        column, offset = divmod(at - block.tensor_memory.start, COLUMN_BYTES)
+        lane = offset // 4
+        other_lane = lane + (other - at) // 4
+        report_pair(
+            task.warp, task.op, task.lanes, _NOT_DUPLICATED, NO_OP, column, lane, other_lane, 0
+        )
+
+
+@routine
+def _scale(task: Task, block: Block, kind: Kind, is_b: bool, count: int, is_split: bool) -> None:
+    """Multiply each row of A, or column of B, by its factors: a byte for each part of K.
+
+    Each 32 lanes of D take the factors from the same lanes, so all that need one must have a copy.
+    """
     flags, address = task.words[_INSTRUCTION], task.words[_B_SCALES if is_b else _A_SCALES]
     element, skipped = Element(kind.scale_types[flags >> 23 & 1]), flags >> (4 if is_b else 29) & 3
-    values = I64(task.warp.machine.scratch + (B if is_b else A))
+    values, used = I64(task.warp.machine.scratch + (B if is_b else A)), (1 << 8 * kind.scales) - 1
+    copies, step = (2 if is_split else 4, 32) if is_b else (1 + is_split, 64)
     for index in range(count):
         half = count // 2 if is_b and is_split and index >= count // 2 else 0
-        at = cell(
-            block, (index - half) % 32 + 64 * (half != 0), (address & 0xFFFF) + (index - half) // 32
-        )
+        lane = (index - half) % 32 + 64 * (half != 0) if is_b else index
+        at = cell(block, lane, (address & 0xFFFF) + (index - half) // 32)
+        for number in range(1, copies):
+            _check_copy(task, block, at, at + 4 * step * number, used << 8 * skipped)
         for depth in range(kind.k):
-            factor = _cell_value(
-                block, at, element, 8 * (skipped + depth * kind.scales // kind.k & 3)
-            )
+            factor = _cell_value(block, at, element, 8 * (skipped + depth * kind.scales // kind.k))
             place = depth * count + index if is_b else index * kind.k + depth
             values[place] = as_bits(as_float(values[place]) * as_float(factor))
 
@@ -177,7 +176,7 @@ def _scale(task: Task, block: Block, kind: _Kind, is_b: bool, count: int, is_spl
 def _multiply_in(task: Task, block: Block, rows: int, n: int, is_issue: bool) -> bool:
     """Check, or else do, one block's part of an MMA."""
     op, machine, words = task.op, task.warp.machine, task.words
-    kind, flags, is_paired = _Kind(op.table.address), words[_INSTRUCTION], op.size == 2
+    kind, flags, is_paired = Kind(op.table.address), words[_INSTRUCTION], op.size == 2
     k, scratch, is_split = kind.k, 0 if is_issue else machine.scratch, is_paired and rows == 64
     result = 1 if kind.scales else 3 if flags & 0x38 == 0x28 else flags >> 4 & 3
     a, b = Element(kind.in_shared[flags >> 7 & 7]), Element(kind.in_shared[flags >> 10 & 7])
@@ -209,6 +208,8 @@ def _multiply_in(task: Task, block: Block, rows: int, n: int, is_issue: bool) ->
         for depth in range(k if op.mode else 0):
             at = _place(block, words[_A], rows, 64, is_paired, m, depth * a.bits >> 5)
             value = _cell_value(block, at, a, depth * a.bits & 31)
+            if is_split:  # Lanes 64 to 127 have the same rows, for the other half of N.
+                _check_copy(task, block, at, at + 4 * 64, ALL)
             I64(scratch + A)[m * k + depth] = value ^ _SIGN if flags >> 13 & 1 else value
         for column in range(n):
             at = _place(block, words[_D], rows, n, is_paired, m, column)
@@ -234,25 +235,18 @@ def _multiply_in(task: Task, block: Block, rows: int, n: int, is_issue: bool) ->
 @routine
 def _multiply(task: Task, lanes: int) -> None:
     """With no lanes, it is being issued."""
-    warp, op, flags = task.warp, task.op, task.words[_INSTRUCTION]
-    kind, n = _Kind(op.table.address), (flags >> 17 & 63) * 8
-    rows = (flags >> 24 & (24 if kind.scales else 31)) * 16 // op.size
-    has_types = kind.in_shared[flags >> 7 & 7] and kind.in_shared[flags >> 10 & 7]
-    has_result = kind.scales or (flags >> 4 & 3 < 3 and kind.results[flags >> 4 & 3])
-    if flags & 4 or (kind.scales and flags >> 31):
-        halt(warp, op, task.lanes, _SPARSE, 0, 0)
-    elif (
-        rows not in (64, 128)
-        or not 0 < n <= 256
-        or n % (8 * op.size)
-        or not (has_types and has_result)
-    ):
-        halt(warp, op, task.lanes, _BAD_INSTRUCTION, flags, 0)
-    else:
-        for part in range(op.size):
-            block = warp.cluster.blocks[warp.block.rank & -op.size | part]
-            if not _multiply_in(task, block, rows, n, not lanes):
-                return
+    warp, op, words = task.warp, task.op, task.words
+    flags = words[_INSTRUCTION]
+    if not lanes:
+        a, b = swizzle_code(words[_A + 1] << 32), swizzle_code(words[_B + 1] << 32)
+        problem = descriptor_problem(op, flags, a, b)
+        if problem:
+            halt(warp, op, task.lanes, problem, flags, 0)
+            return
+    for part in range(op.size):
+        block = warp.cluster.blocks[warp.block.rank & -op.size | part]
+        if not _multiply_in(task, block, block_rows(op, flags), n_of(flags), not lanes):
+            return
 
 
 @routine
@@ -295,36 +289,9 @@ def _issue(warp: Warp, op: Op, lanes: int) -> None:
         schedule(task)
 
 
-def _kind_table(decoder: Decoder, name: str, scales: int, shift: int) -> np.ndarray:
-    k, types = _KINDS[name]
-    bits = [_BITS.get(types[code], 8) if code in types else 0 for code in range(8)]
-    slots = [size and 256 // k for size in bits]
-    if name == "i8":
-        rules = {2: Summation(k, "s32"), 3: Summation(k, "s32", mode="satfinite")}
-    else:
-        results = ("f16", "f32") if name in ("f16", "f8f6f4") else ("", "f32")
-        rules = {}
-        for code, result in filter(lambda pair: pair[1], enumerate(results)):
-            rules[code], doubt = summation(decoder.scope.arch, name, 256 // k, result, k)
-        decoder.unconfirmed.append(doubt or "tcgen05.mma rounds its sums as mma.sync was seen to")
-
-    def element(kind: str, size: int) -> int:
-        return int(element_type(kind, size).ctypes.data) if size else 0
-
-    table = [k, next(iter(rules.values())).group, scales, shift]
-    table += [
-        element(types.get(code, ""), size)
-        for sizes in (bits, slots)
-        for code, size in enumerate(sizes)
-    ]
-    table += [element(rules[n].result, 32 if n else 16) if n in rules else 0 for n in range(4)]
-    table += [sum_code(rules[n]) if n in rules else 0 for n in range(4)]
-    return np.array([*table, element("ue4m3", 8), element("ue8m0", 8)], np.int64)
-
-
 @instruction("tcgen05.mma")
 def _multiply_instruction(decoder: Decoder) -> None:
-    blocks, name = cta_group(decoder), decoder.require(*(f"kind::{name}" for name in _KINDS))[6:]
+    blocks, name = cta_group(decoder), decoder.require(*(f"kind::{name}" for name in KINDS))[6:]
     decoder.ignore("collector::")
     if decoder.take("sp", "ws", "ashift"):
         decoder.refuse()
@@ -333,7 +300,7 @@ def _multiply_instruction(decoder: Decoder) -> None:
     if name.startswith("mx"):
         decoder.require("block_scale")
         size = decoder.take("scale_vec::1X", "scale_vec::2X", "scale_vec::4X", "block16", "block32")
-        scales = 4 if size in ("scale_vec::4X", "block16") else _KINDS[name][0] // 32
+        scales = 4 if size in ("scale_vec::4X", "block16") else KINDS[name][0] // 32
         factors, rest = tensor_address(decoder, 4) + tensor_address(decoder, 5), rest[2:]
     disabled = (
         decoder.rows(decoder.items(rest.pop(0), 4 * blocks))
@@ -360,7 +327,7 @@ def _multiply_instruction(decoder: Decoder) -> None:
     decoder.emit(
         _issue,
         controls=controls,
-        table=_kind_table(decoder, name, scales, shift),
+        table=kind_table(decoder, name, scales, shift),
         size=blocks,
         target=blocks,
         mode=is_in_tensor_memory,
