@@ -1,4 +1,4 @@
-"""Hopper kernels compiled by nvcc: each gives NumPy's result, and each planted bug its line."""
+"""TMA kernels compiled by nvcc: each gives NumPy's result, and each planted bug its line."""
 
 import shutil
 from typing import NamedTuple
@@ -77,13 +77,24 @@ def outer_sum():
     return Launch((2, 3, 4), 128, args, out, out + u.T @ v)
 
 
+def gather():
+    x, out = integers((8, 64), np.int32), np.full((8, 64), -1, np.int32)
+    expected = out.copy()
+    expected[[7, 1, 4], 16:48], expected[3, 16:48] = x[[5, 0, 2], 8:40], 0  # Row 99 is outside.
+    maps = [mapped(array, "s32", box=[32, 1], swizzle="128B") for array in (x, out)]
+    return Launch((2,), 32, maps, out, expected)
+
+
 def run(ptx, launch, seed):
     return run_kernel(ptx, grid=launch.grid, block=launch.block, args=launch.args, seed=seed)
 
 
-@pytest.mark.parametrize("kernel", [tile, pipeline, reverse, pair, warpgroups, unfold, outer_sum])
+@pytest.mark.parametrize(
+    "kernel", [tile, pipeline, reverse, pair, warpgroups, unfold, outer_sum, gather]
+)
 def test_a_correct_kernel_gives_numpys_result_and_no_finding(kernel):
-    ptx = portable_ptx(SOURCES / f"{kernel.__name__}.cu", "sm_90a")
+    arch = "sm_100a" if kernel is gather else "sm_90a"
+    ptx = portable_ptx(SOURCES / f"{kernel.__name__}.cu", arch)
     for seed in SEEDS:
         launch = kernel()
         assert run(ptx, launch, seed).findings == ()

@@ -1,4 +1,4 @@
-"""Bulk reductions and stores into a peer's shared memory, against NumPy."""
+"""Reductions into global memory and into a peer's shared memory, against NumPy."""
 
 import numpy as np
 import pytest
