@@ -63,6 +63,7 @@ def build_log(path, count):
 
 def baseline(path, count):
     log = path.with_suffix(".log")
+    path.unlink(missing_ok=True)  # A baseline does not replace an earlier case's input.
     command(*GPUTOOL, *build_log(log, count), "--save-baseline", path, stderr=subprocess.DEVNULL)()
     return "occupancy", log, "--baseline", path
 
