@@ -21,39 +21,39 @@ def is_dropped_read(workspace: Workspace, index: int, record: Record) -> bool:
     origins = workspace.program.origins
     for load, masks in ((index, record.lanes), (record.other, record.other_lanes)):
         if origins[load].instruction.opcode == "ld":
-            users, is_shuffled = _users(workspace.program, load)
+            users, shuffles = _users(workspace.program, load)
             if users is None:
                 return False
             readers = np.array([masks[warp] for warp in range(32)], np.uint32)
-            if is_shuffled:
-                # A store of what came of the shuffle cannot overtake the loads that fed it.
-                if record.cause == races.IN_WARP and index in users:
+            if shuffles:
+                # A store of what came of a shuffle cannot overtake the loads that fed it.
+                fed = (_users(workspace.program, shuffle)[0] or () for shuffle in sorted(shuffles))
+                if record.cause == races.IN_WARP and any(index in later for later in fed):
                     return True
                 readers[readers != 0] = 0xFFFFFFFF
             return not (workspace.ran_by[list(users)] & readers).any()
     return False
 
 
-def _users(program: Program, load: int) -> tuple[set[int] | None, bool]:
-    """The ops with effects that the loaded value can reach, and whether a shuffle is on the way.
+def _users(program: Program, source: int) -> tuple[set[int] | None, set[int]]:
+    """The ops with effects that the result of op `source` can reach, and the shuffles on the way.
 
-    There is no such set if it can decide whether an op runs.
+    The first is None if the value can decide whether an op runs.
     """
     ops = program.ops[:, [OP_COLUMNS[name] for name in _FIELDS]].tolist()
     operands, temporaries = program.operands.tolist(), set(program.storage.temporaries)
-    reached, users, is_shuffled, known = set[int](), set[int](), False, -1
+    reached, users, shuffles, known = set[int](), set[int](), set[int](), -1
     while known != (known := len(reached - temporaries)):
         for index, (start, results, data, controls, guard, flags) in enumerate(ops):
             written = set(operands[start : start + results]) - {SINK}
             read = operands[start + results : start + results + data + controls]
             is_shuffle = program.origins[index].instruction.opcode == "shfl"
             if guard in reached and not flags & COMPUTES:
-                return None, is_shuffled
-            if index == load or not reached.isdisjoint((*read, guard)):
+                return None, shuffles
+            if index == source or not reached.isdisjoint((*read, guard)):
                 reached |= written
-                is_shuffled |= is_shuffle
-                if index != load and not flags & COMPUTES and not is_shuffle:
-                    users.add(index)
+                if index != source and not flags & COMPUTES:
+                    (shuffles if is_shuffle else users).add(index)
             else:
                 reached -= written & temporaries  # Every instruction uses those afresh.
-    return users, is_shuffled
+    return users, shuffles

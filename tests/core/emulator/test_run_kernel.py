@@ -72,6 +72,15 @@ KERNEL in_step(int* out, int waits) {
   if (waits) __syncwarp();
   out[threadIdx.x] = s[threadIdx.x ^ 1];
 }
+KERNEL swap_lanes(int* data, int* out, int shuffles_first) {
+  int other = data[threadIdx.x ^ 1];
+  if (shuffles_first) {
+    data[threadIdx.x] = __shfl_xor_sync(~0u, other, 2);
+    return;
+  }
+  *(volatile int*)(data + threadIdx.x) = other;
+  out[threadIdx.x] = __shfl_xor_sync(~0u, other, 4);
+}
 KERNEL cached(int* data, int* out) {
   data[threadIdx.x] = 1;
   __syncthreads();
@@ -227,6 +236,11 @@ def test_volatile_in_place_of_syncwarp_and_a_cached_read_of_a_new_value_are_warn
     assert (finding.severity, "running in step" in finding.message) == ("warning", True)
     (finding,) = run("cached", data, out, block=32).findings
     assert (finding.severity, "read-only cache" in finding.message) == ("warning", True)
+
+
+def test_a_shuffle_orders_a_load_only_before_the_stores_that_it_feeds():
+    assert run("swap_lanes", np.arange(32, dtype="i4"), None, 1, block=32).passed
+    assert not run("swap_lanes", np.arange(32, dtype="i4"), np.zeros(32, "i4"), 0, block=32).passed
 
 
 def test_a_barrier_in_a_loop_that_only_some_warps_repeat_is_an_error():
