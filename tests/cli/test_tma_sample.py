@@ -17,7 +17,11 @@ def run(ptx, matrix, *flags):
 
 
 def test_the_sample_hangs_and_the_report_names_the_line_and_the_bytes():
-    assert PTX.read_text() == portable_ptx(SOURCE, "sm_90")
+    # The debug strings that follow the code hold a hash of the checkout's path.
+    code, fresh = (
+        text.partition(".section")[0] for text in (PTX.read_text(), portable_ptx(SOURCE, "sm_90"))
+    )
+    assert code == fresh
     (line,) = (n for n, text in enumerate(SOURCE.read_text().splitlines(), 1) if BUG in text)
     outcome = run(PTX, "f32:128x128=1")
     report = " ".join(outcome.out.split())

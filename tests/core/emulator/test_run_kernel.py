@@ -180,7 +180,11 @@ def test_running_out_of_time_says_where_the_warps_stand():
         run("forever", np.zeros(1, "i4"), timeout=0.2)
 
 
-def test_ctrl_c_stops_an_endless_kernel():
+def test_ctrl_c_stops_an_endless_kernel(request):
+    before = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threads = threading.active_count()
     with pytest.raises(KeyboardInterrupt):
         run("forever", np.zeros(1, "i4"), progress=lambda *_: os.kill(os.getpid(), signal.SIGINT))
