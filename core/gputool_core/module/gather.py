@@ -22,6 +22,8 @@ from gputool_core.inputs.image_choice import fatbins_of, is_empty
 from gputool_core.module.parts import Part, parse_flags
 from gputool_core.names import listed
 
+_E_MACHINE, _IPU = slice(18, 20), EM_GRAPHCORE_IPU.to_bytes(2, "little")
+
 
 class PartImages:
     """The images of some parts, in the order given."""
@@ -180,6 +182,8 @@ def _raw_image(part: Part, address: int, data: Bytes, name: str, source: str) ->
 def _cuda_images(data: Bytes, name: str, source: str, found: Format | None) -> list[Image]:
     """The CUDA code of one file, or all the images of a module. A wheel is not one program."""
     if found in (None, Format.LOG, Format.WHEEL):
+        return []
+    if found is Format.ELF and data[_E_MACHINE] == _IPU:  # There may be thousands to search.
         return []
     contents = read_contents(data, source, name=name)
     if found is Format.MODULE:
