@@ -7,7 +7,7 @@ place, the other threads' loads race with the store, and nothing comes of them.
 import numpy as np
 
 from gputool_core.emulator.program.builder import OP_COLUMNS, Program
-from gputool_core.emulator.runtime import races
+from gputool_core.emulator.runtime import race_causes
 from gputool_core.emulator.runtime.state import COMPUTES, SINK, Record
 from gputool_core.emulator.workspace import Workspace
 
@@ -16,7 +16,7 @@ _FIELDS = ("operands", "results", "data", "controls", "guard", "flags")
 
 def is_dropped_read(workspace: Workspace, index: int, record: Record) -> bool:
     """Whether `record`, at op `index`, is such a race."""
-    if record.cause not in races.WITHIN_BLOCK:
+    if record.cause not in race_causes.WITHIN_BLOCK:
         return False
     origins = workspace.program.origins
     for load, masks in ((index, record.lanes), (record.other, record.other_lanes)):
@@ -28,7 +28,7 @@ def is_dropped_read(workspace: Workspace, index: int, record: Record) -> bool:
             if shuffles:
                 # A store of what came of a shuffle cannot overtake the loads that fed it.
                 fed = (_users(workspace.program, shuffle)[0] or () for shuffle in sorted(shuffles))
-                if record.cause == races.IN_WARP and any(index in later for later in fed):
+                if record.cause == race_causes.IN_WARP and any(index in later for later in fed):
                     return True
                 readers[readers != 0] = 0xFFFFFFFF
             return not (workspace.ran_by[list(users)] & readers).any()

@@ -33,7 +33,7 @@ from gputool_core.emulator.runtime.state import (
 )
 from gputool_core.ptx.operands import Address
 
-COLUMNS, LANES, COLUMN_BYTES = 512, 128, 512
+COLUMNS, COLUMN_BYTES = 512, 512
 _SHAPES = ("32x32b", "16x64b", "16x128b", "16x256b", "16x32bx2")
 UNCONFIRMED_LAYOUT = "tensor memory's layouts, which are CUTLASS's"
 

@@ -18,7 +18,8 @@ from gputool_core.emulator.native.lanes import (
 )
 from gputool_core.emulator.native.routines import helper, routine
 from gputool_core.emulator.native.structs import I64, size_of
-from gputool_core.emulator.runtime.findings import cause, find_record, report_pair
+from gputool_core.emulator.runtime import race_causes
+from gputool_core.emulator.runtime.findings import find_record, report_pair
 from gputool_core.emulator.runtime.heap import allocate
 from gputool_core.emulator.runtime.releases import unknown_lanes
 from gputool_core.emulator.runtime.state import (
@@ -48,85 +49,6 @@ from gputool_core.emulator.runtime.state import (
 ACCESS_BYTES = size_of(Access)
 _FEWEST_TO_COMPACT = 64
 _MOST_CLOSED = 8
-
-# The values are the address, and the earlier access's agent, cluster and flags.
-_BOTH = "{op} at {0:address} races with {other_op} at {other} by {1:agent}"
-IN_WARP = cause("race", _BOTH + ", in the same warp", "put __syncwarp() between them")
-_IN_BLOCK = cause(
-    "race", _BOTH + ", in the same block", "order them with __syncthreads() or an mbarrier"
-)
-_IN_CLUSTER = cause(
-    "race", _BOTH + ", in the same cluster", "order them with a cluster barrier or an mbarrier"
-)
-_IN_GRID = cause(
-    "race",
-    _BOTH,
-    "use atomics, or order them with a release and an acquire of gpu scope, such as "
-    "__threadfence() on both sides of an atomic flag",
-)
-_IN_FLIGHT = cause(
-    "race",
-    "{op} at {0:address} races with {other_op} at {other}, which may still be {3:doing} it",
-    "{other_wait}",
-)
-_AFTER_ASYNC = cause(
-    "race",
-    "{op} at {0:address} races with {other_op} at {other}: this thread does not know that it has "
-    "finished {3:doing}",
-    "{other_wait}",
-)
-_SAME_VALUE = cause(
-    "race",
-    _BOTH + ", though the store left the value as it was",
-    "order them, unless the value can never differ",
-    "warning",
-)
-_BEFORE_CAS = cause(
-    "race",
-    _BOTH + "; the atomic makes up for a stale value",
-    "read it with a relaxed or volatile load",
-    "warning",
-)
-_IN_COLLECTIVE = cause(
-    "race",
-    _BOTH + "; only the warp's convergence orders them",
-    "put __syncwarp() between them",
-    "warning",
-)
-_IN_LOCKSTEP = cause(
-    "race",
-    "{op} at {0:address} and another lane's {other_op} at {other} rely on the warp running in "
-    "step, which volatile does not ensure",
-    "put __syncwarp() between them, or use shuffles",
-    "warning",
-)
-_STALE_CACHE = cause(
-    "race",
-    "{op} reads {0:address} through the read-only cache, but {other_op} at {other} has written it",
-    "read it without __ldg, const or __restrict__",
-    "warning",
-)
-WITHIN_BLOCK = (IN_WARP, _IN_BLOCK, _SAME_VALUE)
-_NO_ACQUIRE = cause(
-    "missing-fence",
-    "{op} at {0:address} follows {other_op} at {other} by {1:agent} only through a flag that was "
-    "read with no acquire",
-    "put __threadfence() after reading the flag, or read it with ld.acquire",
-    "warning",
-)
-_NO_PROXY_FENCE = cause(
-    "missing-fence",
-    "{op} reads {0:address} through the async proxy, but no proxy fence follows {other_op} at "
-    "{other}",
-    "put fence.proxy.async after the write and before the barrier",
-)
-_NO_PROXY_FENCE_BEFORE_WRITE = cause(
-    "missing-fence",
-    "{op} overwrites {0:address} through the async proxy, but no proxy fence follows {other_op} "
-    "at {other}",
-    "put fence.proxy.async before releasing the buffer",
-    "warning",
-)
 
 
 @helper
@@ -209,20 +131,20 @@ def _race_cause(warp: Warp, new: Access, old: Access, lane: int, old_lane: int) 
     machine = warp.machine
     is_near = old.cluster.address == new.cluster.address
     if old.time >= PENDING:
-        return _IN_FLIGHT
+        return race_causes.IN_FLIGHT
     if is_near and old.agent >= machine.threads:
-        return _AFTER_ASYNC
+        return race_causes.AFTER_ASYNC
     if (new.unchanged >> lane | old.unchanged >> old_lane) & 1:
-        return _SAME_VALUE
+        return race_causes.SAME_VALUE
     is_cas = (machine.ops[new.op].flags | machine.ops[old.op].flags) & TOLERATES_RACES
     if is_cas and not new.flags & old.flags & WRITE:
-        return _BEFORE_CAS
+        return race_causes.BEFORE_CAS
     if not is_near:
-        return _IN_GRID
+        return race_causes.IN_GRID
     if old.agent >> 5 == warp.agent >> 5:
-        return _IN_COLLECTIVE if new.flags & COLLECTIVE else IN_WARP
+        return race_causes.IN_COLLECTIVE if new.flags & COLLECTIVE else race_causes.IN_WARP
     is_same_block = (old.agent >> 5) // machine.block_warps == warp.block.rank
-    return _IN_BLOCK if is_same_block else _IN_CLUSTER
+    return race_causes.IN_BLOCK if is_same_block else race_causes.IN_CLUSTER
 
 
 @routine
@@ -244,16 +166,16 @@ def _judge(warp: Warp, new: Access, old: Access, unknown: int, issuer: int, addr
         if not others:
             continue
         found = _race_cause(warp, new, old, lane, first(others))
-        if found == _SAME_VALUE and new.flags & old.flags & WRITE:
+        if found == race_causes.SAME_VALUE and new.flags & old.flags & WRITE:
             if new.unchanged >> lane & 1:
                 continue
-            found = _IN_BLOCK if is_near else _IN_GRID
+            found = race_causes.IN_BLOCK if is_near else race_causes.IN_GRID
         if warp.has_history and not find_record(op, found, old.op):
             acquired, observed = Release(warp.acquired[thread]), Release(warp.observed[thread])
             if not unknown_lanes(machine, acquired, old, others):
                 continue
             if not unknown_lanes(machine, observed, old, others):
-                found = _NO_ACQUIRE
+                found = race_causes.NO_ACQUIRE
         at = address + (first(low) if low else 64 + first(high))
         agent = old.agent + first(others)
         report_pair(warp, op, 1 << thread, found, old.op, at, agent, old.cluster.index, old.flags)
@@ -328,7 +250,11 @@ def _check_proxies(warp: Warp, view: View, new: Access, old: Access, issuer: int
     if not old.flags & RANGE:
         lanes &= lanes_touching(old.offsets, old.size, new.low & old.low, new.high & old.high)
     if lanes:
-        found = _NO_PROXY_FENCE_BEFORE_WRITE if new.flags & WRITE else _NO_PROXY_FENCE
+        found = (
+            race_causes.NO_PROXY_FENCE_BEFORE_WRITE
+            if new.flags & WRITE
+            else race_causes.NO_PROXY_FENCE
+        )
         report_pair(warp, machine.ops[new.op], 1 << issuer, found, old.op, at, 0, 0, 0)
 
 
@@ -351,7 +277,9 @@ def _check_lockstep(warp: Warp, view: View, line: Line, new: Access, at: int) ->
                 )
                 if unknown & ~(1 << lane) & lanes_touching(old.offsets, old.size, low, high):
                     op, address = machine.ops[new.op], at + new.offsets[lane]
-                    report_pair(warp, op, 1 << lane, _IN_LOCKSTEP, old.op, address, 0, 0, 0)
+                    report_pair(
+                        warp, op, 1 << lane, race_causes.IN_LOCKSTEP, old.op, address, 0, 0, 0
+                    )
                     machine.relies_on_lockstep = True
                     return
             old = old.next
@@ -386,7 +314,9 @@ def add_access(warp: Warp, view: View, region: Region, at: int, new: Access, iss
                     address = at + (
                         first(old.low & low) if old.low & low else 64 + first(old.high & high)
                     )
-                    report_pair(warp, op, new.lanes, _STALE_CACHE, old.op, address, 0, 0, 0)
+                    report_pair(
+                        warp, op, new.lanes, race_causes.STALE_CACHE, old.op, address, 0, 0, 0
+                    )
                 if not at_fault and other == WRITE and not kind & WRITE:
                     # It reads this write, and any earlier one stored the same or was reported.
                     low, high = low & ~old.low, high & ~old.high
