@@ -17,16 +17,14 @@ from triton.runtime.cache import get_cache_manager
 from gputool_core.devices import WARP_SIZE, Device
 from gputool_core.emulator import ArrayArgument, TensorMapArgument
 from gputool_core.errors import RuleError
+from gputool_core.swizzle import MODES
 from gputool_core.tensormap import TensorMap
+from gputool_core.tensormap.dtypes import DATA_TYPES
 from gputool_core.triton_runs.emulation import CompiledKernel, TritonEmulation
 from gputool_core.triton_runs.tensors import pointer_to
 
-# The order of CUtensorMapDataType and CUtensorMapSwizzle in cuda.h.
-_TMA_TYPES = (
-    *("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32_ftz", "tf32"),
-    *("tf32_ftz", "u4_align8", "u4_align16", "u6_align16"),
-)
-_SWIZZLES = ("none", "32B", "64B", "128B")
+# Both tables are in the order of cuda.h's enums, which is what Triton passes.
+_TMA_TYPES, _SWIZZLES = tuple(DATA_TYPES), tuple(MODES)
 _L2_128_BYTES = 2
 _FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp64": np.float64}
 # Triton keeps compiled kernels by device number, so ours must differ from those of real GPUs.
@@ -111,19 +109,15 @@ class EmulatedDriver:
         self, kernel: CompiledKernel, signature: Mapping[str, Any], metadata: Any, *arguments: Any
     ) -> None:
         programs, (stream, _, _, details, on_enter, on_exit) = arguments[:3], arguments[3:9]
-        maps, named = (
-            iter(metadata.tensordesc_meta or ()),
-            zip(signature.items(), arguments[9:], strict=True),
-        )
+        maps = iter(metadata.tensordesc_meta or ())
         values = [
             part
-            for (name, kind), given in named
+            for (name, kind), given in zip(signature.items(), arguments[9:], strict=True)
             for part in _parameters(name, [kind], [given], maps)
         ]
         size = prod(programs) * metadata.num_ctas * metadata.global_scratch_size
-        if size and isinstance(
-            allocator := _allocation._allocator.get(), _allocation.NullAllocator
-        ):
+        allocator = _allocation._allocator.get()
+        if size and isinstance(allocator, _allocation.NullAllocator):
             allocator(size, metadata.global_scratch_align, stream)  # Raises, as with a GPU.
         memory = np.zeros(size, np.uint8)
         scratch = ArrayArgument(memory, unwritten=True, name="scratch") if size else None
