@@ -11,10 +11,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from gputool import commands
+from gputool.terminal.options import as_flag
 from gputool.terminal.output import prepare_streams, report_error
 from gputool.terminal.status import ExitStatus
 from gputool_core import __version__
-from gputool_core.errors import GputoolError, RuleError
+from gputool_core.errors import GputoolError, RuleError, options_spelled_by
 
 # `commands/foo_bar.py` is the command `foo-bar`: a function `foo_bar` and a tuple EXAMPLES.
 COMMANDS = tuple(
@@ -69,6 +70,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     return app
 
 
+@options_spelled_by(as_flag)
 def run(arguments: list[str]) -> int:
     """Run one command line and return its exit status."""
     # Building a command costs start-up time, so build only the one asked for.

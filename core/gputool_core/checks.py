@@ -22,6 +22,14 @@ class Location(NamedTuple):
     ptx_line: int | None = None
 
 
+class Rule(NamedTuple):
+    """What a rule is about, whatever its subject."""
+
+    title: str
+    description: str
+    help: str
+
+
 @dataclass(frozen=True, slots=True)
 class CheckResult:
     """What one rule says of one subject.

@@ -1,14 +1,30 @@
 """The errors that more than one area raises. Every error of ours derives from GputoolError."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 __all__ = ["GputoolError", "InputError", "OutputError", "RuleError"]
+
+_spellings: list[Callable[[str, object], str]] = [lambda name, value: f"`{name}={value}`"]
 
 
 def option(name: str, value: object = "") -> str:
     """Name, inside a message, the option that is the way out: `arch=` or `arch=H100`.
 
-    A caller of the library reads it as a keyword argument. The command line prints its own flag.
+    A caller of the library reads it as a keyword argument, and the command line as a flag. So call
+    this when the message is made, and not on import.
     """
-    return f"`{name}={value}`"
+    return _spellings[-1](name, value)
+
+
+@contextmanager
+def options_spelled_by(spell: Callable[[str, object], str]) -> Iterator[None]:
+    """Until the block ends, and in every thread, `option(name, value)` is `spell(name, value)`."""
+    _spellings.append(spell)
+    try:
+        yield
+    finally:
+        _spellings.pop()
 
 
 class GputoolError(Exception):

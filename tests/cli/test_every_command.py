@@ -11,10 +11,8 @@ import pytest
 import typer
 
 from gputool import app
-from gputool.terminal.options import parse_size
-from gputool.terminal.output import with_flags
+from gputool.terminal.options import as_flag, parse_size
 from gputool_core import __version__
-from gputool_core.errors import option
 from support import ROOT, SAMPLES
 from support.command import COMMAND, environment, gputool, gputool_on_terminal
 
@@ -112,6 +110,6 @@ def test_every_option_that_the_library_names_is_a_flag():
     commands = typer.main.get_command(app.build_app()).commands.values()
     flags = {flag for command in commands for param in command.params for flag in param.opts}
     source = "".join(path.read_text() for path in (ROOT / "core").rglob("*.py"))
-    named = {with_flags(option(name)) for name in re.findall(r"\boption\(['\"](\w+)", source)}
+    named = {as_flag(name, "") for name in re.findall(r"\boption\(['\"](\w+)", source)}
     assert "--min-rate" in named
     assert named <= flags

@@ -6,12 +6,15 @@ import shlex
 import numpy as np
 import pytest
 
+from gputool.terminal.output import KernelOutput
+from gputool.views.source import SourceFiles
+from gputool_core.checks import Location
 from support import SAMPLES
 from support.command import gputool, gputool_on_terminal
 from support.cuda_kernels import line_of, ptx_of
 from support.sarif import place_of, sarif_results
 
-SOURCE = """
+SOURCE = """#include <cassert>
 extern "C" __global__ void transpose(const float* in, float* out, int waits) {
   __shared__ float tile[32][32];
   tile[threadIdx.y][threadIdx.x] = in[threadIdx.y * 32 + threadIdx.x];
@@ -22,6 +25,10 @@ struct Scaling { float* data; float factor; int unused[3]; };
 extern "C" __global__ void scale(Scaling s) { s.data[threadIdx.x] *= s.factor; }
 extern "C" __global__ void spin(volatile int* n) { while (true) ++*n; }
 extern "C" __global__ void stage() { extern volatile __shared__ int s[]; s[0] = 1; }
+extern "C" __global__ void halt(int n) {
+  printf(" ::error::a\\n##vso[task.complete]b\\n");
+  assert(n==0);
+}
 """
 MATRIX = np.arange(1024, dtype="f4").reshape(32, 32)
 READ = line_of(SOURCE, "[b]old")
@@ -129,3 +136,47 @@ def test_what_stops_a_run_is_named(folder, words, status, message):
     )
     assert outcome.status == status
     assert message in outcome.err
+
+
+def test_findings_are_suppressed_and_an_idle_entry_is_named(folder):
+    entry = '[[suppress]]\nreason = "known"\n{}\n'.format
+    (folder / "s.toml").write_text(entry(f'at = "k.cu:{READ}"') + entry('kind = "trap"'))
+    outcome = transpose(folder, "--suppress", "s.toml", waits=0)
+    assert outcome.status == 0
+    assert re.search(r"; \d findings? suppressed\.", outcome.out)
+    assert outcome.err == "warning: suppression 2 (kind trap) matched nothing\n"
+    words = "--kernel halt --grid 1 --block 1 --arg 1 --suppress s.toml --json"
+    outcome = gputool("run", "k.ptx", *words.split(), cwd=folder)
+    assert (outcome.status, outcome.json["suppressed"][0]["kind"]) == (2, "trap")
+
+
+@pytest.mark.parametrize("name", ["table", "json", "markdown", "csv", "sarif"])
+def test_a_kernels_text_stays_text(folder, name):
+    words = "--kernel halt --grid 1 --block 1 --arg 1 --format"
+    outcome = gputool("run", "k.ptx", *words.split(), name, cwd=folder)
+    assert "n==0" in outcome.out
+    assert "n==0" in outcome.err
+    assert not re.search(r"(?m)^\s*::|##(vso)?\[", outcome.out + outcome.err)
+    if name == "json":
+        assert outcome.json["output"] == " ::error::a\n##vso[task.complete]b\n"
+
+
+def test_a_ci_command_cannot_be_put_together_from_pieces():
+    output = KernelOutput(stream := io.StringIO())
+    for piece in ("a\tb\x1b\n:", ":error::c ##v", "so[d"):
+        output.write(piece)
+    assert stream.getvalue() == "a\tb\\x1b\n:\\u003aerror::c ##vso\\u005bd"
+
+
+@pytest.mark.parametrize("name", [".env", "settings.py", "link.cu"])
+def test_only_source_is_quoted(folder, name):
+    for secrets in (".env", "settings.py"):
+        (folder / secrets).write_text("KEY = 'hunter2'\n" * 50)
+    (folder / "link.cu").symlink_to(".env")
+    assert SourceFiles().line(Location(str(folder / name), 3)) is None
+    assert "__shared__" in SourceFiles().line(Location(str(folder / "k.cu"), 3))
+
+
+def test_every_sarif_result_has_a_place_and_a_described_rule(folder):
+    text = transpose(folder, "--expect", "1=in.npy", "--format", "sarif").out
+    assert list(map(place_of, sarif_results(text))) == [("k.ptx", 1)]

@@ -213,7 +213,7 @@ def occupancy(
         warn(f"{save_baseline} is not written, as the gate did not pass{way_out}")
     elif save_baseline:
         baselines.save_baseline(Path(save_baseline), result, sources)
-    return show_report(occupancy_report(result, axis), output_format)
+    return show_report(occupancy_report(result, axis, files[0] if files else None), output_format)
 
 
 def _grid(grid: Text) -> tuple[int, ...] | None:

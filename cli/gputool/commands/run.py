@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gputool.terminal import options
+from gputool.terminal import options, run_options
 from gputool.terminal.inputs import named_or_piped
 from gputool.terminal.options import (
     Text,
@@ -61,17 +61,18 @@ def run(
     ] = None,
     rtol: Annotated[float | None, amount_option("X", "For --expect. Default: 0.")] = None,
     atol: Annotated[float | None, amount_option("X", "Likewise.")] = None,
-    no_races: Annotated[bool, typer.Option("--no-races", help="Do not look for races.")] = False,
-    seed: Annotated[int | None, count_option("Picks the schedule. Default: 0.", lowest=0)] = None,
+    no_races: run_options.NoRaces = False,
+    seed: run_options.Seed = None,
+    strict: run_options.Strict = False,
+    suppress: run_options.Suppress = None,
+    coverage: run_options.Coverage = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Count instructions, wavefronts and sectors by line.")
     ] = False,
     max_conflicts: Annotated[
         int | None, count_option("Exit 1 if a warp's access has more bank conflicts.", lowest=0)
     ] = None,
-    timeout: Annotated[
-        float | None, amount_option("SECONDS", "Exit 2 after this long. Default: 600.")
-    ] = None,
+    timeout: run_options.Timeout = None,
     cpu_threads: Annotated[int | None, count_option("The most cores to use. Default: all.")] = None,
     output_format: options.SarifFormatOption = None,
     as_json: options.JsonFlag = False,
@@ -82,13 +83,17 @@ def run(
     hangs, and exits 1 if there are any. Compile with -lineinfo to get source lines.
     """
     from gputool.views.report import show_report
+    from gputool.views.run.files import ReportFiles
     from gputool.views.run.report import run_report
-    from gputool_core.emulator import UnsupportedError, gates, run_kernel
+    from gputool_core.emulator import UnsupportedError, run_kernel
     from gputool_core.emulator.argument_text import read_argument
     from gputool_core.emulator.launch import choose_kernel
+    from gputool_core.emulator.report import gates
+    from gputool_core.emulator.report.summary import Summary
     from gputool_core.emulator.run import DEFAULT_TIMEOUT
 
     output_format = options.chosen_format(output_format, as_json)
+    summary = Summary(run_options.read_policy(strict, suppress))
     modules = _read_modules(file)
     chosen = choose_kernel(modules, kernel, arch)[1]
     if grid is None or (chosen.parameters and not arg):
@@ -97,6 +102,7 @@ def run(
     expected = [_expectation(text, arguments) for text in expect or ()]
     inputs = [file or "-", *(path for argument in arguments for path in argument.files)]
     inputs += [text.partition("=")[2] for text in expect or ()]
+    files = ReportFiles(coverage=coverage, inputs=inputs)
     outputs = _outputs(save, arguments, inputs)
     try:
         with progress_bar("Running blocks") as progress:
@@ -117,7 +123,7 @@ def run(
                 progress=progress,
             )
     except UnsupportedError as error:
-        return show_report(run_report(error.result, [], file), output_format)
+        result, expected, outputs = error.result, [], {}
     checks = [gates.check_values(result, *case, rtol or 0, atol or 0) for case in expected]
     if max_conflicts is not None:
         checks += gates.check_conflicts(result, max_conflicts)
@@ -129,7 +135,10 @@ def run(
     ]
     if no_races and output_format in (options.Format.SARIF, options.Format.CSV):
         warnings.append("races were not looked for")  # The other formats have a place for that.
-    return show_report(replace(run_report(result, checks, file), warnings=warnings), output_format)
+    result = summary.add_launch(replace(result, findings=(*result.findings, *checks)))
+    report = run_report(result, summary, file, warnings)
+    files.write(summary, report)
+    return show_report(report, output_format)
 
 
 def _read_modules(file: Text) -> "list[PtxModule]":
@@ -163,7 +172,7 @@ def _how_to_start(
 
 def _expectation(text: str, arguments: Sequence["ReadArgument"]) -> tuple[int, Any, Any]:
     from gputool_core.emulator.argument_text import load_array
-    from gputool_core.emulator.gates import comparable
+    from gputool_core.emulator.report.gates import comparable
 
     if not (found := re.fullmatch(r"([0-9]{1,6})=(.+)", text)):
         raise GputoolError(f"--expect is {text!r}; write it as 2=result.npy")

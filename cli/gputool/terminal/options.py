@@ -86,6 +86,11 @@ def amount_option(metavar: str, help_text: str) -> Any:
     return typer.Option(parser=parse, metavar=metavar, help=help_text)
 
 
+def as_flag(name: str, value: object) -> str:
+    """Spell an option that the library names in a message: `--arch H100`."""
+    return f"--{name.replace('_', '-')} {value}".rstrip()
+
+
 def chosen_format(output_format: Format | None, as_json: bool) -> Format:
     if as_json and output_format not in (None, Format.JSON):
         raise GputoolError(f"--json contradicts --format {output_format}; give one of them")

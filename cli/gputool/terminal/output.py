@@ -27,7 +27,10 @@ _PIPED_WIDTH = 1_000_000  # Wide enough that rich never folds or cuts a piped li
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_OPTION = re.compile(r"`([a-z][a-z0-9_]*)=([^`\n]*)`")  # As `errors.option` writes it.
+# GitHub's `::error::` at the start of a line. Anywhere in one, `##[error]` (GitHub and Azure
+# Pipelines), `##vso[` (Azure) and `##teamcity[`.
+_CI_COMMAND = re.compile(r"^[^\S\n]*::|##(?:vso|teamcity)?\[", re.MULTILINE | re.IGNORECASE)
+_LONGEST_CI_MARK = 32
 
 
 def printable(text: str) -> str:
@@ -35,9 +38,23 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def with_flags(message: str) -> str:
-    """Spell the options that a message from the core names as flags: `--arch H100`."""
-    return _OPTION.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}".rstrip(), message)
+def without_ci_commands(text: str) -> str:
+    """Escape what a CI service would obey on finding it in a log. JSON keeps its meaning."""
+    return _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\u{ord(found[0][-1]):04x}", text)
+
+
+class KernelOutput:
+    """Writes what kernels print, as it comes, with nothing that a terminal or CI would obey."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._line = ""  # The end of an unfinished line, which the next piece continues.
+
+    def write(self, text: str) -> None:
+        shown = "".join(p if p in "\t\n" else printable(p) for p in re.split("([\t\n])", text))
+        joined = without_ci_commands(self._line + shown)
+        self._stream.write(joined[len(self._line) :])
+        self._line = joined.rpartition("\n")[2][-_LONGEST_CI_MARK:]
 
 
 def prepare_streams() -> None:
@@ -105,7 +122,7 @@ def json_text(result: Mapping[str, object]) -> str:
 
 def show_text(text: str) -> None:
     try:
-        sys.stdout.write(text)
+        sys.stdout.write(without_ci_commands(text))
         sys.stdout.flush()
     except OSError as error:
         # Python flushes again at exit, and would complain of the same fault.
@@ -131,9 +148,9 @@ def report_error(message: str) -> None:
 
 
 def _tell(label: str, message: str) -> None:
-    lines = [printable(line) for line in f"{label}: {with_flags(message)}".split("\n")]
+    lines = [printable(line) for line in f"{label}: {message}".split("\n")]
     if sys.stderr.isatty():  # The terminal would break a long line in the middle of a word.
         width = max(os.get_terminal_size(sys.stderr.fileno()).columns or 80, 20)
         wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)
         lines = list(map(wrapper.fill, lines))
-    sys.stderr.write("\n".join(lines) + "\n")
+    sys.stderr.write(without_ci_commands("\n".join(lines)) + "\n")

@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from gputool.terminal import output
 from gputool.terminal.options import Format
-from gputool.terminal.output import json_text, report_error, show_text, warn, with_flags
+from gputool.terminal.output import json_text, report_error, show_text, warn
 from gputool.terminal.status import ExitStatus
 from gputool.views.page import Bullet, Section, show_page
 from gputool.views.table import csv_text
-from gputool_core.checks import CheckResult, Status, overall_status
+from gputool_core.checks import CheckResult, Rule, Status, overall_status
 
 _MOST_ERROR_LINES = 20
 _EXIT_STATUSES = {
@@ -34,12 +34,12 @@ class Medium(Enum):
 def check_line(result: CheckResult) -> str:
     """`subject on device: message; fix`, with whichever parts the result has."""
     subject = " on ".join(filter(None, (result.subject, result.device)))
-    return with_flags(f"{subject}: {result}" if subject else str(result))
+    return f"{subject}: {result}" if subject else str(result)
 
 
 def csv_rows(records: Sequence[Mapping[str, object]], headings: Sequence[str] = ()) -> CsvRows:
     """A row for each JSON object. Without headings, every field that is one value is a column."""
-    fields = (field for record in records for field in record.items())
+    fields = (pair for record in records for pair in record.items())
     nested = {name for name, value in fields if isinstance(value, list | tuple | dict)}
     headings = headings or [name for name in records[0] if name not in nested]
     return headings, [[record[name] for name in headings] for record in records]
@@ -56,6 +56,8 @@ class Report:
         checks: These alone decide the exit status.
         describe: Words one failed or undecided check for stderr.
         undecided: What comes before the first undecided check there.
+        rules: What SARIF says of each check's rule.
+        source: The input, where SARIF puts a check that has no place of its own.
     """
 
     page: Callable[[Medium], Iterable[Section]]
@@ -65,23 +67,31 @@ class Report:
     warnings: Sequence[str] = ()
     describe: Callable[[CheckResult], str] = check_line
     undecided: str = "the gate cannot decide. "
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    source: str | None = None
+
+    def json_pieces(self) -> Iterable[str]:
+        content = self.json()
+        return [json_text(content)] if isinstance(content, Mapping) else content
+
+    def sarif(self) -> str:
+        from gputool.views.sarif import sarif_text
+
+        return sarif_text(self.checks, self.describe, self.warnings, self.rules, self.source)
 
 
 def show_report(report: Report, output_format: Format) -> ExitStatus:
     """Print the report. Return 1 if a check failed, else 2 if one is undecided, else 0."""
     if output_format is Format.JSON:
-        content = report.json()
-        for piece in [json_text(content)] if isinstance(content, Mapping) else content:
+        for piece in report.json_pieces():
             show_text(piece)
     elif output_format is Format.CSV:
         show_text(csv_text(*report.csv()))
     elif output_format is Format.SARIF:
-        from gputool.views.sarif import sarif_text
-
-        show_text(sarif_text(report.checks, report.describe, report.warnings))
+        show_text(report.sarif())
     elif output_format is Format.MARKDOWN:
         # Markdown is read far from stderr, so it repeats the warnings.
-        warnings = [Bullet(f"Warning: {with_flags(text)}") for text in report.warnings]
+        warnings = [Bullet(f"Warning: {text}") for text in report.warnings]
         show_page([*report.page(Medium.MARKDOWN), warnings], markdown=True)
     else:
         show_page(report.page(Medium.SCREEN if sys.stdout.isatty() else Medium.PIPE))

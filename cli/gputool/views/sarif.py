@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from gputool.terminal.output import printable, with_flags
+from gputool.terminal.output import printable
 from gputool_core import __version__
-from gputool_core.checks import CheckResult, Location, Status
+from gputool_core.checks import CheckResult, Location, Rule, Status
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -16,12 +16,17 @@ _SCHEMA = (
 
 
 def sarif_text(
-    checks: Sequence[CheckResult], describe: Callable[[CheckResult], str], warnings: Sequence[str]
+    checks: Sequence[CheckResult],
+    describe: Callable[[CheckResult], str],
+    warnings: Sequence[str],
+    rules: Mapping[str, Rule],
+    source: str | None,
 ) -> str:
     """Return a log with a result for each check that failed, is undecided or warns."""
     shown = [check for check in checks if check.severity != "note"]
-    rules = list(dict.fromkeys(check.rule for check in shown))
-    driver = {"name": "gputool", "version": __version__, "rules": [{"id": rule} for rule in rules]}
+    names = list(dict.fromkeys(check.rule for check in shown))
+    described = [_rule(name, rules.get(name, Rule(name, name, name))) for name in names]
+    driver = {"name": "gputool", "version": __version__, "rules": described}
     invocation = {
         # A reader must not take the lack of errors for a pass when a check was undecided.
         "executionSuccessful": all(check.status is not Status.UNDECIDED for check in checks),
@@ -29,13 +34,26 @@ def sarif_text(
             {"level": "warning", "message": _message(text)} for text in warnings
         ],
     }
-    results = [_result(check, describe(check), rules.index(check.rule)) for check in shown]
+    results = [_result(check, describe(check), names.index(check.rule), source) for check in shown]
     run = {"tool": {"driver": driver}, "invocations": [invocation], "results": results}
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
 
-def _result(check: CheckResult, text: str, rule_index: int) -> dict[str, object]:
+def _rule(name: str, rule: Rule) -> dict[str, object]:
+    return {
+        "id": name,
+        "shortDescription": {"text": rule.title},
+        "fullDescription": {"text": rule.description},
+        "help": {"text": rule.help},
+    }
+
+
+def _result(
+    check: CheckResult, text: str, rule_index: int, source: str | None
+) -> dict[str, object]:
     places = [_location(location) for location in check.locations if _is_a_file(location)]
+    # GitHub rejects the whole log if one result has no location.
+    places = places or [_place_in(source, check)]
     return {
         "ruleId": check.rule,
         "ruleIndex": rule_index,
@@ -49,7 +67,7 @@ def _result(check: CheckResult, text: str, rule_index: int) -> dict[str, object]
 
 def _message(text: str) -> dict[str, str]:
     """In SARIF, `[text](target)` is a link, so brackets that are meant are escaped."""
-    escaped = printable(with_flags(text)).replace("\\", "\\\\")
+    escaped = printable(text).replace("\\", "\\\\")
     return {"text": escaped.replace("[", "\\[").replace("]", "\\]")}
 
 
@@ -57,9 +75,14 @@ def _is_a_file(location: Location) -> bool:
     return bool(location.file) and not str(location.file).startswith("<")  # As `<stdin>` does.
 
 
+def _place_in(source: str | None, check: CheckResult) -> dict[str, object]:
+    line = next((location.ptx_line or location.line for location in check.locations), None)
+    return _location(Location("stdin" if source in (None, "-") else source, line))
+
+
 def _location(location: Location) -> dict[str, object]:
-    region = {"region": {"startLine": location.line}} if location.line else {}
-    return {"physicalLocation": {"artifactLocation": {"uri": _uri(str(location.file))}, **region}}
+    file, region = {"uri": _uri(str(location.file))}, {"startLine": location.line or 1}
+    return {"physicalLocation": {"artifactLocation": file, "region": region}}
 
 
 def _uri(file: str) -> str:

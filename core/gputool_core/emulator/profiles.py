@@ -73,7 +73,9 @@ def line_profiles(
     for place, indices in by_line.items():
         accesses = [cost.worst[index] for index in indices for cost in costs if index in cost.worst]
         worst = max(accesses, key=attrgetter("conflicts"), default=None)
-        lines.append(LineProfile._make([place, *figures[indices].sum(axis=0).tolist(), worst]))
+        lines.append(
+            LineProfile._make([place, *figures[indices].sum(axis=0).tolist(), worst, 0, 0])
+        )
     return tuple(
         sorted(
             lines,

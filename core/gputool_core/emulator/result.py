@@ -25,11 +25,13 @@ class Finding(CheckResult):
         places: Only the user's own line for each.
         count: How many times a thread met it.
         threads: Which threads did, in words.
+        chains: For each of `places`, its chain of calls, the innermost first.
     """
 
     places: tuple[Location, ...] = ()
     count: int = 1
     threads: str | None = None
+    chains: tuple[tuple[Location, ...], ...] = ()
 
     @property
     def kind(self) -> str:
@@ -61,6 +63,8 @@ class LineProfile(NamedTuple):
     sectors: int
     ideal_sectors: int
     worst_access: SharedAccess | None
+    warp_instructions: int = 0  # Each has 32 lanes, and those beyond `instructions` were idle.
+    local_accesses: int = 0  # Threads' loads and stores of local memory.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +78,8 @@ class RunResult:
         unconfirmed: What the run relied on that no record from a GPU confirms.
         lines: The profile, if one was asked for.
         unwritten_bytes: For each argument that began unwritten, the bytes that still are.
+        coverage: For each source file and line, the threads that ran it; 0 if none did.
+        finished: Whether every thread ran to its end.
     """
 
     kernel: str
@@ -87,6 +93,8 @@ class RunResult:
     unconfirmed: tuple[str, ...] = ()
     lines: tuple[LineProfile, ...] | None = None
     unwritten_bytes: Mapping[int, int] = field(default_factory=dict)
+    coverage: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    finished: bool = True
 
     @property
     def passed(self) -> bool:

@@ -239,4 +239,5 @@ def _result(execution: Execution, wordings: list[Wording]) -> RunResult:
             for buffer in execution.buffers
             if buffer.argument is not None and buffer.shadow is not None
         },
+        finished=all(wording.machine.status == state.FINISHED for wording in wordings),
     )

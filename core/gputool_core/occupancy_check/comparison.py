@@ -14,7 +14,7 @@ from gputool_core.names import short_name, template_name
 from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check.baseline import Baseline, Record, key_of, record_of
 from gputool_core.occupancy_check.gates import Gate, occupancy_doubt, registers_doubt, spills_doubt
-from gputool_core.resources.caveats import DYNAMIC_SMEM_OPTIONS
+from gputool_core.resources.caveats import dynamic_smem_options
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 from gputool_core.resources.selection import Choice
@@ -239,7 +239,7 @@ def _warps(before: Record, after: Record, row: KernelOccupancy) -> Iterator[_Fin
     elif after.dynamic_smem is None and (
         before.dynamic_smem is not None or after.static_smem > before.static_smem
     ):
-        way_out = f"give it, or 0, with {DYNAMIC_SMEM_OPTIONS}"
+        way_out = f"give it, or 0, with {dynamic_smem_options()}"
         reason = f"shared memory changed, and the dynamic size is unknown: {way_out}"
         yield Outcome.UNDECIDED, reason
     elif now > was:

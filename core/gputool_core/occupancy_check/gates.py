@@ -3,7 +3,7 @@
 from dataclasses import replace
 from enum import StrEnum
 
-from gputool_core.checks import CheckResult, Status
+from gputool_core.checks import CheckResult, Rule, Status
 from gputool_core.errors import option
 from gputool_core.resources.kernel import KernelResources, RegisterSource
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
@@ -16,6 +16,43 @@ class Gate(StrEnum):
     MAX_REGISTERS = "max-registers"
     NO_SPILLS = "no-spills"
     BASELINE = "baseline"
+
+
+RULES: dict[str, Rule] = {
+    Gate.BUILD: Rule(
+        "The build failed",
+        "The build's log has an error of the compiler, the assembler or the linker.",
+        "Mend that error. Until then, the log's figures are those of an incomplete build.",
+    ),
+    Gate.LAUNCH: Rule(
+        "The kernel cannot launch",
+        "The block, the grid or the kernel's resources exceed what the GPU allows, or the GPU "
+        "cannot run its code.",
+        "The message names the limit. Use a smaller launch or fewer resources, or build for "
+        "that GPU.",
+    ),
+    Gate.MIN_OCCUPANCY: Rule(
+        "Occupancy is too low",
+        "Fewer of an SM's warps can be resident than the gate asks for.",
+        "Use less of the resource that limits it, or another block size.",
+    ),
+    Gate.MAX_REGISTERS: Rule(
+        "Too many registers",
+        "A thread uses more registers than the gate allows.",
+        "Keep fewer values live at once, or cap them with __launch_bounds__ or __maxnreg__.",
+    ),
+    Gate.NO_SPILLS: Rule(
+        "Registers spill",
+        "The kernel or a function that it calls keeps registers' values in local memory.",
+        "Raise the cap on registers, or keep fewer values live at once.",
+    ),
+    Gate.BASELINE: Rule(
+        "Worse than the baseline",
+        "The kernel has fewer resident warps or larger spills than the baseline records, or no "
+        "longer launches.",
+        "Undo the change that caused it. If it is meant, save a new baseline.",
+    ),
+}
 
 
 def failed(row: KernelOccupancy, gate: Gate, message: str) -> CheckResult:

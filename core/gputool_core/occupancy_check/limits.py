@@ -10,7 +10,7 @@ from gputool_core.occupancy.obstacles import LaunchStatus
 from gputool_core.occupancy_check import gates
 from gputool_core.occupancy_check.gates import Gate, failed, undecided
 from gputool_core.quantities import counted
-from gputool_core.resources.caveats import DYNAMIC_SMEM_OPTIONS
+from gputool_core.resources.caveats import dynamic_smem_options
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 
@@ -45,7 +45,7 @@ def _occupancy(row: KernelOccupancy, least: float) -> Iterator[CheckResult]:
     elif doubt := gates.occupancy_doubt(row):
         yield undecided(row, gate, doubt)
     elif row.dynamic_smem is None:
-        way_out = f"give it, or 0, with {DYNAMIC_SMEM_OPTIONS}"
+        way_out = f"give it, or 0, with {dynamic_smem_options()}"
         yield undecided(row, gate, f"dynamic shared memory is unknown: {way_out}")
     elif row.block_size_from is BlockSource.BEST and source is RegisterSource.LOG:
         way_out = f"give the block with {option('block')} or {option('launches')}"

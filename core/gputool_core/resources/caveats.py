@@ -13,26 +13,30 @@ from gputool_core.resources.kernel import Note, RegisterSource
 if TYPE_CHECKING:
     from gputool_core.resources.kernel_occupancy import KernelOccupancy
 
-DYNAMIC_SMEM_OPTIONS = f"{option('dynamic_smem')} or {option('launches')}"
 
-_DYNAMIC_SMEM_USED = Note(
-    "Dynamic shared memory is used, but its size is not in the code, so occupancy is an upper "
-    f"bound. Give it with {DYNAMIC_SMEM_OPTIONS}.",
-    warning=True,
-)
-_DYNAMIC_SMEM_UNSAID = Note(
-    "The input does not say whether dynamic shared memory is used, so occupancy is an upper "
-    f"bound. Give the size, or 0, with {DYNAMIC_SMEM_OPTIONS}.",
-    warning=True,
-)
-_COLUMNS_VARY = (
-    "its columns of tensor memory are decided at run time: allocate a constant number, once"
-)
-_TENSOR_MEMORY_UNKNOWN = {
-    RegisterSource.BINARY: "a cubin does not record how much tensor memory it allocates: give the "
-    f"PTX, or add {option('registers_from', 'ptxas')}",
-    RegisterSource.LOG: "a log does not show tensor memory: give the PTX or the binary",
-}
+def dynamic_smem_options() -> str:
+    return f"{option('dynamic_smem')} or {option('launches')}"
+
+
+def _dynamic_smem_note(is_used: bool | None) -> Note:
+    unknown, wanted = (
+        ("Dynamic shared memory is used, but its size is not in the code", "it")
+        if is_used
+        else ("The input does not say whether dynamic shared memory is used", "the size, or 0,")
+    )
+    way_out = f"Give {wanted} with {dynamic_smem_options()}"
+    return Note(f"{unknown}, so occupancy is an upper bound. {way_out}.", warning=True)
+
+
+def _tensor_memory_unknown(source: RegisterSource) -> str:
+    if source is RegisterSource.BINARY:
+        return (
+            "a cubin does not record how much tensor memory it allocates: give the PTX, or add "
+            + option("registers_from", "ptxas")
+        )
+    if source is RegisterSource.LOG:
+        return "a log does not show tensor memory: give the PTX or the binary"
+    return "its columns of tensor memory are decided at run time: allocate a constant number, once"
 
 
 def unknowns_of(row: KernelOccupancy) -> Iterator[str]:
@@ -44,7 +48,7 @@ def unknowns_of(row: KernelOccupancy) -> Iterator[str]:
     if kernel.barriers is None and with_every_barrier.blocks() < blocks:
         yield "the log gives no count of barriers: give the PTX or the binary"
     if kernel.tensor_memory.columns is None and blocks > 1:
-        yield _TENSOR_MEMORY_UNKNOWN.get(kernel.register_usage.source, _COLUMNS_VARY)
+        yield _tensor_memory_unknown(kernel.register_usage.source)
     if kernel.tensor_memory.keeps_permit and blocks > 1:
         yield (
             "it never calls tcgen05.relinquish_alloc_permit, and is reported then to run one "
@@ -56,7 +60,7 @@ def unknowns_of(row: KernelOccupancy) -> Iterator[str]:
 
 def notes_on(row: KernelOccupancy) -> Iterator[Note]:
     if row.dynamic_smem is None:
-        yield _DYNAMIC_SMEM_USED if row.kernel.uses_dynamic_smem else _DYNAMIC_SMEM_UNSAID
+        yield _dynamic_smem_note(row.kernel.uses_dynamic_smem)
     for unknown in row.unknowns:
         yield Note(f"Occupancy is an upper bound, as {unknown}.", warning=True)
     if row.kernel.doubt:

@@ -31,7 +31,6 @@ _UNJUDGED = {
     Kind.UNKNOWN: "is of a kind that gputool does not know",
     Kind.AMDGPU: "is AMD GPU code, which gputool does not model",
 }
-_USE_AUTO = f"use {option('registers_from', 'auto')}"
 
 
 @dataclass(slots=True)
@@ -96,9 +95,13 @@ def _add_images(
             cubins = (image for image in fatbin if image.kind is Kind.CUBIN)
             for image in cubins:
                 if not _is_built_from_ptx_beside(contents, image) and image.cubin().kernels():
-                    unusable[f"has no PTX; {_USE_AUTO}"].append(image.name)
+                    unusable[f"has no PTX; {_use_auto()}"].append(image.name)
     for reason, names in unusable.items():
         found.unread.append(Unread(contents.path, f"the code in {listed(names, most=3)} {reason}"))
+
+
+def _use_auto() -> str:
+    return f"use {option('registers_from', 'auto')}"
 
 
 def _add_logs(
@@ -109,7 +112,7 @@ def _add_logs(
     found.log = read_build_logs(logs, gpus[0] if len(gpus) == 1 else None)
     found.unread += found.log.unread
     if only_ptx and found.log.variants:
-        reason = f"a build log has no PTX; {_USE_AUTO}"
+        reason = f"a build log has no PTX; {_use_auto()}"
         found.unread.append(Unread(found.log.variants[0].source, reason))
     else:
         found.variants += found.log.variants

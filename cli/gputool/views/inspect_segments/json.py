@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from gputool.terminal.output import JSON_SCHEMA, with_flags
+from gputool.terminal.output import JSON_SCHEMA
 from gputool.views.report import CsvRows
 from gputool_core.binary.cuda.cubin import Kernel
 from gputool_core.binary.elf import Extent
@@ -90,8 +90,7 @@ def inspection_rows(result: InspectionResult) -> CsvRows:
 def _checks(result: InspectionResult, status: Status) -> list[dict[str, object]]:
     checks = (check for file in result.files for check in file.checks if check.status is status)
     return [
-        {"path": c.subject, "gate": c.rule, "message": with_flags(str(c)), "details": c.details}
-        for c in checks
+        {"path": c.subject, "gate": c.rule, "message": str(c), "details": c.details} for c in checks
     ]
 
 
@@ -117,7 +116,7 @@ def _file(file: InspectedFile) -> dict[str, object]:
 
 
 def _unread(unread: Unread) -> dict[str, str]:
-    return {"path": unread.source, "reason": with_flags(unread.reason)}
+    return {"path": unread.source, "reason": unread.reason}
 
 
 def _coverage(coverage: Coverage) -> dict[str, object]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from gputool.terminal.output import with_flags
 from gputool.views.inspect_segments import images, labels, memory
 from gputool.views.page import Bullet, Heading, Section
 from gputool.views.report import Medium
@@ -115,4 +114,4 @@ def _check_section(check: CheckResult) -> Section:
     details = list(check.details[:_MOST_DETAILS])
     if more := len(check.details) - len(details):
         details.append(f"and {more:,} more; --json lists all")
-    return [Styled(with_flags(f"{status} {check.rule}: {check}"), style), *map(Bullet, details)]
+    return [Styled(f"{status} {check.rule}: {check}", style), *map(Bullet, details)]

@@ -5,10 +5,11 @@ from gputool.views.occupancy.json import result_object, result_rows
 from gputool.views.occupancy.page import page
 from gputool.views.report import Report
 from gputool_core.occupancy.sweep import Axis
+from gputool_core.occupancy_check.gates import RULES
 from gputool_core.occupancy_check.result import OccupancyResult
 
 
-def occupancy_report(result: OccupancyResult, axis: Axis | None) -> Report:
+def occupancy_report(result: OccupancyResult, axis: Axis | None, source: str | None) -> Report:
     sweeps = [result.sweep(row, axis) for row in result.rows] if axis else []
     return Report(
         page=lambda medium: page(result, sweeps, medium),
@@ -21,4 +22,6 @@ def occupancy_report(result: OccupancyResult, axis: Axis | None) -> Report:
             *labels.grouped_notes(result.rows, warnings=True),
         ],
         describe=lambda check: gates.check_lines([check], result)[0],
+        rules=RULES,
+        source=source,
     )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gputool.terminal.output import at_most, with_flags
+from gputool.terminal.output import at_most
 from gputool.views.occupancy import labels
 from gputool.views.page import Bullet, Heading, Section
 from gputool.views.table import Column, Styled, Table, figure, numeric
@@ -37,7 +37,7 @@ def check_lines(checks: Sequence[CheckResult], result: OccupancyResult) -> list[
     lines = (
         f"{labels.some(alike)}: {text}" if any(alike) else text for text, alike in subjects.items()
     )
-    return [with_flags(f"{line}.") for line in lines]
+    return [f"{line}." for line in lines]
 
 
 def unexplained_checks(result: OccupancyResult) -> list[CheckResult]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gputool.terminal.output import with_flags
 from gputool.views.report import CsvRows, csv_rows
 from gputool_core.checks import CheckResult, Status
 from gputool_core.occupancy.sweep import Axis, Sweep
@@ -41,12 +40,12 @@ def result_object(result: OccupancyResult, sweeps: Sequence[Sweep]) -> dict[str,
         "undecided": [*map(_check_object, result.checks_with(Status.UNDECIDED))],
         "comparison": result.comparison and _comparison_object(result.comparison),
         "ptxas": result.ptxas and result.ptxas._asdict(),
-        "left_out": [*map(with_flags, result.left_out)],
+        "left_out": list(result.left_out),
     }
 
 
 def _check_object(check: CheckResult) -> dict[str, object]:
-    message = with_flags(str(check))
+    message = str(check)
     return {"kernel": check.subject, "device": check.device, "gate": check.rule, "message": message}
 
 
@@ -54,7 +53,7 @@ def _comparison_object(comparison: "BaselineComparison") -> dict[str, object]:
     from msgspec import to_builtins
 
     changes = [
-        to_builtins(change._asdict()) | {"reasons": [*map(with_flags, change.reasons)]}
+        to_builtins(change._asdict()) | {"reasons": list(change.reasons)}
         for change in comparison.changes
     ]
     return {"changes": changes, "notes": comparison.notes}
@@ -107,8 +106,8 @@ def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
         "last_wave_blocks": waves and waves.last_wave_blocks,
         "last_wave_fill": waves and waves.last_wave_fill,
         "slots_used": waves and waves.slots_used,
-        "advice": [*map(with_flags, row.advice)],
-        "notes": [with_flags(note.text) for note in row.notes],
+        "advice": list(row.advice),
+        "notes": [note.text for note in row.notes],
     }
 
 
@@ -137,8 +136,8 @@ def _flat_record(row: KernelOccupancy) -> dict[str, object]:
         "occupancy_is_upper_bound": str(row.is_upper_bound).lower(),
         "limiters": "+".join(row.result.limiters),
         "ptxas": version and " ".join([version, *arguments]),
-        "advice": with_flags(" ".join(row.advice)),
-        "notes": " ".join(with_flags(note.text) for note in row.notes),
+        "advice": " ".join(row.advice),
+        "notes": " ".join(note.text for note in row.notes),
     }
 
 

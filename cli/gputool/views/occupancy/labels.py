@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from gputool.terminal.output import at_most, with_flags
+from gputool.terminal.output import at_most
 from gputool.views.table import Styled
 from gputool_core.devices import Device
 from gputool_core.names import listed, short_name
@@ -142,7 +142,7 @@ def grouped_notes(rows: Sequence[KernelOccupancy], warnings: bool) -> list[str]:
     for row, subject in zip(rows, subjects(rows), strict=True):
         for note in row.notes:
             if note.warning is warnings:
-                about.setdefault(with_flags(note.text), []).append(subject)
+                about.setdefault(note.text, []).append(subject)
     return [
         text if len(names) == len(rows) else f"{some(names)}: {text}"
         for text, names in about.items()

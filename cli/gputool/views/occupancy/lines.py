@@ -1,24 +1,20 @@
 """Live registers and spills beside the source."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import lru_cache
-from pathlib import Path
 
 from gputool.views.occupancy import labels
 from gputool.views.page import Section
+from gputool.views.source import SourceFiles
 from gputool.views.table import Column, Styled, Table, numeric
 from gputool_core.binary.naming import base_name
-from gputool_core.errors import InputError
+from gputool_core.checks import Location
 from gputool_core.resources.source_lines import SourceLine
-from gputool_core.text import decode_text
 
-_LARGEST_SOURCE = 1 << 24
 _LONGEST_TEXT = 100
 
 
 def line_sections(lines: Sequence[SourceLine], most_rows: int | None) -> Iterator[Section]:
-    shown = lines[:most_rows]
+    shown, sources = lines[:most_rows], SourceFiles()
     has_spills = any(line.spill_stores != 0 or line.spill_loads for line in shown)
     figures = numeric("Live regs", "Spill stores", "Loads") if has_spills else numeric("Live regs")
     names = {line.file: base_name(line.file) for line in shown}
@@ -27,25 +23,11 @@ def line_sections(lines: Sequence[SourceLine], most_rows: int | None) -> Iterato
     for line in shown:
         place = f"{names[line.file] if is_distinct else line.file}:{line.line}"
         spills = map(labels.spills, (line.spill_stores, line.spill_loads) if has_spills else ())
-        rows.append([place, str(line.live_registers), *spills, _source_text(line)])
+        text = sources.line(Location(line.file, line.line)) or ""
+        rows.append([place, str(line.live_registers), *spills, text[:_LONGEST_TEXT]])
     columns = [Column("Line"), *figures, Column("Source", folds=True)]
     has_text = any(row[-1] for row in rows)
     yield [Table(columns, rows) if has_text else Table(columns[:-1], [row[:-1] for row in rows])]
     legend = ["Spills count instructions, not bytes."] if has_spills else []
     legend += [] if has_text else [f"The source is not at {shown[0].file}, where the build had it."]
     yield [*labels.more_rows(len(lines), most_rows), *legend]
-
-
-def _source_text(line: SourceLine) -> str:
-    """Empty if the file is not at the path that the build recorded."""
-    with suppress(OSError, ValueError, InputError):
-        text = "".join(_file_lines(line.file)[line.line - 1 : line.line])
-        return " ".join(text.split())[:_LONGEST_TEXT]
-    return ""
-
-
-@lru_cache(maxsize=16)
-def _file_lines(file: str) -> list[str]:
-    path = Path(file)
-    is_readable = path.is_file() and path.stat().st_size <= _LARGEST_SOURCE
-    return decode_text(path.read_bytes()).split("\n") if is_readable else []

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from gputool.terminal.output import with_flags
 from gputool.views.occupancy import details, gates, labels, overview, summary
 from gputool.views.page import Bullet, Heading, Section
 from gputool.views.report import Medium
@@ -42,7 +41,7 @@ def _kernel_sections(rows: Sequence[KernelOccupancy], on_screen: bool) -> Iterat
     if len(rows) == 1:
         yield [Heading(details.title(rows[0]))]
         yield [details.details_table(rows[0])]
-        yield [Bullet(with_flags(sentence)) for sentence in rows[0].advice]
+        yield [Bullet(sentence) for sentence in rows[0].advice]
     else:
         yield [Heading(summary.heading(rows))]
         if on_screen and len(rows) > _MOST_SCREEN_ROWS:

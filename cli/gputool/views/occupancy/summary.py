@@ -6,7 +6,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import PurePath
 
-from gputool.terminal.output import screen_width, with_flags
+from gputool.terminal.output import screen_width
 from gputool.views.occupancy import labels
 from gputool.views.page import Bullet
 from gputool.views.table import Column, Styled, Table, bar, figure
@@ -130,7 +130,7 @@ def troubles(rows: Sequence[KernelOccupancy]) -> Iterator[Bullet]:
             continue
         else:
             text = f"spills under {cap_in_force(row.kernel)}. {row.tried_advice}"
-        subjects.setdefault(with_flags(text), []).append(subject)
+        subjects.setdefault(text, []).append(subject)
     return (Bullet(f"{labels.some(names)} {text}") for text, names in subjects.items())
 
 

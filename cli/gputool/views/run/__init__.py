@@ -1,1 +1,1 @@
-"""How `run` and `run-triton` show launches."""
+"""How the run commands show launches."""

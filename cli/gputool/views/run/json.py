@@ -1,10 +1,13 @@
-"""A run as JSON."""
+"""Runs as JSON, and their findings as CSV."""
 
 from collections.abc import Sequence
 
-from gputool.terminal.output import with_flags
+from gputool.views.report import CsvRows, csv_rows
 from gputool_core.checks import Status, overall_status
-from gputool_core.emulator import Finding, LineProfile, RunResult
+from gputool_core.emulator.report.summary import KernelSummary, Summary, Tally
+from gputool_core.emulator.result import Finding, LineProfile, RunResult
+
+_FINDING_COLUMNS = "kind severity file line ptx_line message fix count threads"
 
 
 def finding_record(finding: Finding) -> dict[str, object]:
@@ -16,13 +19,17 @@ def finding_record(finding: Finding) -> dict[str, object]:
         "file": place and place.file,
         "line": place and place.line,
         "ptx_line": place and place.ptx_line,
-        "message": with_flags(finding.message),
-        "fix": finding.fix and with_flags(finding.fix),
+        "message": finding.message,
+        "fix": finding.fix,
         "count": finding.count,
         "threads": finding.threads,
         "locations": [location._asdict() for location in finding.locations],
         "details": list(finding.details),
     }
+
+
+def finding_rows(findings: Sequence[Finding]) -> CsvRows:
+    return csv_rows(list(map(finding_record, findings)), _FINDING_COLUMNS.split())
 
 
 def line_record(line: LineProfile) -> dict[str, object]:
@@ -47,3 +54,43 @@ def run_record(result: RunResult, findings: Sequence[Finding]) -> dict[str, obje
     return (
         record if result.lines is None else record | {"lines": list(map(line_record, result.lines))}
     )
+
+
+def suppression_record(summary: Summary) -> dict[str, object]:
+    return {
+        "suppressed": list(map(_tally_record, summary.suppressed.values())),
+        "unused_suppressions": list(summary.unused_suppressions),
+    }
+
+
+def summary_record(summary: Summary) -> dict[str, object]:
+    return {
+        "launches": summary.launches,
+        "devices": sorted(summary.devices),
+        "passed": summary.exit_status() == 0,
+        "checked_races": summary.checked_races,
+        "findings": list(map(_tally_record, summary.findings.values())),
+        **suppression_record(summary),
+        "kernels": list(map(_kernel_record, summary.kernels.values())),
+        "unconfirmed": sorted(summary.unconfirmed),
+    }
+
+
+def _tally_record(tally: Tally) -> dict[str, object]:
+    where = {"kernel": tally.finding.subject, "launches": tally.launches}
+    return finding_record(tally.finding) | where
+
+
+def _kernel_record(kernel: KernelSummary) -> dict[str, object]:
+    return {
+        "kernel": kernel.name,
+        "configuration": kernel.build.configuration or None,
+        "constants": dict(kernel.build.constants),
+        "launches": kernel.launches,
+        "reused_launches": kernel.reused_launches,
+        "registers": kernel.build.registers,
+        "occupancy": kernel.occupancy,
+        "instructions": kernel.instructions,
+        "findings": len(kernel.findings),
+        "lines": list(map(line_record, kernel.lines.values())),
+    }

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gputool.views.page import Heading, Section
 from gputool.views.report import Medium, Report
 from gputool.views.run import json
-from gputool.views.run.report import describe, finding_sections, unconfirmed_section
+from gputool.views.run.findings import describe, finding_sections, unconfirmed_section
 from gputool.views.source import SourceFiles
 from gputool.views.table import Column, Styled, Table
 from gputool_core.checks import Status
