@@ -2,10 +2,13 @@ import csv
 import io
 import re
 import shlex
+from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from gputool import app
 from gputool.terminal.output import KernelOutput
 from gputool.views.source import SourceFiles
 from gputool_core.checks import Location
@@ -25,6 +28,9 @@ struct Scaling { float* data; float factor; int unused[3]; };
 extern "C" __global__ void scale(Scaling s) { s.data[threadIdx.x] *= s.factor; }
 extern "C" __global__ void spin(volatile int* n) { while (true) ++*n; }
 extern "C" __global__ void stage() { extern volatile __shared__ int s[]; s[0] = 1; }
+struct Pair { float *x, *y; };
+extern "C" __global__ void first(Pair p) { p.x[threadIdx.x] = 2; p.y[0] = p.y[2] = 3; }
+extern "C" __global__ void queue(int* next, int* order) { order[atomicAdd(next, 1)] = blockIdx.x; }
 extern "C" __global__ void halt(int n) {
   printf(" ::error::a\\n##vso[task.complete]b\\n");
   assert(n==0);
@@ -125,7 +131,7 @@ def test_with_no_arguments_it_suggests_a_command_that_runs():
         ("spin --arg s32:1=0 --timeout 0.2", 2, "did not finish in 0.2 s; raise --timeout"),
         ("stage", 1, "give its size with --dynamic-smem"),
         ("spin --arg absent.npy", 2, "absent.npy"),
-        ("spin --arg s32:1=0.5", 2, "use random, iota or a s32"),
+        ("spin --arg s32:1=0.5", 2, "use random, iota, FILE.npy or a s32"),
         ("spin --arg in.npy --expect 1=in.npy", 2, "argument 1, which is no array"),
         ("spun", 2, "no kernel matches 'spun'"),
     ],
@@ -180,3 +186,44 @@ def test_only_source_is_quoted(folder, name):
 def test_every_sarif_result_has_a_place_and_a_described_rule(folder):
     text = transpose(folder, "--expect", "1=in.npy", "--format", "sarif").out
     assert list(map(place_of, sarif_results(text))) == [("k.ptx", 1)]
+
+
+def test_each_array_of_a_struct_is_saved_and_judged_on_its_own(folder):
+    np.save(folder / "twos.npy", np.full(1, 2, "f4"))
+    words = "--kernel first --grid 1 --block 1 --arg {f32:1,f32:4} --expect 0=twos.npy --save o"
+    outcome = gputool("run", "k.ptx", *words.split(), cwd=folder)
+    assert outcome.status == 0
+    assert "Never written: 8 of the 16 bytes of argument 0.1." in outcome.out
+    assert np.load(folder / "o" / "arg0.1.npy")[2] == 3
+
+
+def test_schedules_name_the_argument_that_depends_on_them(folder):
+    words = "k.ptx --kernel queue --grid 8 --block 1 --arg s32:1=0 --arg s32:8 --schedules 6 --json"
+    report = gputool("run", *words.split(), cwd=folder).json
+    assert (report["passed"], report["schedules"]) == (True, 6)
+    messages = [finding["message"] for finding in report["findings"]]
+    assert messages == ["the values of argument 1 depend on the schedule"]
+    assert gputool("run", *words.split(), "--strict", cwd=folder).status == 1
+    assert transpose(folder, "--schedules", 3, "--json").json["findings"] == []
+
+
+def test_csv_has_the_findings_after_the_profile(folder):
+    text = transpose(folder, "--profile", "--format", "csv", waits=0).out
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert int(rows[0]["instructions"])
+    assert "race" in {row["kind"] for row in rows}
+
+
+def test_what_ptxas_refuses_is_not_run_to_a_pass(folder):
+    ptx = (folder / "k.ptx").read_text().replace("ret;", "fence.proxy.async; ret;")
+    words = "--kernel queue --grid 1 --block 1 --arg s32:1=0 --arg s32:1 --save o"
+    outcome = gputool("run", *words.split(), stdin=ptx, cwd=folder)
+    assert (outcome.status, outcome.out, list((folder / "o").iterdir())) == (2, "", [])
+    assert "requires .target sm_90" in outcome.err
+
+
+def test_on_windows_it_says_what_to_use(monkeypatch, capsys):
+    command = import_module("gputool.commands.run")
+    monkeypatch.setattr(command, "sys", SimpleNamespace(platform="win32"))
+    assert app.run(["run", "k.ptx"]) == 2
+    assert "WSL" in capsys.readouterr().err

@@ -52,3 +52,21 @@ def test_the_files(summary, tmp_path, monkeypatch):
     for wrong in ({"coverage": "r.json"}, {"sarif": "no/s"}, {"sarif": "x", "report": "./x"}):
         with pytest.raises(OutputError):
             ReportFiles(**wrong)
+
+
+def test_a_chain_of_calls_is_shown_without_its_long_run_of_library_headers(capsys):
+    headers = [Location(f"/cuda/include/h{n}.h", n) for n in range(1, 7)]
+    chain = (*headers, place := Location("k.cu", 2), Location("k.cu", 30))
+    fields = {"places": (place,), "locations": (place,), "chains": (chain,)}
+    summary = Summary()
+    summary.add_findings([Finding("trap", Status.FAILED, "text", **fields)])
+    report = summary_report(summary)
+    show_report(report, Format.TABLE)
+    shown = " ".join(capsys.readouterr().out.split())
+    assert (
+        "at k.cu:2 from k.cu:30 into h6.h:6 into ... 4 more calls in libraries into h1.h:1" in shown
+    )
+    (stack,) = sarif_results(report.sarif())[0]["stacks"]
+    frames = [frame["location"]["physicalLocation"] for frame in stack["frames"]]
+    assert [frame["region"]["startLine"] for frame in frames] == [1, 6, 2, 30]
+    assert len(report.json()["findings"][0]["chains"][0]) == 8

@@ -1,18 +1,17 @@
 """`gputool run`: run a PTX kernel on the CPU, and find its bugs."""
 
-import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gputool.terminal import options, run_options
 from gputool.terminal.inputs import named_or_piped
 from gputool.terminal.options import (
+    Count,
     Text,
+    Texts,
     amount_option,
     count_option,
     parse_shape,
@@ -21,11 +20,9 @@ from gputool.terminal.options import (
 )
 from gputool.terminal.progress import progress_bar
 from gputool.terminal.status import ExitStatus
-from gputool_core.errors import GputoolError, OutputError
-from gputool_core.quantities import counted
+from gputool_core.errors import GputoolError
 
 if TYPE_CHECKING:
-    from gputool_core.emulator.argument_text import ReadArgument
     from gputool_core.ptx.syntax import Function, PtxModule
 
 EXAMPLES = (
@@ -37,7 +34,7 @@ EXAMPLES = (
 
 _VALUES = (
     "One for each parameter: a number, null, FILE.npy, TYPE:SHAPE (unwritten), "
-    "TYPE:SHAPE=random|iota|NUMBER, MAP.json@ARRAY, hex:BYTES, or a struct such as "
+    "TYPE:SHAPE=random|iota|NUMBER|FILE.npy, MAP.json@ARRAY, hex:BYTES, or a struct such as "
     "{x.npy,s32=5,u8[4]=0}."
 )
 
@@ -50,19 +47,27 @@ def run(
     grid: Annotated[Text, text_option("N|XxYxZ", "Blocks.")] = None,
     block: Annotated[Text, text_option("N|XxYxZ", "Threads, unless the kernel fixes them.")] = None,
     cluster: Annotated[Text, text_option("N|XxYxZ", "Blocks, likewise.")] = None,
-    dynamic_smem: Annotated[int | None, size_option("For each block. Default: 0.")] = None,
+    dynamic_smem: Annotated[Count, size_option("For each block. Default: 0.")] = None,
     arch: Annotated[
         Text, text_option("GPU", "Its limits and sums. Default: the PTX's target.")
     ] = None,
-    arg: Annotated[list[str] | None, text_option("VALUE", _VALUES)] = None,
+    arg: Annotated[Texts, text_option("VALUE", _VALUES)] = None,
     save: Annotated[Text, text_option("DIR", "Write each array there, as argN.npy.")] = None,
     expect: Annotated[
-        list[str] | None, text_option("N=FILE.npy", "Exit 1 unless argument N ends as this.")
+        Texts,
+        text_option(
+            "N=FILE.npy", "Exit 1 unless argument N ends as this; N.1 is its second array."
+        ),
     ] = None,
-    rtol: Annotated[float | None, amount_option("X", "For --expect. Default: 0.")] = None,
+    rtol: Annotated[
+        float | None, amount_option("X", "For --expect and --schedules. Default: 0.")
+    ] = None,
     atol: Annotated[float | None, amount_option("X", "Likewise.")] = None,
     no_races: run_options.NoRaces = False,
     seed: run_options.Seed = None,
+    schedules: Annotated[
+        Count, count_option("Run this many seeds, and compare their results. Default: 1.")
+    ] = None,
     strict: run_options.Strict = False,
     suppress: run_options.Suppress = None,
     coverage: run_options.Coverage = None,
@@ -70,10 +75,10 @@ def run(
         bool, typer.Option("--profile", help="Count instructions, wavefronts and sectors by line.")
     ] = False,
     max_conflicts: Annotated[
-        int | None, count_option("Exit 1 if a warp's access has more bank conflicts.", lowest=0)
+        Count, count_option("Exit 1 if a warp's access has more bank conflicts.", lowest=0)
     ] = None,
     timeout: run_options.Timeout = None,
-    cpu_threads: Annotated[int | None, count_option("The most cores to use. Default: all.")] = None,
+    cpu_threads: Annotated[Count, count_option("The most cores to use. Default: all.")] = None,
     output_format: options.SarifFormatOption = None,
     as_json: options.JsonFlag = False,
 ) -> ExitStatus:
@@ -82,62 +87,54 @@ def run(
     It finds out-of-bounds and misaligned accesses, unwritten memory, races, misused barriers and
     hangs, and exits 1 if there are any. Compile with -lineinfo to get source lines.
     """
+    if sys.platform == "win32":
+        raise GputoolError("the emulator needs Linux or macOS; on Windows, run gputool in WSL")
+
     from gputool.views.report import show_report
     from gputool.views.run.files import ReportFiles
     from gputool.views.run.report import run_report
-    from gputool_core.emulator import UnsupportedError, run_kernel
-    from gputool_core.emulator.argument_text import read_argument
-    from gputool_core.emulator.launch import choose_kernel
-    from gputool_core.emulator.report import gates
-    from gputool_core.emulator.report.summary import Summary
-    from gputool_core.emulator.run import DEFAULT_TIMEOUT
+    from gputool_core.emulator.report.gates import Tolerance
+    from gputool_core.resources.ptxas.acceptance import PtxasCheck
+    from gputool_core.run_check.kernel_choice import only_kernel
+    from gputool_core.run_check.run import PreparedRun, RunRequest
 
     output_format = options.chosen_format(output_format, as_json)
-    summary = Summary(run_options.read_policy(strict, suppress))
-    modules = _read_modules(file)
-    chosen = choose_kernel(modules, kernel, arch)[1]
+    policy = run_options.read_policy(strict, suppress)
+    module, chosen = only_kernel(_read_modules(file), kernel, arch)
     if grid is None or (chosen.parameters and not arg):
-        raise GputoolError(_how_to_start(file, kernel, chosen, grid, block, arg))
-    arguments = [read_argument(text, index) for index, text in enumerate(arg or ())]
-    expected = [_expectation(text, arguments) for text in expect or ()]
-    inputs = [file or "-", *(path for argument in arguments for path in argument.files)]
-    inputs += [text.partition("=")[2] for text in expect or ()]
-    files = ReportFiles(coverage=coverage, inputs=inputs)
-    outputs = _outputs(save, arguments, inputs)
-    try:
+        raise GputoolError(_how_to_start(file, kernel, module, chosen, grid, block, arg))
+    settings = {
+        "grid": parse_shape(grid, "--grid", 3),
+        "block": block and parse_shape(block, "--block", 3),
+        "cluster": cluster and parse_shape(cluster, "--cluster", 3),
+        "dynamic_smem": dynamic_smem,
+        "arch": arch,
+        "races": not no_races,
+        "cpu_threads": cpu_threads,
+        "profile": profile or max_conflicts is not None,
+        "timeout": timeout,
+    }
+    request = RunRequest(
+        settings={name: value for name, value in settings.items() if value is not None},
+        args=arg or (),
+        expect=expect or (),
+        tolerance=Tolerance(rtol or 0, atol or 0),
+        max_conflicts=max_conflicts,
+        seeds=range(seed or 0, (seed or 0) + (schedules or 1)),
+        policy=policy,
+    )
+    with PtxasCheck(module, chosen.name) as ptxas:
+        prepared = PreparedRun(module, chosen, request)
+        inputs = [*filter(None, (file, suppress)), *prepared.arguments.files]
+        files = ReportFiles(coverage=coverage, inputs=inputs)
+        if save:
+            prepared.arguments.prepare_folder(save, inputs)
         with progress_bar("Running blocks") as progress:
-            result = run_kernel(
-                modules,
-                chosen.name,
-                grid=parse_shape(grid, "--grid", 3),
-                block=parse_shape(block, "--block", 3) if block else None,
-                cluster=parse_shape(cluster, "--cluster", 3) if cluster else None,
-                args=[argument.value for argument in arguments],
-                dynamic_smem=dynamic_smem or 0,
-                arch=arch,
-                races=not no_races,
-                seed=seed or 0,
-                cpu_threads=cpu_threads,
-                profile=profile or max_conflicts is not None,
-                timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
-                progress=progress,
-            )
-    except UnsupportedError as error:
-        result, expected, outputs = error.result, [], {}
-    checks = [gates.check_values(result, *case, rtol or 0, atol or 0) for case in expected]
-    if max_conflicts is not None:
-        checks += gates.check_conflicts(result, max_conflicts)
-    _save(outputs, inputs)
-    warnings = [
-        f"{path} holds {counted(size, 'byte')} that the kernel never wrote"
-        for index, size in result.unwritten_bytes.items()
-        if size and (path := Path(save or "", f"arg{index}.npy")) in outputs
-    ]
-    if no_races and output_format in (options.Format.SARIF, options.Format.CSV):
-        warnings.append("races were not looked for")  # The other formats have a place for that.
-    result = summary.add_launch(replace(result, findings=(*result.findings, *checks)))
-    report = run_report(result, summary, file, warnings)
-    files.write(summary, report)
+            outcome = prepared.run(ptxas, progress)
+    if save and not outcome.was_cut_short:
+        outcome.arguments.save(save)
+    report = run_report(outcome, file, save, output_format)
+    files.write(outcome.summary, report)
     return show_report(report, output_format)
 
 
@@ -153,58 +150,24 @@ def _read_modules(file: Text) -> "list[PtxModule]":
 
 
 def _how_to_start(
-    file: Text, name: Text, kernel: "Function", grid: Text, block: Text, given: list[str] | None
+    file: Text,
+    name: Text,
+    module: "PtxModule",
+    kernel: "Function",
+    grid: Text,
+    block: Text,
+    given: Texts,
 ) -> str:
-    from gputool_core.emulator.argument_text import example_arguments
     from gputool_core.emulator.arguments import parameter_text
     from gputool_core.names import demangle
+    from gputool_core.run_check.parameters import example_arguments, uses_of
 
     words = ["gputool", "run", *[file or ""] * bool(file), *["--kernel", name or ""] * bool(name)]
     words += ["--grid", grid or "1", *["--block", block or "128"] * (not kernel.bounds.reqntid)]
-    for value in given or example_arguments(kernel.parameters):
+    for value in given or example_arguments(kernel.parameters, uses_of(module, kernel)):
         words += ["--arg", value]
     types = ", ".join(map(parameter_text, kernel.parameters))
     missing = (
         "--grid" if given or not kernel.parameters else f"an --arg for each parameter ({types})"
     )
     return f"{demangle(kernel.name)} needs {missing}. Start from\n  {shlex.join(words)}"
-
-
-def _expectation(text: str, arguments: Sequence["ReadArgument"]) -> tuple[int, Any, Any]:
-    from gputool_core.emulator.argument_text import load_array
-    from gputool_core.emulator.report.gates import comparable
-
-    if not (found := re.fullmatch(r"([0-9]{1,6})=(.+)", text)):
-        raise GputoolError(f"--expect is {text!r}; write it as 2=result.npy")
-    index = int(found[1])
-    if index >= len(arguments) or (array := arguments[index].array) is None:
-        raise GputoolError(f"--expect names argument {index}, which is no array; they count from 0")
-    return index, array, comparable(load_array(found[2]), array, found[2])
-
-
-def _outputs(
-    folder: Text, arguments: Sequence["ReadArgument"], inputs: list[str]
-) -> dict[Path, Any]:
-    from gputool_core.files import NPY, check_output
-
-    if not folder:
-        return {}
-    arrays = {Path(folder, f"arg{n}.npy"): argument.array for n, argument in enumerate(arguments)}
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
-    outputs = {path: array for path, array in arrays.items() if array is not None}
-    for path in outputs:
-        check_output(path, inputs, NPY)
-    return outputs
-
-
-def _save(outputs: dict[Path, Any], inputs: list[str]) -> None:
-    import numpy as np
-
-    from gputool_core.files import NPY, atomic_write
-
-    for path, array in outputs.items():
-        with atomic_write(path, inputs, NPY) as stream:
-            np.save(stream, array)

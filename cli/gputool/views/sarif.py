@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gputool.terminal.output import printable
+from gputool.views.call_chains import shortened
 from gputool_core import __version__
 from gputool_core.checks import CheckResult, Location, Rule, Status
 
@@ -54,6 +55,7 @@ def _result(
     places = [_location(location) for location in check.locations if _is_a_file(location)]
     # GitHub rejects the whole log if one result has no location.
     places = places or [_place_in(source, check)]
+    stacks = [_stack(chain) for chain in getattr(check, "chains", ()) if len(chain) > 1]
     return {
         "ruleId": check.rule,
         "ruleIndex": rule_index,
@@ -61,8 +63,14 @@ def _result(
         "message": _message(text),
         "locations": places[:1],
         "relatedLocations": [{"id": number, **place} for number, place in enumerate(places[1:], 1)],
+        "stacks": stacks[:1] + [stack for stack in stacks[1:] if stack != stacks[0]],
         "properties": {"status": check.status, "subject": check.subject, "device": check.device},
     }
+
+
+def _stack(chain: Sequence[Location]) -> dict[str, object]:
+    links = (link for link in shortened(chain) if isinstance(link, Location) and _is_a_file(link))
+    return {"frames": [{"location": _location(link)} for link in links]}
 
 
 def _message(text: str) -> dict[str, str]:

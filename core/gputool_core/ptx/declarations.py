@@ -90,7 +90,7 @@ def _skip_location(lexer: Lexer) -> None:
 def _parse_type(lexer: Lexer, linkage: str | None) -> Variable:
     """Read up to the first name, and return a nameless variable of one element."""
     position, space = lexer.start, lexer.take()
-    element, lanes, alignment, points_to_shared = None, 1, 1, False
+    element, lanes, alignment, others = None, 1, 1, []
     while lexer.token.startswith("."):
         word = lexer.take()
         if word == ".align":
@@ -104,14 +104,16 @@ def _parse_type(lexer: Lexer, linkage: str | None) -> Variable:
         elif named := find_type(word[1:]):
             element = named
         else:  # `.ptr .shared` says where a parameter points; it declares no storage.
-            points_to_shared |= word == ".shared"
+            others.append(word)
     if element is None:
         if space == ".shared" or not is_name(lexer.token):
             raise lexer.unexpected("a type such as .b32")
         element = Type("unknown", "b", 32)  # Newer than this parser. Only shared sizes matter.
     size = element.size * lanes
     layout = size, max(alignment, size), position, element, lanes
-    return Variable("", space, *layout, linkage=linkage, points_to_shared=points_to_shared)
+    variable = Variable("", space, *layout, linkage=linkage)
+    variable.is_pointer, variable.points_to_shared = ".ptr" in others, ".shared" in others
+    return variable
 
 
 def _parse_name(lexer: Lexer, pattern: Variable) -> Variable:

@@ -51,6 +51,7 @@ class Variable:
     linkage: str | None = None
     mentions: frozenset[str] = frozenset()  # The names in its initialiser.
     points_to_shared: bool = False
+    is_pointer: bool = False  # A parameter that is declared `.ptr`.
 
     @property
     def words(self) -> int:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from gputool_core.dtypes import ELEMENT_TYPES, element_type_name
@@ -24,13 +23,19 @@ def element_type(dtype: Any) -> np.dtype[Any]:
         named = ELEMENT_TYPES[dtype_name(dtype)]
         if named.bits < 8:
             raise RuleError("dtype", f"{dtype} is packed; stage its bytes, as u8")
-        dtype = getattr(ml_dtypes, named.numpy, named.numpy)
+        dtype = named.numpy if hasattr(np, named.numpy) else _foreign_type(named.numpy)
     with suppress(TypeError, ValueError):
         found: np.dtype[Any] = np.dtype(dtype)
         is_number = found.kind in "biufV" and found.type is not np.void
         if dtype is not None and is_number and found.itemsize <= 8:
             return found
     raise RuleError("dtype", f"dtype is {dtype!r:.40}; use a number of 1, 2, 4 or 8 bytes")
+
+
+def _foreign_type(name: str) -> Any:
+    import ml_dtypes  # Late, as it takes most of a second.
+
+    return getattr(ml_dtypes, name)
 
 
 def _is_numpy_name(name: str) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from gputool.views.call_chains import is_library, shortened
 from gputool.views.page import Bullet, Section, facts
 from gputool.views.report import Medium
 from gputool.views.source import SourceFiles
 from gputool.views.table import Styled
-from gputool_core.checks import CheckResult, Status, overall_status
+from gputool_core.checks import CheckResult, Location, Status, overall_status
 from gputool_core.emulator.report.summary import Summary
 from gputool_core.emulator.result import Finding, finding_line, place_text
 from gputool_core.quantities import counted
@@ -44,7 +45,7 @@ def _rows(finding: Finding, sources: SourceFiles) -> Iterator[tuple[str | Styled
     yield Styled(label, colour), f"{finding.kind}: {finding.message}"
     yield from (("", detail) for detail in finding.details)
     for place in finding.places[:_MOST_PLACES]:
-        yield "at", f"{place_text(place)}  {sources.line(place) or ''}".rstrip()
+        yield from place_rows(place, finding, sources)
     times = [f"{finding.count:,} times"] if finding.count > 1 else []
     if finding.threads or times:
         yield (
@@ -53,6 +54,25 @@ def _rows(finding: Finding, sources: SourceFiles) -> Iterator[tuple[str | Styled
         )
     if finding.fix:
         yield "fix", finding.fix
+
+
+def place_rows(
+    place: Location, finding: Finding, sources: SourceFiles
+) -> Iterator[tuple[str, str]]:
+    """The user's own line; then the calls that lead to it, and those that it leads into."""
+
+    def quoted(link: Location | int) -> str:
+        if isinstance(link, int):
+            return f"... {link:,} more calls in libraries"
+        text = None if link != place and is_library(link, chain) else sources.line(link)
+        return f"{place_text(link)}  {text or ''}".rstrip()
+
+    chain = next((chain for chain in finding.chains if place in chain), (place,))
+    links = [*shortened(chain)]
+    own = links.index(place) if place in links else -1
+    yield "at", quoted(place)
+    yield from (("from", quoted(link)) for link in links[own + 1 :])
+    yield from (("into", quoted(link)) for link in reversed(links[: max(own, 0)]))
 
 
 def verdict(findings: Sequence[Finding], extent: str, summary: Summary) -> Styled:

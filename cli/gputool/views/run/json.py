@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gputool.views.report import CsvRows, csv_rows
+from gputool.views.report import CsvRows
 from gputool_core.checks import Status, overall_status
 from gputool_core.emulator.report.summary import KernelSummary, Summary, Tally
 from gputool_core.emulator.result import Finding, LineProfile, RunResult
@@ -24,18 +24,24 @@ def finding_record(finding: Finding) -> dict[str, object]:
         "count": finding.count,
         "threads": finding.threads,
         "locations": [location._asdict() for location in finding.locations],
+        "chains": [[link._asdict() for link in chain] for chain in finding.chains],
         "details": list(finding.details),
     }
-
-
-def finding_rows(findings: Sequence[Finding]) -> CsvRows:
-    return csv_rows(list(map(finding_record, findings)), _FINDING_COLUMNS.split())
 
 
 def line_record(line: LineProfile) -> dict[str, object]:
     figures, worst = line._asdict(), line.worst_access
     del figures["location"]
     return line.location._asdict() | figures | {"worst_access": worst and worst._asdict()}
+
+
+def csv_of(findings: Sequence[Finding], lines: Sequence[LineProfile] = ()) -> CsvRows:
+    """A row for each line of the profile, and then for each finding. Only those have a `kind`."""
+    records = list(map(line_record, lines))
+    columns = [name for record in records[:1] for name in record if name != "worst_access"]
+    columns += [name for name in _FINDING_COLUMNS.split() if name not in columns]
+    records += map(finding_record, findings)
+    return columns, [[record.get(name) for name in columns] for record in records]
 
 
 def run_record(result: RunResult, findings: Sequence[Finding]) -> dict[str, object]:

@@ -1,9 +1,10 @@
 """One launch: what it printed, its findings with their source lines, and the verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from gputool.terminal.options import Format
 from gputool.views.page import Heading, Section
-from gputool.views.report import CsvRows, Medium, Report, csv_rows
+from gputool.views.report import Medium, Report
 from gputool.views.run import json, profile
 from gputool.views.run.findings import (
     describe,
@@ -14,17 +15,17 @@ from gputool.views.run.findings import (
 )
 from gputool.views.source import SourceFiles
 from gputool_core.emulator.report.kinds import KINDS
-from gputool_core.emulator.report.summary import Summary
 from gputool_core.emulator.result import RunResult
 from gputool_core.quantities import counted, shape_text
+from gputool_core.run_check.arguments import saved_path
+from gputool_core.run_check.run import RunOutcome
 
 
 def run_report(
-    result: RunResult, summary: Summary, ptx_path: str | None, warnings: Sequence[str] = ()
+    outcome: RunOutcome, ptx_path: str | None, saved_to: str | None, output_format: Format
 ) -> Report:
-    """`result` has the findings that count and the gates' verdicts; `summary` is of it alone."""
+    result, summary = outcome.result, outcome.summary
     faults = [finding for finding in result.findings if finding.severity != "note"]
-    notes = [finding.message for finding in result.findings if finding.severity == "note"]
 
     def page(medium: Medium) -> Iterator[Section]:
         sources = SourceFiles(ptx_path)
@@ -33,25 +34,28 @@ def run_report(
         yield from finding_sections(faults, sources, medium)
         if result.lines is not None:
             yield from profile.sections(result.lines, sources, medium)
-        yield [
-            *(f"{note[0].upper()}{note[1:]}." for note in notes),
-            verdict(faults, counted(result.instructions, "instruction"), summary),
-        ]
+        yield [*notes(outcome), verdict(faults, extent(outcome), summary)]
         yield unconfirmed_section(result.unconfirmed)
 
-    def csv() -> CsvRows:
-        if result.lines:
-            records = list(map(json.line_record, result.lines))
-            return csv_rows(records, [name for name in records[0] if name != "worst_access"])
-        return json.finding_rows(faults)
+    def record() -> dict[str, object]:
+        more = {"schedules": outcome.schedules, "unwritten_bytes": outcome.unwritten_bytes}
+        return json.run_record(result, result.findings) | json.suppression_record(summary) | more
 
+    warnings = [*outcome.warnings, *unused_suppression_warnings(summary)]
+    warnings += [
+        f"{saved_path(saved_to, name)} holds {counted(size, 'byte')} that the kernel never wrote"
+        for name, size in outcome.unwritten_bytes.items()
+        if saved_to
+    ]
+    if not result.checked_races and output_format in (Format.SARIF, Format.CSV):
+        warnings.append("races were not looked for")  # The other formats have a place for that.
     return Report(
         page,
-        lambda: json.run_record(result, result.findings) | json.suppression_record(summary),
-        csv,
+        record,
+        lambda: json.csv_of(faults, result.lines or ()),
         result.findings,
-        warnings=[*warnings, *unused_suppression_warnings(summary)],
-        describe=describe,
+        warnings,
+        describe,
         undecided="",
         rules=KINDS,
         source=ptx_path,
@@ -61,6 +65,24 @@ def run_report(
 def title(result: RunResult) -> str:
     grid, block = (shape_text(_trimmed(shape)) for shape in (result.grid, result.block))
     return f"{result.kernel} on {result.device}: grid {grid}, block {block}"
+
+
+def extent(outcome: RunOutcome) -> str:
+    instructions = counted(outcome.result.instructions, "instruction")
+    if outcome.schedules == 1:
+        return instructions
+    return f"{outcome.schedules:,} schedules, the first of {instructions}"
+
+
+def notes(outcome: RunOutcome) -> Iterator[str]:
+    """What the gates that passed say, and how much of each output was never written."""
+    for finding in outcome.result.findings:
+        if finding.severity == "note":
+            yield f"{finding.message[0].upper()}{finding.message[1:]}."
+    for name, size in outcome.unwritten_bytes.items():
+        whole = outcome.arguments.arrays[name].nbytes
+        part = "all" if size == whole else f"{size:,} of"
+        yield f"Never written: {part} the {counted(whole, 'byte')} of argument {name}."
 
 
 def _trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:

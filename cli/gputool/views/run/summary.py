@@ -56,7 +56,7 @@ def summary_report(summary: Summary, program: str | None = None) -> Report:
     return Report(
         page,
         lambda: json.summary_record(summary),
-        lambda: json.finding_rows(findings),
+        lambda: json.csv_of(findings),
         findings,
         warnings=[*[NO_LAUNCH] * (not summary.launches), *unused_suppression_warnings(summary)],
         describe=describe,

@@ -198,12 +198,18 @@ def _place_key(place: Location) -> str:
     return f"{place.file}:{place.line}" if place.line else f"PTX:{place.ptx_line}"
 
 
-def _key(finding: Finding, known: Mapping[str, Tally]) -> str:
+def finding_key(finding: Finding) -> str:
     """Findings are one if their kernel, kind, severity and places are."""
     places = sorted(map(_place_key, finding.places))
-    key = repr((finding.subject, finding.kind, finding.status.value, places))
+    return repr((finding.subject, finding.kind, finding.status.value, finding.is_warning, places))
+
+
+def _key(finding: Finding, known: Mapping[str, Tally]) -> str:
+    key = finding_key(finding)
     worded = f"{key} {finding.message}"
-    return worded if not places and (worded in known or len(known) < _MOST_MESSAGES) else key
+    return (
+        worded if not finding.places and (worded in known or len(known) < _MOST_MESSAGES) else key
+    )
 
 
 def _count(tallies: dict[str, Tally], key: str, more: Tally) -> None:

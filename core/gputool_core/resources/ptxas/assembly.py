@@ -79,7 +79,7 @@ def assemble_all(
     sizes = [job.module.end - job.module.start for job in jobs]
     done, total = 0, sum(sizes)
     if len(jobs) == 1:
-        return [_assemble_with_any(finder, jobs[0], seconds, stop)]
+        return [assemble(finder, jobs[0], seconds, stop)]
 
     from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait  # Slow to import.
 
@@ -87,8 +87,7 @@ def assemble_all(
         try:
             largest_first = sorted(range(len(jobs)), key=lambda index: -sizes[index])
             places = {
-                pool.submit(_assemble_with_any, finder, jobs[i], seconds, stop): i
-                for i in largest_first
+                pool.submit(assemble, finder, jobs[i], seconds, stop): i for i in largest_first
             }
             pending = set(places)
             while pending:
@@ -108,7 +107,7 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _assemble_with_any(
+def assemble(
     finder: PtxasFinder, job: Job, seconds: float, stop: threading.Event
 ) -> Assembled | Unbuildable:
     """Take the first ptxas that knows the module's version and target, or else the newest."""

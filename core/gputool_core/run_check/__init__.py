@@ -1,0 +1,1 @@
+"""What `gputool run` does around the emulator: arguments as text, gates and several schedules."""
