@@ -3,11 +3,17 @@
 A `with` block is told its exception. A `finally` block and a dropped handle are not, and
 `sys.exception()` is the same in `finally: ring.close()` as in `except queue.Empty: ring.close()`.
 Only the caller's bytecode shows whether the exception goes on.
+
+Nor does Python show `atexit` a program's exit status. The program's outermost frame shows whether
+it returned, and `sys.exit` is wrapped to learn whether it was called with 0.
 """
 
 import dis
+import functools
 import sys
+import threading
 from types import FrameType
+from typing import Any, NoReturn
 
 from gputool_core.ring.errors import PeerClosed
 
@@ -37,8 +43,37 @@ def is_clearing_exception(frame: FrameType | None) -> bool:
 
 
 def has_program_failed() -> bool:
-    """At exit, whether an uncaught exception ended the program. A prompt outlives its errors."""
-    return is_failure(getattr(sys, "last_value", None)) and not hasattr(sys, "ps1")
+    """Once the program has ended, whether it is not known to have ended well."""
+    if hasattr(sys, "ps1"):  # A prompt outlives its errors.
+        return False
+    if error := getattr(sys, "last_value", None):
+        return is_failure(error)
+    if _outermost is None or _outermost.f_lasti == _last_clean_exit:
+        return False
+    return not _instructions(_outermost)[0][-1].startswith("RETURN_")
+
+
+def _outermost_frame() -> FrameType | None:
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+_outermost = _outermost_frame()
+_last_clean_exit: int | None = None  # Where that frame stood, if the last `sys.exit` meant success.
+_real_exit = sys.exit
+
+
+@functools.wraps(_real_exit)
+def _exit(status: Any = None, /) -> NoReturn:
+    global _last_clean_exit
+    if _outermost and threading.current_thread() is threading.main_thread():
+        _last_clean_exit = _outermost.f_lasti if status in (None, 0) else None
+    _real_exit(status)
+
+
+sys.exit = _exit
 
 
 def _instructions(frame: FrameType) -> tuple[list[str], list[str]]:

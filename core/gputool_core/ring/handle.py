@@ -140,7 +140,11 @@ class HandleRef:
 def _close_dropped(handle: Handle) -> None:
     if not handle.is_closed:
         dropped_by = sys._getframe(1).f_back  # Past `finalize`.
-        handle.close(failure.is_clearing_exception(dropped_by) or failure.is_failure_propagating())
+        if not dropped_by and threading.current_thread() is threading.main_thread():
+            handle.close(failure.has_program_failed())  # With the frames that SystemExit ended.
+        else:
+            is_cleared = failure.is_clearing_exception(dropped_by)
+            handle.close(is_cleared or failure.is_failure_propagating())
 
 
 @atexit.register

@@ -64,13 +64,27 @@ def test_an_end_that_leaves_through_an_exception_is_a_death(ring, code, seen):
     assert end_of_stream(ring) is seen
 
 
-def test_so_is_a_program_that_an_uncaught_exception_ends(ring):
+@pytest.mark.parametrize(
+    ("ending", "seen"),
+    [
+        ("end = opened(); 1 / 0", PeerDead),
+        ("end = opened(); sys.exit('failed')", PeerDead),
+        ("end = opened(); raise SystemExit(3)", PeerDead),
+        ("def main(): end = opened(); sys.exit(1)\nmain()", PeerDead),
+        ("end = opened()\ntry: sys.exit()\nexcept SystemExit: exit(1)", PeerDead),
+        ("end = opened()", PeerClosed),
+        ("end = opened(); sys.exit(int())", PeerClosed),
+        ("def main(): end = opened(); sys.exit()\nmain()", PeerClosed),
+        ("end = opened()\ntry: sys.exit(1)\nexcept SystemExit: pass", PeerClosed),
+    ],
+)
+def test_so_is_one_that_is_open_when_its_program_fails(ring, ending, seen):
     script = (
-        "from gputool_core.ring import RingBuffer\n"
-        f"end = RingBuffer.attach({ring.kernel_id!r}); end.write(b'1'); 1 / 0"
+        "import sys; from gputool_core.ring import RingBuffer\n"
+        f"def opened(): end = RingBuffer.attach({ring.kernel_id!r}); end.write(b'1'); return end\n"
     )
-    subprocess.run([sys.executable, "-c", script], capture_output=True)
-    assert end_of_stream(ring) is PeerDead
+    done = subprocess.run([sys.executable, "-c", script + ending], capture_output=True)
+    assert (end_of_stream(ring), done.returncode == 0) == (seen, seen is PeerClosed)
 
 
 def test_a_failed_owner_is_a_death_and_still_tells_a_kernel_to_return(ring):
