@@ -160,3 +160,14 @@ def test_both_fit_a_terminal(builds, tmp_path):
         screen = gputool_on_terminal("inspect-segments", new, *words, env={"NO_COLOR": "1"}).out
         plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", screen)
         assert ("sm_86" in plain, max(map(len, plain.splitlines())) <= 80) == (True, True)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100"])
+def test_line_information_is_what_a_build_without_it_saves(tmp_path, arch):
+    plain, lined = tmp_path / "plain.cubin", tmp_path / "lined.cubin"
+    run_tool("nvcc", "-cubin", f"-arch={arch}", SAMPLES / "spills.cu", "-o", plain)
+    run_tool("nvcc", "-cubin", "-lineinfo", f"-arch={arch}", SAMPLES / "spills.cu", "-o", lined)
+    debug = inspect(plain, lined, "--top", 1, "--json").json["top"]["debug_information"]
+    saved = lined.stat().st_size - plain.stat().st_size
+    assert (debug["cubins"], debug["size"]) == (1, pytest.approx(saved, rel=0.1))
+    assert "build without -lineinfo" in inspect(lined, "--top", 1).out

@@ -26,6 +26,7 @@ class ListedImage(NamedTuple):
     image: Image
     segments: Sequence[Extent] | None
     kernels: Sequence[Kernel] | None
+    debug_size: int = 0  # Of a cubin whose kernels were read: its line and debug information.
 
 
 class ImageFilter(NamedTuple):
@@ -95,7 +96,10 @@ def list_images(
             extents = cubin.elf.extents() if cubin else image.extents()
             if loadable_only:
                 extents = tuple(extent for extent in extents if extent.file_size)
-        yield ListedImage(image, extents, (cubin.kernels() if cubin else ()) if kernels else None)
+        if kernels and cubin:
+            yield ListedImage(image, extents, cubin.kernels(), cubin.debug_size())
+        else:
+            yield ListedImage(image, extents, () if kernels else None)
         if cubin:
             progress(count, len(images))
 

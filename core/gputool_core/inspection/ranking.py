@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputool_core.binary.image import Image
+from gputool_core.binary.image import Image, Kind
 from gputool_core.inputs.contents import Contents
 from gputool_core.inputs.image_choice import leftover_test
 from gputool_core.inspection.libraries import library_name
@@ -19,6 +19,14 @@ class Ranked(NamedTuple):
     parts: int  # A kernel's copies, a template's instances or a library's images.
 
 
+class DebugInformation(NamedTuple):
+    """What -lineinfo or -G added to the cubins. Sizes are bytes, decompressed."""
+
+    size: int
+    cubins: int  # That have any.
+    size_of_all_cubins: int
+
+
 class Ranking(NamedTuple):
     """Each list is whole, and has the largest first.
 
@@ -30,6 +38,7 @@ class Ranking(NamedTuple):
     templates: list[Ranked]
     libraries: list[Ranked]
     savings: list[Saving]
+    debug: DebugInformation
 
 
 def rank(files: Sequence[tuple[Contents, Sequence[ListedImage]]]) -> Ranking:
@@ -39,7 +48,7 @@ def rank(files: Sequence[tuple[Contents, Sequence[ListedImage]]]) -> Ranking:
     spellings: dict[str, str] = {}
     for contents, listed in files:
         is_leftover = leftover_test(contents.images)
-        for image, _, found in listed:
+        for image, _, found, _ in listed:
             libraries[_library(contents, image, len(files) > 1)].append(image.stored_size)
             for kernel in () if is_leftover(image) else found or ():
                 symbol = spellings.setdefault(stable_symbol(kernel.name), kernel.name)
@@ -49,7 +58,11 @@ def rank(files: Sequence[tuple[Contents, Sequence[ListedImage]]]) -> Ranking:
         if "<" in short_name(symbol):
             templates[template_name(symbol)].append(sum(sizes))
     chosen = [(contents, [item.image for item in listed]) for contents, listed in files]
-    return Ranking(_ranked(kernels), _ranked(templates), _ranked(libraries), savings_of(chosen))
+    cubins = [item for _, listed in files for item in listed if item.image.kind is Kind.CUBIN]
+    debug_sizes = [item.debug_size for item in cubins if item.debug_size]
+    debug = DebugInformation(sum(debug_sizes), len(debug_sizes), sum(c.image.size for c in cubins))
+    ranked = _ranked(kernels), _ranked(templates), _ranked(libraries)
+    return Ranking(*ranked, savings_of(chosen), debug)
 
 
 def _library(contents: Contents, image: Image, among_files: bool) -> str:

@@ -84,7 +84,7 @@ def _totals_table(
 def segment_sections(listed: Sequence[ListedImage]) -> Iterator[Section]:
     rows = [
         ["" if place else image.name, *segment_cells(extent)]
-        for image, segments, _ in listed
+        for image, segments, *_ in listed
         for place, extent in enumerate(segments or ())
     ]
     yield [Table([Column("Image", folds=True), *SEGMENT_COLUMNS], rows) if rows else "No segments."]

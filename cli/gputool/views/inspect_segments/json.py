@@ -72,14 +72,14 @@ def inspection_rows(result: InspectionResult) -> CsvRows:
     if request.kernels:
         rows = (
             (*_owner(path, image), *(getattr(kernel, field) for field in _KERNEL_FIELDS))
-            for path, (image, _, kernels) in listed
+            for path, (image, _, kernels, _) in listed
             for kernel in kernels or ()
         )
         return (*owner, *_KERNEL_FIELDS), rows
     if request.segments or request.loadable_only:
         rows = (
             (*_owner(path, image), *_segment(segment).values())
-            for path, (image, segments, _) in listed
+            for path, (image, segments, *_) in listed
             for segment in segments or ()
         )
         return (*owner, *_SEGMENT_FIELDS), rows
@@ -144,7 +144,7 @@ def _basics(image: Image) -> dict[str, object]:
 
 
 def _image(listed: ListedImage, with_sections: bool) -> dict[str, object]:
-    image, segments, kernels = listed
+    image, segments, kernels, _ = listed
     record = _basics(image) | {
         "fatbin": image.fatbin,
         "entry_kind": image.entry and image.entry.kind,

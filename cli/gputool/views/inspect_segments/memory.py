@@ -67,7 +67,7 @@ def memory_sections(
 
 def _layouts(listed: Sequence[ListedImage]) -> Iterator[_Layout]:
     by_tile: dict[int, list[tuple[Extent, str]]] = defaultdict(list)
-    for image, segments, _ in listed:
+    for image, segments, *_ in listed:
         if image.tile is None:
             yield _Layout(image.name, segments or (), [[]] * len(segments or ()))
         else:

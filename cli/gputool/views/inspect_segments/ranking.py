@@ -9,7 +9,7 @@ from gputool.views.table import Column, Table, numeric
 from gputool_core.binary.image import Kind
 from gputool_core.inspection.ranking import Ranked, Ranking
 from gputool_core.inspection.savings import Fallback, Saving
-from gputool_core.quantities import size_text
+from gputool_core.quantities import counted, size_text
 
 _EFFECTS = {
     Fallback.NOTHING: "no code for {}",
@@ -19,7 +19,7 @@ _EFFECTS = {
 
 
 def ranking_sections(ranking: Ranking, top: int) -> Iterator[Section]:
-    kernels, templates, libraries, savings = ranking
+    kernels, templates, libraries, savings, debug = ranking
     code, stored = (sum(entry.size for entry in entries) for entries in (kernels, libraries))
     yield from _ranked(("Kernel", "Copies", "Code"), kernels, top, code, labels.kernel_names)
     yield from _ranked(("Template", "Instances", "Code"), templates, top, code)
@@ -27,6 +27,13 @@ def ranking_sections(ranking: Ranking, top: int) -> Iterator[Section]:
         yield from _ranked(("Library", "Images", "Stored"), libraries, top, stored)
     if savings:
         yield [Heading("What dropping each would save"), _savings_table(savings, stored)]
+    if debug.size:
+        share = _share(debug.size, debug.size_of_all_cubins)
+        yield [
+            f"Line and debug information is {size_text(debug.size)} in "
+            f"{counted(debug.cubins, 'cubin')}: {share} of all cubins' bytes, decompressed. "
+            "To drop it, build without -lineinfo and -G."
+        ]
     yield list(_notes(ranking))
 
 
@@ -109,6 +116,7 @@ def ranking_object(ranking: Ranking, top: int) -> dict[str, object]:
         "kernels": entries(ranking.kernels, "code_size", "copies"),
         "templates": entries(ranking.templates, "code_size", "instances"),
         "libraries": entries(ranking.libraries, "stored_size", "images"),
+        "debug_information": ranking.debug._asdict(),
         "savings": [
             {
                 "arch": saving.target and str(saving.target[0]),
@@ -124,8 +132,9 @@ def ranking_object(ranking: Ranking, top: int) -> dict[str, object]:
 
 
 def ranking_rows(ranking: Ranking, top: int) -> CsvRows:
-    kernels, templates, libraries, savings = ranking
+    kernels, templates, libraries, savings, debug = ranking
     lists = {"kernel": kernels, "template": templates, "library": libraries}
     rows = [(what, *entry) for what, entries in lists.items() for entry in entries[:top]]
     rows += [("saving", _dropped(saving), saving.stored_size, saving.images) for saving in savings]
+    rows += [("debug", "line and debug information", debug.size, debug.cubins)] * bool(debug.size)
     return ("what", "name", "size", "parts"), rows

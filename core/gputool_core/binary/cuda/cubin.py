@@ -100,6 +100,15 @@ class Cubin:
             for name, section in self.elf.named(self.elf.sections[1:])
         ]
 
+    def debug_size(self) -> int:
+        """The bytes that -lineinfo or -G added. Sections that share their bytes count once."""
+        if b"debug_line" not in self.elf.section_names:
+            return 0
+        named = self.elf.named(self.elf.sections[1:])
+        # Every cubin has .debug_frame.
+        added = (s for name, s in named if "debug_" in name and not name.endswith("debug_frame"))
+        return sum({section.offset: len(self.elf.contents(section)) for section in added}.values())
+
     def kernels(self) -> list[Kernel]:
         """The kernels, in the order of the symbol table. Device functions are left out."""
         elf, names = self.elf, self.elf.section_names
