@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from gputool.terminal.folding import with_breaks
 from gputool.terminal.status import ExitStatus
 from gputool_core.errors import OutputError
 from gputool_core.files import FileKind, atomic_write
@@ -111,7 +112,10 @@ def show(*renderables: RenderableType) -> None:
         console = make_console(sys.stdout)
         with console.capture() as captured:
             for renderable in renderables:
-                console.print(renderable)
+                is_text = isinstance(renderable, str)
+                console.print(
+                    with_breaks(str(renderable), console.width) if is_text else renderable
+                )
         text = captured.get()
     show_text("".join(line.rstrip(" ") + "\n" for line in text.splitlines()))
 
@@ -152,5 +156,6 @@ def _tell(label: str, message: str) -> None:
     if sys.stderr.isatty():  # The terminal would break a long line in the middle of a word.
         width = max(os.get_terminal_size(sys.stderr.fileno()).columns or 80, 20)
         wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)
-        lines = list(map(wrapper.fill, lines))
+        pieces = (with_breaks(line, width - 2).split("\n") for line in lines)
+        lines = [wrapper.fill("  " * (n > 0) + p) for line in pieces for n, p in enumerate(line)]
     sys.stderr.write(without_ci_commands("\n".join(lines)) + "\n")

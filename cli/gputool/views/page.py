@@ -28,7 +28,9 @@ class Drawing:
     def __rich__(self) -> "Text":
         from rich.text import Text
 
-        lines = (Text.assemble(*(piece.__rich__() for piece in line)) for line in self.lines)
+        lines = (
+            Text.assemble(*((piece.text, piece.style) for piece in line)) for line in self.lines
+        )
         return Text("\n", no_wrap=True).join(lines)
 
     @property

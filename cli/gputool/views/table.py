@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from gputool.terminal.folding import with_breaks
 from gputool.terminal.output import can_draw, printable
 
 if TYPE_CHECKING:
@@ -45,8 +46,8 @@ class Styled:
     def __str__(self) -> str:
         return self.text
 
-    def __rich__(self) -> Text:
-        return _rich_text(self)
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield _rich_text(self, options.max_width)
 
     @property
     def plain_text(self) -> str:
@@ -70,9 +71,9 @@ class Table:
         if _total(least) <= screen or not self._has_headings:
             yield self._rich_table(self._shared_out(least, screen))
         elif self.columns[0].folds and _total([0, *self._widths(self._cells())[1:]]) <= screen:
-            yield from self._stacked()
+            yield from self._stacked(screen)
         else:
-            yield from self._labelled()
+            yield from self._labelled(screen)
 
     def _least_widths(self) -> list[int]:
         widths = self._widths(self._cells())
@@ -106,16 +107,16 @@ class Table:
                 _rich_text(column.heading), justify=side, max_width=width, overflow="fold"
             )
         for row in self.rows:
-            table.add_row(*map(_rich_text, row))
+            table.add_row(*map(_rich_text, row, widths))
         return table
 
-    def _stacked(self) -> Iterator[Text]:
+    def _stacked(self, screen: int) -> Iterator[Text]:
         """With no room beside the other cells, each first cell takes a line above them."""
         from rich.text import Text
 
         widths = self._widths(self._cells())
         for row in [[Styled(column.heading, "bold") for column in self.columns], *self.rows]:
-            yield _rich_text(row[0])
+            yield _rich_text(row[0], screen)
             cells = [_rich_text(cell) for cell in row[1:]]
             for cell, column, width in zip(cells, self.columns[1:], widths[1:], strict=True):
                 cell.align("right" if column.numeric else "left", width)
@@ -123,7 +124,7 @@ class Table:
             line.rstrip()
             yield line
 
-    def _labelled(self) -> Iterator[RenderableType]:
+    def _labelled(self, screen: int) -> Iterator[RenderableType]:
         """With no room for columns at all, each cell follows its heading."""
         from rich.columns import Columns
         from rich.padding import Padding
@@ -131,7 +132,7 @@ class Table:
 
         for first, *rest in self.rows:
             title = first if self.columns[0].folds else f"{self.columns[0].heading} {first}"
-            yield _rich_text(title)
+            yield _rich_text(title, screen)
             pairs = zip(self.columns[1:], rest, strict=True)
             cells = [
                 Text.assemble((f"{c.heading} ", "dim"), _rich_text(cell), overflow="fold")
@@ -186,10 +187,11 @@ def _width(text: str) -> int:
     return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
 
 
-def _rich_text(cell: str | Styled) -> Text:
+def _rich_text(cell: str | Styled, width: int | None = None) -> Text:
     from rich.text import Text
 
-    return Text(printable(str(cell)), cell.style if isinstance(cell, Styled) else "")
+    text, style = printable(str(cell)), cell.style if isinstance(cell, Styled) else ""
+    return Text(with_breaks(text, width) if width else text, style)
 
 
 def markdown_text(text: str) -> str:
