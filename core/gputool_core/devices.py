@@ -15,6 +15,7 @@ KIB = 1024
 WARP_SIZE = 32
 MAX_THREADS_PER_BLOCK = 1024
 MAX_BLOCK_SHAPE = (1024, 1024, 64)
+MAX_GRID_SHAPE = (2**31 - 1, 65535, 65535)
 MAX_REGISTERS_PER_THREAD = 255
 MAX_BARRIERS_PER_BLOCK = 16
 
@@ -195,10 +196,19 @@ GPUS: Mapping[str, Device] = MappingProxyType(
             ("B300", "sm_103", 148, _XLA),
             ("GB300", "sm_103", 152, _XLA),
             ("VR NVL72", "sm_107", 212, _XLA),
+            ("RTX 5050", "sm_120", 20, _DATABASE),
+            ("RTX 5050 Laptop", "sm_120", 20, _DATABASE),
             ("RTX 5060", "sm_120", 30, _DATABASE),
+            ("RTX 5060 Laptop", "sm_120", 26, _DATABASE),
+            ("RTX 5060 Ti", "sm_120", 36, _DATABASE),
             ("RTX 5070", "sm_120", 48, _DATABASE),
+            ("RTX 5070 Laptop", "sm_120", 36, _DATABASE),
+            ("RTX 5070 Ti", "sm_120", 70, _DATABASE),
+            ("RTX 5070 Ti Laptop", "sm_120", 46, _DATABASE),
             ("RTX 5080", "sm_120", 84, _DATABASE),
+            ("RTX 5080 Laptop", "sm_120", 60, _DATABASE),
             ("RTX 5090", "sm_120", 170, _WHITEPAPER),
+            ("RTX 5090 D", "sm_120", 170, _DATABASE),
             ("RTX 5090 Laptop", "sm_120", 82, "a user's report"),
             ("RTX PRO 6000", "sm_120", 188, _WHITEPAPER),
             ("GB10", "sm_121", 48, _QUERIED),
@@ -222,7 +232,7 @@ def _gpu_key(name: str) -> str:
 _GPU_BY_KEY = {_gpu_key(name): device for name, device in GPUS.items()} | {
     f"{name.lower()}pcie": GPUS[name] for name in ("P100", "V100", "A100", "A800")
 }
-_GPU_BY_KEY["dgxspark"] = GPUS["GB10"]
+_GPU_BY_KEY |= {"dgxspark": GPUS["GB10"], "5090dv2": GPUS["RTX 5090 D"]}
 
 
 def find_device(name: str) -> Device:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.command import gputool
+from support.cuda_kernels import ptx_of
 from support.ptx import kernel, module, shared
 from support.toolkit import run_tool
 
@@ -198,3 +199,44 @@ def test_triton_opts_in_by_itself(tmp_path):
 
 def test_a_block_with_no_warpgroup_that_asks_for_more_does_not_hang():
     assert gputool("occupancy", "--block", 128, stdin=specialised(40, 232)).status == 0
+
+
+COOPERATIVE = """#include <cooperative_groups.h>
+using cooperative_groups::this_grid;
+extern "C" __global__ void waits(int* x) { this_grid().sync(); }
+extern "C" __global__ void asks(int* x) { atomicAdd(x, this_grid().is_valid()); }
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("-G",)])
+def test_a_kernel_that_calls_grid_sync_must_be_resident_at_once(flags):
+    def launches(grid):
+        words = ["--arch", "RTX 5060 Ti", "--block", 1024, "--grid", grid, "--json"]
+        rows = gputool("occupancy", *words, stdin=ptx_of(COOPERATIVE, *flags)).json["kernels"]
+        return {row["name"]: (row["launch"], row["max_cooperative_grid"]) for row in rows}
+
+    assert launches(36) == {"waits": ("ok", 36), "asks": ("ok", 36)}
+    assert launches(37) == {"waits": ("fails", 36), "asks": ("ok", 36)}
+
+
+def test_other_inputs_are_cooperative_when_they_are_said_to_be(tmp_path):
+    cubin, too_many = assembled(blackwell(), tmp_path), ("--grid", 148 * 16 + 1)
+    assert judge(cubin, *too_many)[0] == 0
+    assert judge(cubin, *too_many, "--cooperative")[0] == 1
+    (tmp_path / "l.toml").write_text('[[launch]]\nkernel = "k"\ncooperative = true')
+    assert judge(cubin, *too_many, "--launches", tmp_path / "l.toml")[0] == 1
+    (tmp_path / "cache").mkdir()
+    assert (
+        judge(
+            b"", triton(tmp_path / "cache", blackwell(), launch_cooperative_grid=True), *too_many
+        )[0]
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("grid", "arch", "status"),
+    [("1x65535x65535", "B200", 0), ("1x65536", "B200", 1), (2**31, "sm_100a", 1)],
+)
+def test_a_grid_over_cudas_limits_cannot_launch(grid, arch, status):
+    assert judge(blackwell(), "--grid", grid, arch=arch)[0] == status

@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import DATA, SAMPLES
+from support import DATA, ROOT, SAMPLES
 from support.command import gputool, gputool_on_terminal
+from support.cuda_kernels import ptx_of
 from support.hostile import compiled
 from support.ptx import hold, kernel, module
 from support.sarif import place_of, sarif_results
@@ -194,3 +195,61 @@ def test_tritons_configurations_are_told_apart_without_hashes(tmp_path):
     table = gputool("occupancy", cache).out
     assert ("4 warps, 3 stages" in table, "8 warps, 3 stages" in table) == (True, True)
     assert ("8x64 f16" in table, "AWWIXI" in table) == (True, False)
+
+
+def uncapped_spiller():
+    """ptxas spills this kernel of the calibration set, though its bound allows 255 registers."""
+    folder = ROOT / "benchmarks" / "calibration" / "kernels"
+    source = (folder / "numbers.cuh").read_text() + (folder / "signals.cu").read_text()
+    macros = re.findall(r"^#define (?:THREAD|UNROLLED).*\n", source, re.MULTILINE)
+    (kernel,) = re.findall(r"template[^\n]*\nvoid largest_few.*?\n}\n", source, re.DOTALL)
+    instance = "auto kept = largest_few<long long, long long, 12>;"
+    return ptx_of("".join([*macros, kernel, instance]))
+
+
+def test_a_spill_with_no_cap_is_tried_with_the_registers_that_cost_nothing(tmp_path):
+    ptx, launch = uncapped_spiller(), ("--dynamic-smem", "32K")
+    row = first(*launch, stdin=ptx)
+    assert (row["register_cap"], row["spill_stores"] > 0, row["occupancy"]) == (None, True, 0.25)
+    assert re.fullmatch(
+        r"Tried launch bounds \(128, 4\): \d+ registers, no spills, 25%.", row["advice"][0]
+    )
+    run_tool("ptxas", "-arch=sm_80", "-", "-o", tmp_path / "k.cubin", stdin=ptx.encode())
+    assert (
+        "128 registers would cost no occupancy" in first(tmp_path / "k.cubin", *launch)["advice"][0]
+    )
+
+
+TEMPLATE = """template <int N>
+__global__ void powers(float* x) {
+  float y[N];
+  for (int i = 0; i < N; i++) y[i] = x[i * 99];
+  for (int i = 0; i < N; i++) x[i] = y[i] * y[N - 1 - i];
+}
+template __global__ void powers<16>(float*);
+template __global__ void powers<24>(float*);
+"""
+
+
+def test_a_templates_instances_share_a_sarif_result_that_names_the_declaration():
+    outcome = gputool(
+        "occupancy", "--max-registers", 9, "--format", "sarif", stdin=ptx_of(TEMPLATE)
+    )
+    (result,) = sarif_results(outcome.out)
+    assert re.match(r"2 instances of powers\. .*<16>.*<24>", result["message"]["text"])
+    related = [place["physicalLocation"]["region"] for place in result["relatedLocations"]]
+    assert {"startLine": 2} in related
+
+
+def test_a_long_name_breaks_between_its_parts_at_80_columns(tmp_path):
+    words = ["attention", "forward", "with_rotary_embedding", "quantised_cache", "split_reduction"]
+    names = ["_".join([*words, *words, str(n)]) for n in range(2)]
+    (tmp_path / "build.log").write_text("".join(map(compiled, names)))
+    for more in (["--max-registers", 1], ["--kernel", names[0]], ["--kernel", names[0] + "x"]):
+        screen = gputool_on_terminal("occupancy", tmp_path / "build.log", *more).out
+        plain = re.sub(r"\x1b\[[\d;]*m", "", screen)
+        assert max(map(len, plain.splitlines())) <= 80
+        parts = {
+            part for piece in re.findall(r"[a-z]*_[a-z_]*", plain) for part in piece.split("_")
+        }
+        assert parts - {"", "sm"} == set("_".join(words).split("_"))

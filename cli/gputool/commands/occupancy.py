@@ -15,8 +15,6 @@ from gputool.terminal.status import ExitStatus
 from gputool_core.errors import GputoolError
 from gputool_core.files import SVG
 
-_LARGEST_GRID = (2**31 - 1, 65535, 65535)
-
 EXAMPLES = (
     "nvcc -ptx -arch=sm_90 k.cu -o - | gputool occupancy --block 256",
     "cuobjdump -ptx libfoo.so | gputool occupancy --arch H100",
@@ -73,6 +71,12 @@ def occupancy(
         Text, text_option("FILE.toml", "Block size and dynamic memory by kernel name.")
     ] = None,
     grid: Annotated[Text, text_option("N|XxYxZ", "Blocks in the grid: show its waves.")] = None,
+    cooperative: Annotated[
+        bool,
+        typer.Option(
+            "--cooperative", help="The whole grid must be resident. PTX shows this itself."
+        ),
+    ] = False,
     cluster: Annotated[
         Text, text_option("N|XxYxZ", "Blocks per cluster. Default: the kernel's own.")
     ] = None,
@@ -156,10 +160,10 @@ def occupancy(
     blocks = None if cluster is None else options.parse_shape(cluster, "--cluster", 3)
     axis = Axis(sweep) if sweep else None
     stored, launch_table = None, {}
-    if baseline or save_baseline:
-        from gputool_core.occupancy_check import baseline as baselines  # Loads msgspec.
+    if baseline:
+        from gputool_core.occupancy_check.baseline import read_baseline  # Loads msgspec.
 
-        stored = baselines.read_baseline(named_input(baseline)) if baseline else None
+        stored = read_baseline(named_input(baseline))
     if launches:
         from gputool_core.occupancy_check.launch_file import read_launches
 
@@ -170,7 +174,14 @@ def occupancy(
         patterns=kernel or (),
         excluded=exclude or (),
         launch=LaunchRequest(
-            threads, dynamic_smem, _percent(carveout), not no_opt_in, _grid(grid), stages, blocks
+            block=threads,
+            dynamic_smem=dynamic_smem,
+            carveout=_percent(carveout),
+            opt_in=not no_opt_in,
+            grid=None if grid is None else options.parse_shape(grid, "--grid", 3),
+            stages=stages,
+            cluster=blocks,
+            cooperative=cooperative or None,
         ),
         launches=launch_table,
         limits=Limits(_fraction(min_occupancy), max_registers, no_spills),
@@ -212,16 +223,10 @@ def occupancy(
         way_out = "; drop --baseline to accept this" if result.rows else ""
         warn(f"{save_baseline} is not written, as the gate did not pass{way_out}")
     elif save_baseline:
-        baselines.save_baseline(Path(save_baseline), result, sources)
+        from gputool_core.occupancy_check import saving
+
+        saving.save_baseline(Path(save_baseline), result, sources)
     return show_report(occupancy_report(result, axis, files[0] if files else None), output_format)
-
-
-def _grid(grid: Text) -> tuple[int, ...] | None:
-    shape = () if grid is None else options.parse_shape(grid, "--grid", 3)
-    for axis, extent, most in zip("xyz", shape, _LARGEST_GRID, strict=False):
-        if extent > most:
-            raise GputoolError(f"--grid has {extent:,} blocks along {axis}; CUDA allows {most:,}")
-    return shape or None
 
 
 def _fraction(text: Text) -> float | None:

@@ -58,6 +58,7 @@ class Report:
         undecided: What comes before the first undecided check there.
         rules: What SARIF says of each check's rule.
         source: The input, where SARIF puts a check that has no place of its own.
+        annotations: Builds SARIF's results and their texts, if not one for each check.
     """
 
     page: Callable[[Medium], Iterable[Section]]
@@ -69,6 +70,7 @@ class Report:
     undecided: str = "the gate cannot decide. "
     rules: Mapping[str, Rule] = field(default_factory=dict)
     source: str | None = None
+    annotations: Callable[[], Sequence[tuple[CheckResult, str]]] | None = None
 
     def json_pieces(self) -> Iterable[str]:
         content = self.json()
@@ -77,7 +79,9 @@ class Report:
     def sarif(self) -> str:
         from gputool.views.sarif import sarif_text
 
-        return sarif_text(self.checks, self.describe, self.warnings, self.rules, self.source)
+        each = ((check, self.describe(check)) for check in self.checks)
+        results = self.annotations() if self.annotations else list(each)
+        return sarif_text(results, self.warnings, self.rules, self.source)
 
 
 def show_report(report: Report, output_format: Format) -> ExitStatus:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,25 +17,24 @@ _SCHEMA = (
 
 
 def sarif_text(
-    checks: Sequence[CheckResult],
-    describe: Callable[[CheckResult], str],
+    checks: Sequence[tuple[CheckResult, str]],
     warnings: Sequence[str],
     rules: Mapping[str, Rule],
     source: str | None,
 ) -> str:
-    """Return a log with a result for each check that failed, is undecided or warns."""
-    shown = [check for check in checks if check.severity != "note"]
-    names = list(dict.fromkeys(check.rule for check in shown))
+    """Return a log with a result for each check, with its text, that did not simply pass."""
+    shown = [(check, text) for check, text in checks if check.severity != "note"]
+    names = list(dict.fromkeys(check.rule for check, _ in shown))
     described = [_rule(name, rules.get(name, Rule(name, name, name))) for name in names]
     driver = {"name": "gputool", "version": __version__, "rules": described}
     invocation = {
         # A reader must not take the lack of errors for a pass when a check was undecided.
-        "executionSuccessful": all(check.status is not Status.UNDECIDED for check in checks),
+        "executionSuccessful": all(check.status is not Status.UNDECIDED for check, _ in checks),
         "toolExecutionNotifications": [
             {"level": "warning", "message": _message(text)} for text in warnings
         ],
     }
-    results = [_result(check, describe(check), names.index(check.rule), source) for check in shown]
+    results = [_result(check, text, names.index(check.rule), source) for check, text in shown]
     run = {"tool": {"driver": driver}, "invocations": [invocation], "results": results}
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 

@@ -9,6 +9,7 @@ from gputool_core.arch import Arch
 from gputool_core.devices import (
     ARCHITECTURES,
     MAX_BLOCK_SHAPE,
+    MAX_GRID_SHAPE,
     MAX_REGISTERS_PER_THREAD,
     MAX_THREADS_PER_BLOCK,
     WARP_SIZE,
@@ -57,6 +58,27 @@ def obstacles(launch: Launch, rules: KernelRules, shape: Shape) -> tuple[Obstacl
         return found
     exhausted = " and ".join(launch.occupancy().limiters).replace("_", " ")
     return (Obstacle(f"an SM has too little room for one block: {exhausted}", ()),)
+
+
+def grid_obstacles(grid: Shape) -> Iterator[Obstacle]:
+    for axis, blocks, most in zip("xyz", grid, MAX_GRID_SHAPE, strict=False):
+        if blocks > most:
+            cause = f"the grid has {blocks:,} blocks along {axis}, but CUDA allows {most:,}"
+            fix = "Give each block more work" + ", or put that dimension along x" * (axis != "x")
+            yield Obstacle(cause, (f"{fix}.",))
+
+
+def cooperative_obstacles(blocks: int, most: int | None, syncs_grid: bool) -> Iterator[Obstacle]:
+    """All blocks of a cooperative launch must be resident. `most` is None if that is not known."""
+    if most is not None and blocks > most:
+        why = "it calls grid.sync(), so its launch is" if syncs_grid else "the launch is"
+        yield Obstacle(
+            f"{why} cooperative, and only {most:,} of the {blocks:,} blocks can be resident",
+            (
+                f"Launch at most {most:,} blocks, and loop over the work. Size the grid with "
+                "cudaOccupancyMaxActiveBlocksPerMultiprocessor and the GPU's count of SMs.",
+            ),
+        )
 
 
 def needs_opt_in(launch: Launch) -> bool:

@@ -2,17 +2,14 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
 from gputool_core.errors import InputError, option
-from gputool_core.files import FileKind, atomic_write, check_output
 from gputool_core.inputs.files import Input
 from gputool_core.names import stable_symbol
 from gputool_core.occupancy.obstacles import LaunchStatus
-from gputool_core.occupancy_check.result import OccupancyResult
 from gputool_core.resources.kernel import RegisterSource
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
 from gputool_core.resources.launch_request import LaunchRequest
@@ -22,10 +19,6 @@ from gputool_core.text import check_version, decode_text, with_plain_spaces
 BASELINE_FORMAT = "gputool-baseline"
 BASELINE_VERSION = 1
 
-# Zeros between the letters allow for UTF-16.
-_BASELINE_FILE = FileKind(
-    "a baseline", b"(?s).*" + b"\\0*".join(bytes([c]) for c in BASELINE_FORMAT.encode())
-)
 _Figure = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -120,26 +113,6 @@ def record_of(row: KernelOccupancy) -> Record:
         tensor_memory_columns=kernel.tensor_memory.columns,
         cluster=None if row.request.framework else row.request.cluster,
     )
-
-
-def save_baseline(path: Path, result: OccupancyResult, inputs: Sequence[str]) -> None:
-    """Write the result's figures. Stored kernels that the request did not ask about are kept.
-
-    Raises OutputError if the path is one of `inputs`, or holds something other than a baseline.
-    """
-    check_output(path, inputs, _BASELINE_FILE)
-    request, records = result.request, [*map(record_of, result.rows)]
-    devices = request.asked_devices
-    has_content = path.is_file() and not str(path).startswith("/dev/") and path.stat().st_size
-    if request.is_partial and has_content:
-        stored = read_baseline(Input(str(path)))
-        kept = [old for old in stored.kernels if not request.asks_about(old.name, old.device)]
-        if kept and (devices or stored.devices):
-            devices = [*(devices or {new.device for new in records})]
-            devices = [*{*devices, *(stored.devices or (old.device for old in kept))}]
-        records += kept
-    with atomic_write(path, inputs, _BASELINE_FILE) as stream:
-        stream.write(baseline_text(records, devices).encode())
 
 
 def baseline_text(records: Iterable[Record], devices: Sequence[str]) -> str:

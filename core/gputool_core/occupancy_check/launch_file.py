@@ -23,6 +23,7 @@ class _LaunchTable(msgspec.Struct, forbid_unknown_fields=True):
     carveout: Annotated[int, msgspec.Meta(ge=0, le=100)] | None = None
     grid: _Shape = None
     cluster: _Shape = None
+    cooperative: bool | None = None
 
 
 class _LaunchFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -40,7 +41,9 @@ def read_launches(file: Input) -> dict[str, LaunchRequest]:
             block, grid, cluster = map(_shape, (table.block, table.grid, table.cluster))
         except RuleError as error:
             raise InputError(str(error), f"{source}, launch {number}") from error
-        request = LaunchRequest(block, smem, table.carveout, grid=grid, cluster=cluster)
+        request = LaunchRequest(
+            block, smem, table.carveout, grid=grid, cluster=cluster, cooperative=table.cooperative
+        )
         launches.setdefault(table.kernel, request)
     return launches
 

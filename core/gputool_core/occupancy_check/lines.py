@@ -14,7 +14,7 @@ from gputool_core.resources.from_ptx import RegisterOptions
 from gputool_core.resources.kernel_occupancy import KernelOccupancy
 from gputool_core.resources.ptxas.assembly import Job, Unbuildable, assemble_all
 from gputool_core.resources.selection import Choice
-from gputool_core.resources.source_lines import SourceLine, source_lines
+from gputool_core.resources.source_lines import KernelLines, source_lines
 
 HOW_TO_GET_LINES = (
     "build with `nvcc -lineinfo` (clang: `-gline-tables-only`), and give the binary or PTX"
@@ -23,13 +23,13 @@ HOW_TO_GET_LINES = (
 
 def lines_of(
     chosen: Mapping[KernelOccupancy, Choice], options: RegisterOptions
-) -> dict[KernelOccupancy, list[SourceLine]]:
+) -> dict[KernelOccupancy, KernelLines]:
     """Return the lines of those rows that have line information. Raises InputError."""
     by_code: dict[tuple[object, str], list[KernelOccupancy]] = defaultdict(list)
     for row, (variant, _) in chosen.items():
         code = variant.image.content if variant.image else variant.code
         by_code[code, str(row.kernel.arch)].append(row)
-    found: dict[KernelOccupancy, list[SourceLine]] = {}
+    found: dict[KernelOccupancy, KernelLines] = {}
     for rows in by_code.values():
         names = tuple(dict.fromkeys(row.kernel.name for row in rows))
         choice = chosen[rows[0]]
@@ -44,19 +44,20 @@ def with_places(
     chosen: Mapping[KernelOccupancy, Choice],
     options: RegisterOptions,
 ) -> Iterator[CheckResult]:
-    """Put each check at its kernel's hottest line, or else at its place in the input."""
+    """Put each check at its kernel's hottest line and its declaration, or else in the input."""
     rows = {
         (stable_symbol(row.kernel.name), device): row
         for row in chosen
         for device in (row.device.name, f"sm_{row.device.arch.number}")
     }
     subjects = [rows.get((stable_symbol(c.subject or ""), c.device or "")) for c in checks]
-    lines: dict[KernelOccupancy, list[SourceLine]] = {}
+    lines: dict[KernelOccupancy, KernelLines] = {}
     with suppress(InputError):  # A check stands without its line.
         lines = lines_of({row: chosen[row] for row in subjects if row}, options)
     for check, row in zip(checks, subjects, strict=True):
         if row and row in lines:
-            yield replace(check, locations=(Location(*lines[row][0][:2]),))
+            places = dict.fromkeys([lines[row].lines[0][:2], lines[row].declaration])
+            yield replace(check, locations=tuple(Location(*place) for place in places))
         else:
             yield replace(check, locations=(_place_in_input(chosen[row]),)) if row else check
 
@@ -74,11 +75,13 @@ def _cubin(choice: Choice, kernels: tuple[str, ...], options: RegisterOptions) -
     return build.cubin
 
 
-def _checked(lines: list[SourceLine], row: KernelOccupancy) -> list[SourceLine]:
+def _checked(found: KernelLines, row: KernelOccupancy) -> KernelLines:
     """No marks are not the same as no spills: old releases of ptxas write none."""
+    lines = found.lines
     if row.kernel.spills is False or any(line.spill_stores or line.spill_loads for line in lines):
-        return lines
-    return [line._replace(spill_stores=None, spill_loads=None) for line in lines]
+        return found
+    unknown = [line._replace(spill_stores=None, spill_loads=None) for line in lines]
+    return found._replace(lines=unknown)
 
 
 def _place_in_input(choice: Choice) -> Location:

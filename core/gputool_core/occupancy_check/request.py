@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gputool_core.devices import ARCHITECTURES, Device, find_device
 from gputool_core.errors import RuleError, option
 from gputool_core.names import Patterns
+from gputool_core.occupancy.obstacles import grid_obstacles
 from gputool_core.occupancy_check.limits import Limits
 from gputool_core.resources.kernel import KernelResources
 from gputool_core.resources.kernel_occupancy import BlockSource, KernelOccupancy
@@ -39,7 +40,8 @@ class OccupancyRequest:
 
     def __post_init__(self) -> None:
         has_sm_counts = self.devices and all(device.sm_count for device in self.devices)
-        if self.launch.grid and not (self.sms or has_sm_counts):
+        grid = self.launch.grid
+        if grid and not (self.sms or has_sm_counts or any(grid_obstacles(grid))):
             way_out = f"name a GPU, as in {option('arch', 'H100')}, or give {option('sms')}"
             raise RuleError("sm-count", f"{option('grid')} needs the number of SMs: {way_out}")
 

@@ -141,7 +141,7 @@ def _explained(
         if request.wants_lines and chosen:
             if not (lines := lines_of(chosen, options)):
                 raise GputoolError(f"the code has no line information; {HOW_TO_GET_LINES}")
-            result = replace(result, lines=lines)
+            result = replace(result, lines={row: found.lines for row, found in lines.items()})
             if names := dict.fromkeys(short_name(r.kernel.name) for r in chosen if r not in lines):
                 said = f"No line information for {listed([*names])}: {HOW_TO_GET_LINES}."
                 result = replace(result, left_out=[*result.left_out, said])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from gputool_core.devices import MAX_REGISTERS_PER_THREAD
 from gputool_core.errors import GputoolError, InputError
 from gputool_core.names import short_name
 from gputool_core.occupancy.advice import percent
@@ -25,7 +26,7 @@ def try_caps(
     """Set each row's `tried_advice`: a looser cap if it spills, and else perhaps a tighter one."""
     if options.method not in ("auto", "ptxas"):
         return
-    rows = [row for row in chosen if row.kernel.spills and register_caps.cap_in_force(row.kernel)]
+    rows = [row for row in chosen if row.kernel.spills and _could_have_more(row)]
     if len(chosen) > MOST_KERNELS_TRIED and len(rows) > _MOST_TRIED_AMONG_MANY:
         return
     if also_tighter and len(chosen) <= MOST_KERNELS_TRIED:
@@ -35,6 +36,10 @@ def try_caps(
         if not (row.kernel.moves_registers or row.kernel.doubt or row.kernel.awaits_linking):
             with suppress(InputError):  # Then the advice says that nothing was tried.
                 row.tried_advice = _try(row, chosen[row], options)
+
+
+def _could_have_more(row: KernelOccupancy) -> bool:
+    return row.kernel.registers < MAX_REGISTERS_PER_THREAD
 
 
 def _try(row: KernelOccupancy, choice: Choice, options: RegisterOptions) -> str | None:

@@ -16,6 +16,8 @@ _ALL_BARRIERS = 16
 _DYNAMIC_ALIGNMENT = 16
 _NOT_BLOCK_BARRIERS = frozenset({"warp", "cluster"})
 _CLUSTER_REGISTERS = ("%cluster", "%nclusterid")
+# The address of the grid's barrier, in NVIDIA's cooperative_groups/details/driver_abi.h.
+_GRID_WORKSPACE = frozenset({"%envreg1", "%envreg2"})
 
 
 class StaticUsage(NamedTuple):
@@ -29,6 +31,7 @@ class StaticUsage(NamedTuple):
     uses_clusters: bool
     tensor_memory: TensorMemory
     moves_registers: bool  # With setmaxnreg, from one warpgroup to another.
+    syncs_grid: bool
 
 
 class _Summary(NamedTuple):
@@ -73,7 +76,16 @@ def read_static_usage(graph: CallGraph, kernel: Function) -> StaticUsage:
         if "tcgen05" in opcodes
         else TensorMemory(),
         moves_registers="setmaxnreg" in opcodes,
+        syncs_grid=outer_names >= _GRID_WORKSPACE and _has_grid_barrier(graph, reach),
     )
+
+
+def _has_grid_barrier(graph: CallGraph, reach: Reach) -> bool:
+    """grid.sync() adds to a counter and then polls it; `is_valid` only reads its address."""
+    steps = [step for function in reach.functions for step in graph.body(function).instructions]
+    loads = (step.modifiers for step in steps if step.opcode == "ld")
+    polls = any("acquire" in modifiers or "volatile" in modifiers for modifiers in loads)
+    return polls and any(step.opcode == "atom" for step in steps)
 
 
 def _summary(graph: CallGraph, function: Function) -> _Summary:

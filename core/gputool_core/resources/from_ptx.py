@@ -148,6 +148,7 @@ def _kernel(
         barriers=usage.barriers,
         uses_dynamic_smem=usage.uses_dynamic_smem,
         uses_clusters=usage.uses_clusters,
+        syncs_grid=usage.syncs_grid,
         tensor_memory=usage.tensor_memory,
         moves_registers=usage.moves_registers,
         register_requests=requests,

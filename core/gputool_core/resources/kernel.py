@@ -71,6 +71,7 @@ class KernelResources:
     register_requests: RegisterRequests | None = None  # What setmaxnreg asks for, if known.
     uses_dynamic_smem: bool | None = False
     uses_clusters: bool = False
+    syncs_grid: bool = False  # Its PTX has grid.sync(). Other inputs do not show that.
     stack: int | None = None
     spill_stores: int | None = None  # Callees' included.
     spill_loads: int | None = None

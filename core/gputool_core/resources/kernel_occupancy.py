@@ -17,16 +17,18 @@ from gputool_core.occupancy.obstacles import (
     LaunchStatus,
     Obstacle,
     Shape,
+    cooperative_obstacles,
+    grid_obstacles,
     needs_opt_in,
     obstacles,
     opt_in_advice,
 )
-from gputool_core.occupancy.search import best_block, largest_block
+from gputool_core.occupancy.search import best_block, largest_block, most_registers
 from gputool_core.occupancy.sweep import Axis, Sweep, sweep
 from gputool_core.occupancy.waves import Waves
 from gputool_core.ptx.register_pool import WARPGROUP_SIZE
 from gputool_core.quantities import ceil_div
-from gputool_core.resources.caveats import notes_on, unknowns_of
+from gputool_core.resources import caveats
 from gputool_core.resources.kernel import KernelResources, Note, RegisterSource
 from gputool_core.resources.launch_request import LaunchRequest
 
@@ -59,6 +61,8 @@ class KernelOccupancy:
         # ptxas spills rather than pass the limit, whatever is declared.
         ceiling = usage.high if usage.is_exact else MAX_REGISTERS_PER_THREAD
         likeliest, self._most = min(usage.registers, ceiling), min(usage.high, ceiling)
+        # An estimate has been seen far outside its range, so only exact registers fail a launch.
+        self._certain = self._most if usage.is_exact else 0
         self._any_block = checked(
             Launch(
                 device,
@@ -86,8 +90,7 @@ class KernelOccupancy:
 
     @cached_property
     def status(self) -> LaunchStatus:
-        # An estimate has been seen far outside its range, so only exact registers fail a launch.
-        if self._obstacles_at(self._most if self.kernel.register_usage.is_exact else 0):
+        if self._obstacles_at(self._certain):
             return LaunchStatus.FAILS
         is_unconfirmed = clusters.is_unconfirmed(self.device, self._cluster_size)
         if is_unconfirmed or self._obstacles_at(self._most):
@@ -125,7 +128,8 @@ class KernelOccupancy:
 
     @cached_property
     def unknowns(self) -> tuple[str, ...]:
-        return tuple(unknowns_of(self))
+        blocks = self.result.active_blocks
+        return tuple(caveats.unknowns_of(self.kernel, self.launch, blocks, self.cluster_is_unknown))
 
     @property
     def is_upper_bound(self) -> bool:
@@ -157,9 +161,13 @@ class KernelOccupancy:
 
     @property
     def max_cooperative_grid(self) -> int | None:
-        """The driver counts one block per SM for any kernel that allocates tensor memory."""
-        blocks = self.result.active_blocks
-        return self._on_whole_gpu(min(blocks, 1) if self.kernel.tensor_memory.allocates else blocks)
+        """Also where the given grid is too large; None if the GPU's SMs are not known."""
+        is_blocked = self.status is LaunchStatus.FAILS and self._block_obstacles(self._certain)
+        return self._cooperative_grid(0 if is_blocked else self.launch.blocks())
+
+    @property
+    def is_cooperative(self) -> bool:
+        return self.kernel.syncs_grid or bool(self.request.cooperative)
 
     @property
     def whole_gpu_is_upper_bound(self) -> bool:
@@ -187,7 +195,16 @@ class KernelOccupancy:
 
     @cached_property
     def notes(self) -> tuple[Note, ...]:
-        return (*self.kernel.notes, *notes_on(self))
+        kernel, result = self.kernel, self.result
+        notes = [
+            *kernel.notes,
+            *caveats.kernel_notes(kernel, result, self.dynamic_smem, self.unknowns),
+        ]
+        if self.device.sm_count and self.whole_gpu_is_upper_bound and not self.is_upper_bound:
+            notes.append(caveats.whole_gpu_note(self.cluster_is_unknown))
+        if self.is_cooperative and self.grid and not self.device.sm_count:
+            notes.append(caveats.unjudged_grid_note())
+        return (*notes, *caveats.device_notes(self.device, result))
 
     @property
     def _cluster_size(self) -> int:
@@ -218,6 +235,11 @@ class KernelOccupancy:
         placed = clusters.active_clusters(self.device, blocks_per_sm, size)
         return size * (self.device.sm_count * blocks_per_sm // size if placed is None else placed)
 
+    def _cooperative_grid(self, blocks_per_sm: int) -> int | None:
+        """The driver counts one block per SM for any kernel that allocates tensor memory."""
+        allocates = self.kernel.tensor_memory.allocates
+        return self._on_whole_gpu(min(blocks_per_sm, 1) if allocates else blocks_per_sm)
+
     def _block(self, block_from: BlockSource) -> tuple[Shape, BlockSource]:
         if self.request.block:
             return self.request.block, block_from
@@ -237,6 +259,13 @@ class KernelOccupancy:
         return best_block(self._any_block, largest_block(at_most, self.rules.most_threads))
 
     def _obstacles_at(self, registers: int) -> tuple[Obstacle, ...]:
+        found = (*self._block_obstacles(registers), *grid_obstacles(self.request.grid or ()))
+        if found or not (self.is_cooperative and self.grid):
+            return found
+        most = self._cooperative_grid(self.launch._replace(registers=registers).blocks())
+        return tuple(cooperative_obstacles(self.grid, most, self.kernel.syncs_grid))
+
+    def _block_obstacles(self, registers: int) -> tuple[Obstacle, ...]:
         found = obstacles(self.launch._replace(registers=registers), self.rules, self.shape)
         if self.kernel.failed_to_build and not found:
             return (Obstacle("the log shows that it did not build", ()),)
@@ -280,6 +309,12 @@ class KernelOccupancy:
             return ""
         return f", but may spill: {option('sweep', 'max-registers')} shows how much, from PTX"
 
+    @property
+    def _free_registers(self) -> int:
+        """The most that leave as many blocks resident; 0 if the kernel sets its own counts."""
+        blocks = 0 if self.kernel.moves_registers else self.result.active_blocks
+        return (blocks and most_registers(self.launch, blocks)) or 0
+
     def _advice(self) -> Iterator[str]:
         launch, kernel, arrays = self.launch, self.kernel, self.kernel.shared_arrays
         is_uncertain = self.status is LaunchStatus.UNCERTAIN
@@ -300,6 +335,9 @@ class KernelOccupancy:
         elif kernel.spills and kernel.register_cap not in (None, MAX_REGISTERS_PER_THREAD):
             way_out = f"{option('sweep', 'max-registers')} tries others, from PTX"
             yield f"It spills under a cap: {way_out}."
+        elif kernel.spills and (free := self._free_registers) > kernel.registers:
+            way_out = f"{option('sweep', 'max-registers')} tries that, from PTX"
+            yield f"It spills, though {free} registers would cost no occupancy: {way_out}."
         if not self._obstacles:
             best = launch.block_size if kernel.moves_registers else self.best_block_size
             condition = "" if kernel.register_usage.is_exact else "If the estimate holds: "

@@ -15,6 +15,7 @@ class LaunchRequest(NamedTuple):
     cluster: tuple[int, ...] | None = None
     framework: str | None = None  # Such as Triton, which opts in and chooses the clusters itself.
     configuration: str | None = None  # The framework's settings, such as `4 warps, 3 stages`.
+    cooperative: bool | None = None
 
     def overridden_by(self, other: "LaunchRequest") -> "LaunchRequest":
         """Figures that `other` gives replace these. Not opting in holds if either says so."""

@@ -60,7 +60,7 @@ def cap_in_force(kernel: KernelResources) -> Cap | None:
 def looser_cap(row: KernelOccupancy) -> Cap | None:
     """Return the next cap above the one in force, set in the same way; None if there is none."""
     if not (cap := cap_in_force(row.kernel)):
-        return None
+        return _stated_budget(row)
     kernel, bounds = row.kernel, cap.bounds
     if bounds.maxnreg or not bounds.max_threads:
         higher = (count for count in occupancy_steps(row.launch) if count > cap.registers)
@@ -74,6 +74,15 @@ def looser_cap(row: KernelOccupancy) -> Cap | None:
         sizes = range((bounds.max_threads - 1) // _BLOCK_STEP * _BLOCK_STEP, 0, -_BLOCK_STEP)
         candidates += [_with_bounds(kernel, maxntid=(n, 1, 1), minnctapersm=1) for n in sizes]
     return next((other for other in candidates if other.registers > cap.registers), None)
+
+
+def _stated_budget(row: KernelOccupancy) -> Cap | None:
+    """With no cap, ptxas may spill to fit more blocks. Given one, it spends registers up to it."""
+    kernel = row.kernel
+    count = next((n for n in occupancy_steps(row.launch) if n > kernel.registers), None)
+    if count and kernel.bounds.maxntid and kernel.bounds.max_threads == row.launch.block_size:
+        return _with_bounds(kernel, minnctapersm=row.launch._replace(registers=count).blocks())
+    return cap_of(kernel, count) if count else None
 
 
 def tighter_cap(row: KernelOccupancy) -> Cap | None:
@@ -130,7 +139,7 @@ def assemble_under(
     most_threads = kernel.bounds.max_threads or row.launch.block_size
     block = row.shape if row.launch.block_size <= most_threads else (most_threads,)
     kernel = replace(kernel, tensor_memory=row.kernel.tensor_memory)
-    return KernelOccupancy(kernel, row.device, row.request._replace(block=block))
+    return KernelOccupancy(kernel, row.device, row.request._replace(block=block, grid=None))
 
 
 def _with_bounds(kernel: KernelResources, **changes: tuple[int, ...] | int | None) -> Cap:

@@ -29,10 +29,15 @@ class SourceLine(NamedTuple):
     spill_loads: int | None
 
 
+class KernelLines(NamedTuple):
+    lines: list[SourceLine]  # Hottest first: those that spill most, then the fullest.
+    declaration: tuple[str, int]  # The file and line of its first instruction.
+
+
 def source_lines(
     cubin: bytes, source: str, kernels: Collection[str], seconds: float
-) -> dict[str, list[SourceLine]]:
-    """Return each kernel's lines, hottest first: those that spill most, then the fullest.
+) -> dict[str, KernelLines]:
+    """Return each kernel's lines.
 
     A kernel has none if the cubin has no line information. Raises InputError if nvdisasm is
     missing, fails or takes over `seconds`.
@@ -48,7 +53,7 @@ def source_lines(
     return read_disassembly(with_lines, with_registers)
 
 
-def read_disassembly(with_lines: str, with_registers: str) -> dict[str, list[SourceLine]]:
+def read_disassembly(with_lines: str, with_registers: str) -> dict[str, KernelLines]:
     """Join the outputs of `nvdisasm -gi` and of `nvdisasm -plr -lrm count` on their addresses."""
     live = {
         (kernel, address): int(found[1])
@@ -56,22 +61,24 @@ def read_disassembly(with_lines: str, with_registers: str) -> dict[str, list[Sou
         if (found := _LIVE_REGISTERS.search(text))
     }
     figures: dict[str, dict[tuple[str, int], list[int]]] = {}
+    declarations: dict[str, tuple[str, int]] = {}
     for kernel, address, opcode, text, frames in _instructions(with_lines):
         if frames:
+            declarations.setdefault(kernel, frames[-1])
             counts = figures.setdefault(kernel, {}).setdefault(_users_own(frames), [0, 0, 0])
             counts[0] = max(counts[0], live.get((kernel, address), 0))
             if "SpillRefill" in text:
                 counts[1] += opcode == "STL"
                 counts[2] += opcode == "LDL"
     return {
-        kernel: [
-            SourceLine(*place, *counts)
-            for place, counts in sorted(
-                lines.items(), key=lambda i: (-i[1][1] - i[1][2], -i[1][0], i[0])
-            )
-        ]
+        kernel: KernelLines(_hottest_first(lines), declarations[kernel])
         for kernel, lines in figures.items()
     }
+
+
+def _hottest_first(figures: dict[tuple[str, int], list[int]]) -> list[SourceLine]:
+    ranked = sorted(figures.items(), key=lambda i: (-i[1][1] - i[1][2], -i[1][0], i[0]))
+    return [SourceLine(*place, *counts) for place, counts in ranked]
 
 
 def _instructions(text: str) -> Iterator[tuple[str, str, str, str, Sequence[tuple[str, int]]]]:

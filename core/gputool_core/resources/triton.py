@@ -30,6 +30,7 @@ class _Metadata(msgspec.Struct):
     cluster_dims: tuple[_Positive, _Positive, _Positive] | None = None
     tmem_size: _Count | None = None
     num_stages: _Count | None = None
+    launch_cooperative_grid: bool = False
 
 
 def triton_launch(file: Bytes, code_source: str, ir: Bytes | None) -> LaunchMetadata | None:
@@ -54,6 +55,7 @@ def triton_launch(file: Bytes, code_source: str, ir: Bytes | None) -> LaunchMeta
         tensor_memory_columns=found.tmem_size,
         configuration=_configuration(found, ir[:_LARGEST_FILE] if ir else b""),
         stem=stem,
+        cooperative=found.launch_cooperative_grid,
     )
 
 

@@ -20,6 +20,7 @@ class LaunchMetadata(NamedTuple):
     tensor_memory_columns: int | None
     configuration: str  # What tells it from other builds of the kernel.
     stem: str  # The path, less its suffix, that the kernel's files share.
+    cooperative: bool = False
 
     def applied_to(self, kernel: KernelResources) -> tuple[KernelResources, LaunchRequest]:
         """The kernel with its columns of tensor memory, and its launch."""
@@ -34,6 +35,7 @@ class LaunchMetadata(NamedTuple):
             cluster=self.cluster,
             framework="Triton",
             configuration=self.configuration,
+            cooperative=self.cooperative,
         )
 
 

@@ -33,7 +33,7 @@ class Arguments:
         self.values = [argument.value for argument in self.given]
         self.symbols = {name: symbol.value for name, symbol in named}
         if len(self.symbols) < len(named):
-            raise RuleError("symbols", f"{option('symbol')} sets one variable twice")
+            raise RuleError("symbols", "one symbol is given two values")
         self.files = [f for read in (*self.given, *(s for _, s in named)) for f in read.files]
         self.arrays = {
             _name(index, number): array.data

@@ -1,6 +1,7 @@
 """What `occupancy` shows."""
 
 from gputool.views.occupancy import gates, labels
+from gputool.views.occupancy.annotations import annotations
 from gputool.views.occupancy.json import result_object, result_rows
 from gputool.views.occupancy.page import page
 from gputool.views.report import Report
@@ -24,4 +25,5 @@ def occupancy_report(result: OccupancyResult, axis: Axis | None, source: str | N
         describe=lambda check: gates.check_lines([check], result)[0],
         rules=RULES,
         source=source,
+        annotations=lambda: annotations(result),
     )

@@ -102,6 +102,7 @@ def _kernel_object(row: KernelOccupancy) -> dict[str, object]:
         "max_active_clusters": row.max_active_clusters,
         "whole_gpu_is_upper_bound": row.whole_gpu_is_upper_bound,
         "grid": row.grid,
+        "cooperative": row.is_cooperative,
         "waves": waves and waves.waves,
         "last_wave_blocks": waves and waves.last_wave_blocks,
         "last_wave_fill": waves and waves.last_wave_fill,

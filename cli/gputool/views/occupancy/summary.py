@@ -129,7 +129,7 @@ def troubles(rows: Sequence[KernelOccupancy]) -> Iterator[Bullet]:
         elif not row.kernel.spills or not row.tried_advice:
             continue
         else:
-            text = f"spills under {cap_in_force(row.kernel)}. {row.tried_advice}"
+            text = f"spills under {cap_in_force(row.kernel) or 'no cap'}. {row.tried_advice}"
         subjects.setdefault(text, []).append(subject)
     return (Bullet(f"{labels.some(names)} {text}") for text, names in subjects.items())
 
