@@ -204,6 +204,8 @@ def uncapped_spiller():
     macros = re.findall(r"^#define (?:THREAD|UNROLLED).*\n", source, re.MULTILINE)
     (kernel,) = re.findall(r"template[^\n]*\nvoid largest_few.*?\n}\n", source, re.DOTALL)
     instance = "auto kept = largest_few<long long, long long, 12>;"
+    # The pinned compiler lacks the builtin behind the pinned headers' __ldg.
+    kernel = kernel.replace("__ldg", "*").replace("const T* in", "const T* __restrict__ in")
     return ptx_of("".join([*macros, kernel, instance]))
 
 
