@@ -15,6 +15,7 @@ from gputool_core.checks import Location
 from support import SAMPLES
 from support.command import gputool, gputool_on_terminal
 from support.cuda_kernels import line_of, ptx_of
+from support.pages import Page
 from support.sarif import place_of, sarif_results
 
 SOURCE = """#include <cassert>
@@ -227,3 +228,27 @@ def test_on_windows_it_says_what_to_use(monkeypatch, capsys):
     monkeypatch.setattr(command, "sys", SimpleNamespace(platform="win32"))
     assert app.run(["run", "k.ptx"]) == 2
     assert "WSL" in capsys.readouterr().err
+
+
+def test_the_advised_padding_and_swizzle_do_remove_the_conflict(folder):
+    (advice,) = transpose(folder, "--profile", "--json").json["advice"]
+    assert (advice["line"], advice["count"], advice["ideal"]) == (READ, 1024, 32)
+    assert re.search(r"row of 128 bytes with 4 more.*Swizzle<5,0,5> on 4-byte", advice["fix"])
+    swizzled = re.sub(r"tile\[(thr.{8})\]\[(thr.{8})\]", r"tile[\1][\2 ^ \1]", SOURCE)
+    for mended in (SOURCE.replace("[32][32]", "[32][33]"), swizzled):
+        (folder / "k.ptx").write_text(ptx_of(mended))
+        assert transpose(folder, "--max-conflicts", 0, "--expect", "1=want.npy").status == 0
+
+
+def test_the_page_has_the_finding_its_lines_and_the_worst_access(folder):
+    (folder / "k.cu").write_text(SOURCE.replace("[b]old", "</td><script>x</script>"))
+    for _ in range(2):
+        outcome = transpose(folder, "--html", "page.html", waits=0)
+    assert (outcome.status, "Wavefronts" in outcome.out) == (1, False)
+    page = Page((folder / "page.html").read_text())
+    assert "script" not in page.tags
+    assert all(link[0] == "#" and link[1:] in page.ids for link in page.links)
+    assert page.links
+    for text in ("race:", "// </td><script>x</script>", "1,024 (32)", "pad each row of 128 bytes"):
+        assert text in page.text
+    assert transpose(folder, "--html", "k.cu").status == 2

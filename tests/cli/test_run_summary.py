@@ -12,6 +12,7 @@ from gputool_core.checks import Location, Status
 from gputool_core.emulator.report.summary import Build, Summary
 from gputool_core.emulator.result import Finding, RunResult
 from gputool_core.errors import OutputError
+from support.pages import Page
 from support.sarif import place_of, sarif_results
 
 
@@ -70,3 +71,19 @@ def test_a_chain_of_calls_is_shown_without_its_long_run_of_library_headers(capsy
     frames = [frame["location"]["physicalLocation"] for frame in stack["frames"]]
     assert [frame["region"]["startLine"] for frame in frames] == [1, 6, 2, 30]
     assert len(report.json()["findings"][0]["chains"][0]) == 8
+
+
+def test_the_page_of_many_launches_marks_what_never_ran(summary, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "k.cu").write_text("".join(f"statement {n};\n" for n in range(1, 100)))
+    summary.add_launch(RunResult("<img src=x>", "H100", (1,), (1,), True, (), 1))
+    ReportFiles(html="p.html").write(summary, summary_report(summary))
+    page = Page((tmp_path / "p.html").read_text())
+    assert ("img" in page.tags, "<img src=x>" in page.text) == (False, True)
+    assert {row: mark for row, mark in page.ids.items() if mark} == {
+        "f0-5": "unrun",
+        "f0-7": "found",
+    }
+    assert ("statement 10;" in page.text, "statement 11;" in page.text) == (True, False)
+    ReportFiles(html="p.html").write(Summary(), summary_report(Summary()))
+    assert "Passed" not in (tmp_path / "p.html").read_text()

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -71,8 +72,9 @@ def run(
     strict: run_options.Strict = False,
     suppress: run_options.Suppress = None,
     coverage: run_options.Coverage = None,
+    html: run_options.Html = None,
     profile: Annotated[
-        bool, typer.Option("--profile", help="Count instructions, wavefronts and sectors by line.")
+        bool, typer.Option("--profile", help="Count each line's work, and say what to mend first.")
     ] = False,
     max_conflicts: Annotated[
         Count, count_option("Exit 1 if a warp's access has more bank conflicts.", lowest=0)
@@ -103,6 +105,7 @@ def run(
     module, chosen = only_kernel(_read_modules(file), kernel, arch)
     if grid is None or (chosen.parameters and not arg):
         raise GputoolError(_how_to_start(file, kernel, module, chosen, grid, block, arg))
+    shows_profile = profile or max_conflicts is not None
     settings = {
         "grid": parse_shape(grid, "--grid", 3),
         "block": block and parse_shape(block, "--block", 3),
@@ -111,7 +114,7 @@ def run(
         "arch": arch,
         "races": not no_races,
         "cpu_threads": cpu_threads,
-        "profile": profile or max_conflicts is not None,
+        "profile": shows_profile or html is not None,
         "timeout": timeout,
     }
     request = RunRequest(
@@ -126,15 +129,17 @@ def run(
     with PtxasCheck(module, chosen.name) as ptxas:
         prepared = PreparedRun(module, chosen, request)
         inputs = [*filter(None, (file, suppress)), *prepared.arguments.files]
-        files = ReportFiles(coverage=coverage, inputs=inputs)
+        files = ReportFiles(coverage=coverage, html=html, inputs=inputs)
         if save:
             prepared.arguments.prepare_folder(save, inputs)
         with progress_bar("Running blocks") as progress:
             outcome = prepared.run(ptxas, progress)
     if save and not outcome.was_cut_short:
         outcome.arguments.save(save)
+    if not shows_profile:  # The summary keeps it for the page.
+        outcome = outcome._replace(result=replace(outcome.result, lines=None))
     report = run_report(outcome, file, save, output_format)
-    files.write(outcome.summary, report)
+    files.write(outcome.summary, report, outcome)
     return show_report(report, output_format)
 
 

@@ -17,6 +17,7 @@ Timeout = Annotated[
 Strict = Annotated[bool, typer.Option("--strict", help="Warnings fail too.")]
 Suppress = Annotated[Text, text_option("FILE.toml", "Waive the findings that it lists.")]
 Coverage = Annotated[Text, text_option("FILE", "Write the lines that ran, in lcov's format.")]
+Html = Annotated[Text, text_option("FILE", "Write the findings, counts and source as one page.")]
 Sarif = Annotated[Text, text_option("FILE", "Write the findings as SARIF.")]
 
 

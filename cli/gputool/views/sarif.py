@@ -68,7 +68,9 @@ def _result(
 
 
 def _stack(chain: Sequence[Location]) -> dict[str, object]:
-    links = (link for link in shortened(chain) if isinstance(link, Location) and _is_a_file(link))
+    links = (
+        link for link in shortened(chain, chain) if isinstance(link, Location) and _is_a_file(link)
+    )
     return {"frames": [{"location": _location(link)} for link in links]}
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from gputool_core.checks import Location, Status
 from gputool_core.emulator.report.summary import Build, Summary
 from gputool_core.emulator.report.suppressions import Policy, Suppression, read_suppressions
+from gputool_core.emulator.report.waste import most_waste
 from gputool_core.emulator.result import Finding, LineProfile, RunResult, SharedAccess
 from gputool_core.errors import InputError
 from gputool_core.inputs.files import Input
@@ -160,3 +161,25 @@ def test_its_size_does_not_grow_with_the_launches():
         return len(summary.to_json())
 
     assert size(3000) < 1.05 * size(300)
+
+
+def test_the_lines_that_waste_most_come_first_and_small_waste_is_left_out():
+    def line(number, threads=3200, wavefronts=0, sectors=0, local=0):
+        place = Location("k.cu", number)
+        costs = wavefronts, min(wavefronts, 100), sectors, min(sectors, 400)
+        return LineProfile(place, threads, *costs, None, 100, local)
+
+    lines = [line(1, wavefronts=800), line(2, sectors=3200), line(3, 100), line(4, local=3200)]
+    lines += [line(5, sectors=440), line(6, 2400), line(7, local=8)]
+    summary = Summary()
+    for kernel in ("a", "b"):
+        summary.add_launch(launch(kernel=kernel, lines=tuple(lines[: 7 if kernel == "a" else 1])))
+    assert [
+        (w.line.location.line, w.cause, w.actual, w.ideal)
+        for w in most_waste(summary.kernels.values())
+    ] == [
+        (2, "uncoalesced", 3200, 400),
+        (1, "bank conflicts", 800, 100),
+        (4, "local memory", 3200, 0),
+        (3, "idle lanes", 3200, 100),
+    ]

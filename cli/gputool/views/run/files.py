@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gputool.terminal.output import save_text, warn
 from gputool.views.report import Report
@@ -10,9 +11,13 @@ from gputool_core.emulator.report.summary import Summary
 from gputool_core.errors import OutputError
 from gputool_core.files import FileKind, check_output
 
+if TYPE_CHECKING:
+    from gputool_core.run_check.run import RunOutcome
+
 _REPORT = FileKind("a report of a run", rb'(?s)\W*"schema".{0,200}"launches"')
 _SARIF = FileKind("a SARIF log", rb"(?s)\W*.{0,200}sarif")
 _LCOV = FileKind("an lcov tracefile", rb"(TN|SF):")
+_HTML = FileKind("a page that gputool wrote", rb'(?s).{0,200}"generator" content="gputool"')
 
 
 class ReportFiles:
@@ -24,9 +29,10 @@ class ReportFiles:
         report: str | None = None,
         sarif: str | None = None,
         coverage: str | None = None,
+        html: str | None = None,
         inputs: Sequence[str] = (),
     ) -> None:
-        named = {_REPORT: report, _SARIF: sarif, _LCOV: coverage}
+        named = {_REPORT: report, _SARIF: sarif, _LCOV: coverage, _HTML: html}
         # The program under test may change the current folder.
         self._paths = {kind: Path(name).absolute() for kind, name in named.items() if name}
         self._inputs = [Path(name).absolute() for name in inputs]
@@ -38,11 +44,19 @@ class ReportFiles:
                 raise OutputError(f"{path} is named for two outputs; give each its own file")
             check_output(path, self._inputs, kind)
 
-    def write(self, summary: Summary, report: Report) -> None:
+    def write(self, summary: Summary, report: Report, outcome: "RunOutcome | None" = None) -> None:
+        """`outcome` is for `run`, whose page also shows its one launch."""
+
+        def page() -> str:
+            from gputool.views.run.html import html_text
+
+            return html_text(summary, report, outcome)
+
         texts: dict[FileKind, Callable[[], str]] = {
             _REPORT: lambda: "".join(report.json_pieces()),
             _SARIF: report.sarif,
             _LCOV: lambda: lcov_text(summary.coverage),
+            _HTML: page,
         }
         for kind, path in self._paths.items():
             save_text(path, texts[kind](), self._inputs, kind)

@@ -40,39 +40,46 @@ def finding_sections(
 
 
 def _rows(finding: Finding, sources: SourceFiles) -> Iterator[tuple[str | Styled, str]]:
-    label = "undecided" if finding.status is Status.UNDECIDED else finding.severity
     colour = "bold red" if finding.failed else "bold yellow"
-    yield Styled(label, colour), f"{finding.kind}: {finding.message}"
+    yield Styled(label_of(finding), colour), f"{finding.kind}: {finding.message}"
     yield from (("", detail) for detail in finding.details)
+    for label, link in place_links(finding):
+        yield label, link if isinstance(link, str) else quoted(link, sources)
+    yield from remarks_on(finding)
+
+
+def label_of(finding: Finding) -> str:
+    return "undecided" if finding.status is Status.UNDECIDED else finding.severity
+
+
+def quoted(place: Location, sources: SourceFiles) -> str:
+    return f"{place_text(place)}  {sources.line(place) or ''}".rstrip()
+
+
+def place_links(finding: Finding) -> Iterator[tuple[str, Location | str]]:
+    """Each place; then the calls that lead to it, and those that it leads into.
+
+    A library's lines come as text, as quoting them would not help.
+    """
     for place in finding.places[:_MOST_PLACES]:
-        yield from place_rows(place, finding, sources)
-    times = [f"{finding.count:,} times"] if finding.count > 1 else []
-    if finding.threads or times:
-        yield (
-            "by" if finding.threads else "seen",
-            ", ".join(filter(None, [finding.threads, *times])),
-        )
+        chain = next((chain for chain in finding.chains if place in chain), (place,))
+        own = chain.index(place)
+        yield "at", place
+        for label, links in (("from", chain[own + 1 :]), ("into", chain[:own][::-1])):
+            for link in shortened(links, chain):
+                if isinstance(link, int):
+                    yield label, f"... {link:,} more calls in libraries"
+                else:
+                    yield label, place_text(link) if is_library(link, chain) else link
+
+
+def remarks_on(finding: Finding) -> Iterator[tuple[str, str]]:
+    """Who met it and how often, and its fix."""
+    times = f"{finding.count:,} times" if finding.count > 1 else None
+    if who := ", ".join(filter(None, (finding.threads, times))):
+        yield "by" if finding.threads else "seen", who
     if finding.fix:
         yield "fix", finding.fix
-
-
-def place_rows(
-    place: Location, finding: Finding, sources: SourceFiles
-) -> Iterator[tuple[str, str]]:
-    """The user's own line; then the calls that lead to it, and those that it leads into."""
-
-    def quoted(link: Location | int) -> str:
-        if isinstance(link, int):
-            return f"... {link:,} more calls in libraries"
-        text = None if link != place and is_library(link, chain) else sources.line(link)
-        return f"{place_text(link)}  {text or ''}".rstrip()
-
-    chain = next((chain for chain in finding.chains if place in chain), (place,))
-    links = [*shortened(chain)]
-    own = links.index(place) if place in links else -1
-    yield "at", quoted(place)
-    yield from (("from", quoted(link)) for link in links[own + 1 :])
-    yield from (("into", quoted(link)) for link in reversed(links[: max(own, 0)]))
 
 
 def verdict(findings: Sequence[Finding], extent: str, summary: Summary) -> Styled:
@@ -85,7 +92,9 @@ def verdict(findings: Sequence[Finding], extent: str, summary: Summary) -> Style
         clauses.append(f"{counted(len(summary.suppressed), 'finding')} suppressed")
     if not summary.checked_races:
         clauses.append("races were not looked for")
-    word, style = _VERDICTS[overall_status(findings)]
+    status = overall_status(findings)
+    is_unchecked = status is Status.PASSED and not summary.launches
+    word, style = _VERDICTS[Status.UNDECIDED if is_unchecked else status]
     return Styled(f"{word}: {'; '.join(clauses)}.", style)
 
 

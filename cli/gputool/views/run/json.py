@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gputool.views.report import CsvRows
 from gputool_core.checks import Status, overall_status
 from gputool_core.emulator.report.summary import KernelSummary, Summary, Tally
+from gputool_core.emulator.report.waste import most_waste
 from gputool_core.emulator.result import Finding, LineProfile, RunResult
 
 _FINDING_COLUMNS = "kind severity file line ptx_line message fix count threads"
@@ -69,6 +70,16 @@ def suppression_record(summary: Summary) -> dict[str, object]:
     }
 
 
+def advice_record(summary: Summary) -> dict[str, object]:
+    return {
+        "advice": [
+            {"cause": waste.cause, "kernel": waste.kernel, **waste.line.location._asdict()}
+            | {"count": waste.actual, "ideal": waste.ideal, "unit": waste.unit, "fix": waste.fix}
+            for waste in most_waste(summary.kernels.values())
+        ]
+    }
+
+
 def summary_record(summary: Summary) -> dict[str, object]:
     return {
         "launches": summary.launches,
@@ -78,6 +89,7 @@ def summary_record(summary: Summary) -> dict[str, object]:
         "findings": list(map(_tally_record, summary.findings.values())),
         **suppression_record(summary),
         "kernels": list(map(_kernel_record, summary.kernels.values())),
+        **advice_record(summary),
         "unconfirmed": sorted(summary.unconfirmed),
     }
 

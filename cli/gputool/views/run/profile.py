@@ -1,7 +1,7 @@
 """The profile by line, and the bank map of the worst access."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from gputool.terminal.output import screen_width
 from gputool.views.page import Drawing, Heading, Section
@@ -26,6 +26,7 @@ _COLUMNS = (
     *(Column(name, numeric=True) for name in ("Instructions", "Wavefronts", "Sectors")),
 )
 _FEWEST_SOURCE_COLUMNS = 12
+BANK_LEGEND = "Each line is a wavefront; a number is the lane that the bank serves."
 
 
 def sections(
@@ -39,8 +40,8 @@ def sections(
         [
             place_text(line.location),
             f"{line.instructions:,}",
-            _against_ideal(line.wavefronts, line.ideal_wavefronts),
-            _against_ideal(line.sectors, line.ideal_sectors),
+            against_ideal(line.wavefronts, line.ideal_wavefronts),
+            against_ideal(line.sectors, line.ideal_sectors),
         ]
         for line in shown
     ]
@@ -67,42 +68,38 @@ def _waste(line: LineProfile) -> int:
     return line.wavefronts - line.ideal_wavefronts + line.sectors - line.ideal_sectors
 
 
-def _against_ideal(actual: int, ideal: int) -> Styled:
+def against_ideal(actual: int, ideal: int) -> Styled:
     if actual > ideal:
         return Styled(f"{actual:,} ({ideal:,})", "red")
     return Styled(f"{actual:,}" if actual else "", "")
 
 
-def _bank_map(access: SharedAccess, place: str) -> Section:
+def wavefront_rows(access: SharedAccess) -> list[list[int | None]]:
+    """For each wavefront of the slowest group of lanes, the lane that each bank serves."""
     groups = lane_groups(access.addresses, access.width, is_matrix=access.is_matrix)
     lanes = max(
         groups, key=lambda group: busiest_bank((access.addresses[n] for n in group), access.width)
     )
-    queues = defaultdict[int, dict[int, int]](
-        dict
-    )  # For each bank, its words and their first lanes.
+    queues: list[dict[int, int]] = [{} for _ in range(BANKS)]  # Words, and their first lanes.
     for lane in lanes:
         if (address := access.addresses[lane]) is not None:
             for word in words_of(address, access.width):
                 queues[word % BANKS].setdefault(word, lane)
-    depth = max(map(len, queues.values()))
+    return list(map(list, zip_longest(*(queue.values() for queue in queues))))
+
+
+def _bank_map(access: SharedAccess, place: str) -> Section:
+    rows = wavefront_rows(access)
     drawn = [[Styled("bank " + "".join(f"{bank:<8}" for bank in range(0, BANKS, 4)), "dim")]]
-    for wavefront in range(min(depth, _MOST_WAVEFRONTS)):
-        cells = ([*queues[bank].values()][wavefront:][:1] for bank in range(BANKS))
-        drawn.append([Styled(f"{wavefront + 1:>4} ", ""), *map(_cell, cells)])
-    if depth > _MOST_WAVEFRONTS:
-        drawn.append([Styled(f" ... {depth} wavefronts in all", "dim")])
-    legend = "Each line is a wavefront; a number is the lane that the bank serves."
-    return [
-        Heading(f"Bank map: the worst access, at {place}"),
-        Drawing(drawn),
-        Styled(legend, "dim"),
-    ]
+    for number, lanes in enumerate(rows[:_MOST_WAVEFRONTS], 1):
+        drawn.append([Styled(f"{number:>4} ", ""), *map(_cell, lanes)])
+    if len(rows) > _MOST_WAVEFRONTS:
+        drawn.append([Styled(f" ... {len(rows)} wavefronts in all", "dim")])
+    heading = Heading(f"Bank map: the worst access, at {place}")
+    return [heading, Drawing(drawn), Styled(BANK_LEGEND, "dim")]
 
 
-def _cell(lanes: list[int]) -> Styled:
-    return (
-        Styled(f"{lanes[0]:<2}", f"#000000 on {cell_colour(lanes[0])}")
-        if lanes
-        else Styled(". ", "dim")
-    )
+def _cell(lane: int | None) -> Styled:
+    if lane is None:
+        return Styled(". ", "dim")
+    return Styled(f"{lane:<2}", f"#000000 on {cell_colour(lane)}")

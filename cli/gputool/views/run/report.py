@@ -6,6 +6,7 @@ from gputool.terminal.options import Format
 from gputool.views.page import Heading, Section
 from gputool.views.report import Medium, Report
 from gputool.views.run import json, profile
+from gputool.views.run.advice import advice_sections
 from gputool.views.run.findings import (
     describe,
     finding_sections,
@@ -15,6 +16,7 @@ from gputool.views.run.findings import (
 )
 from gputool.views.source import SourceFiles
 from gputool_core.emulator.report.kinds import KINDS
+from gputool_core.emulator.report.waste import most_waste
 from gputool_core.emulator.result import RunResult
 from gputool_core.quantities import counted, shape_text
 from gputool_core.run_check.arguments import saved_path
@@ -33,12 +35,18 @@ def run_report(
         yield result.output.splitlines()
         yield from finding_sections(faults, sources, medium)
         if result.lines is not None:
+            wastes = most_waste(summary.kernels.values())
+            yield from advice_sections(wastes, sources, names_kernels=False)
             yield from profile.sections(result.lines, sources, medium)
         yield [*notes(outcome), verdict(faults, extent(outcome), summary)]
         yield unconfirmed_section(result.unconfirmed)
 
     def record() -> dict[str, object]:
-        more = {"schedules": outcome.schedules, "unwritten_bytes": outcome.unwritten_bytes}
+        more: dict[str, object] = {
+            "schedules": outcome.schedules,
+            "unwritten_bytes": outcome.unwritten_bytes,
+        }
+        more |= {} if result.lines is None else json.advice_record(summary)
         return json.run_record(result, result.findings) | json.suppression_record(summary) | more
 
     warnings = [*outcome.warnings, *unused_suppression_warnings(summary)]

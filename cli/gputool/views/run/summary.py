@@ -7,6 +7,7 @@ from dataclasses import replace
 from gputool.views.page import Heading, Section
 from gputool.views.report import Medium, Report
 from gputool.views.run import json
+from gputool.views.run.advice import advice_sections
 from gputool.views.run.findings import (
     describe,
     finding_sections,
@@ -19,14 +20,16 @@ from gputool.views.table import Column, Styled, Table, numeric
 from gputool_core.checks import Status
 from gputool_core.emulator.report.kinds import KINDS
 from gputool_core.emulator.report.summary import KernelSummary, Summary, Tally
+from gputool_core.emulator.report.waste import most_waste
 from gputool_core.emulator.result import Finding, place_text
+from gputool_core.names.shortening import shortened
 from gputool_core.quantities import counted
 
 _MOST_SCREEN_ROWS = 40
 _COLUMNS = (
     Column("Kernel", folds=True),
     *numeric("Runs", "Reused", "Regs", "Occupancy"),
-    Column("Conflicts", folds=True),
+    Column("Conflicts"),
     Column("Findings", folds=True),
 )
 _LEGENDS = {
@@ -45,11 +48,14 @@ def summary_report(summary: Summary, program: str | None = None) -> Report:
     findings = [tally.finding for tally in summary.findings.values()]
 
     def page(medium: Medium) -> Iterator[Section]:
+        sources = SourceFiles()
         if summary.launches:
             yield ["", Heading(title(summary))]
-        yield from finding_sections(located_findings(summary), SourceFiles(), medium)
+        yield from finding_sections(located_findings(summary), sources, medium)
         if summary.launches:
             yield from _kernel_sections(summary, medium)
+            wastes = most_waste(summary.kernels.values())
+            yield from advice_sections(wastes, sources, names_kernels=len(summary.kernels) > 1)
             yield [verdict(findings, launches_text(summary.launches), summary)]
         yield unconfirmed_section(summary.unconfirmed)
 
@@ -71,7 +77,7 @@ def launches_text(count: int) -> str:
 
 
 def title(summary: Summary) -> str:
-    devices = " and ".join(sorted(summary.devices))
+    devices = " and ".join(sorted(summary.devices)) or "GPU"
     return f"{launches_text(summary.launches)} on an emulated {devices}"
 
 
@@ -88,9 +94,9 @@ def located_findings(summary: Summary) -> list[Finding]:
 
 
 def kernel_table(summary: Summary, most_rows: int | None = None) -> Table:
-    """Past `most_rows`, kernels with no finding and few instructions are left out."""
+    """With `most_rows`, long names are shortened, and the quietest kernels may be left out."""
     kernels = list(summary.kernels.values())
-    rows = list(zip(_labels(kernels), kernels, strict=True))
+    rows = list(zip(_labels(kernels, shortens=bool(most_rows)), kernels, strict=True))
     if most_rows and len(rows) > most_rows:
         rows.sort(key=lambda row: (not row[1].findings, -row[1].instructions))
     cells = [[label, *_figures(kernel, summary)] for label, kernel in rows[:most_rows]]
@@ -98,27 +104,33 @@ def kernel_table(summary: Summary, most_rows: int | None = None) -> Table:
     return Table([_COLUMNS[n] for n in filled], [[row[n] for n in filled] for row in cells])
 
 
+def kernel_legend(table: Table) -> str:
+    return " ".join(filter(None, (_LEGENDS.get(column.heading) for column in table.columns)))
+
+
 def _kernel_sections(summary: Summary, medium: Medium) -> Iterator[Section]:
     table = kernel_table(summary, None if medium is Medium.PIPE else _MOST_SCREEN_ROWS)
     yield [table]
-    legend = [_LEGENDS[column.heading] for column in table.columns if column.heading in _LEGENDS]
+    legend = [kernel_legend(table)]
     if left_out := len(summary.kernels) - len(table.rows):
         legend.append(f"{left_out:,} more kernels are in the JSON report.")
-    yield [Styled(" ".join(legend), "dim")] * bool(legend) + sorted(summary.notes)
+    yield [Styled(" ".join(legend).strip(), "dim")] * any(legend) + sorted(summary.notes)
 
 
-def _labels(kernels: Sequence[KernelSummary]) -> Iterator[str]:
+def _labels(kernels: Sequence[KernelSummary], shortens: bool) -> Iterator[str]:
     """Each name and configuration, with the constants that tell it from builds with the same."""
     shared: dict[tuple[str, str], list[set[tuple[str, str]]]] = defaultdict(list)
     for kernel in kernels:
         shared[kernel.name, kernel.build.configuration].append(set(kernel.build.constants))
+    names = shortened(kernel.name for kernel in kernels) if shortens else {}
     common = {key: set.intersection(*constants) for key, constants in shared.items()}
     for kernel in kernels:
         build = kernel.build
         untelling = common[kernel.name, build.configuration]
         telling = ("=".join(pair) for pair in build.constants if pair not in untelling)
         details = ", ".join(filter(None, [build.configuration, *telling]))
-        yield f"{kernel.name} ({details})" if details else kernel.name
+        name = names.get(kernel.name, kernel.name)
+        yield f"{name} ({details})" if details else name
 
 
 def _figures(kernel: KernelSummary, summary: Summary) -> list[str | Styled]:

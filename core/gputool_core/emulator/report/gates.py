@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputool_core.checks import Status
+from gputool_core.emulator.report.waste import conflict_fix
 from gputool_core.emulator.result import Finding, RunResult
 from gputool_core.errors import InputError
 from gputool_core.quantities import counted, shape_text
@@ -130,6 +131,6 @@ def check_conflicts(result: RunResult, most: int) -> Iterator[Finding]:
                 f"would do, and the limit is {counted(most, 'conflict')}",
                 subject=result.kernel,
                 locations=(line.location,),
-                fix="pad the rows, or swizzle them",
+                fix=conflict_fix(worst),
                 places=(line.location,),
             )

@@ -70,7 +70,7 @@ class KernelSummary(msgspec.Struct):
         self.occupancy = min(known, default=None)
         self.findings |= other.findings
         for place, line in other.lines.items():
-            self.lines[place] = _sum(self.lines[place], line) if place in self.lines else line
+            self.lines[place] = summed(self.lines[place], line) if place in self.lines else line
         _add_coverage(self.coverage, other.coverage)
 
 
@@ -222,7 +222,7 @@ def _conflicts(line: LineProfile) -> int:
     return line.worst_access.conflicts if line.worst_access else 0
 
 
-def _sum(first: LineProfile, second: LineProfile) -> LineProfile:
+def summed(first: LineProfile, second: LineProfile) -> LineProfile:
     """The worse access of the two, and the sum of every count."""
     worse = second if _conflicts(second) > _conflicts(first) or not first.worst_access else first
     counts = {
