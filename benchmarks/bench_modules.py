@@ -7,6 +7,7 @@ import json
 import os
 import random
 import re
+import resource
 import shlex
 import shutil
 import subprocess
@@ -79,9 +80,17 @@ def peak_megabytes(*words):
     return int(output) / KIB
 
 
+def childrens_cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def race(report, label, ours, theirs, required=None, aim=None, rounds=ROUNDS):
-    seconds = median_seconds({"ours": command(*ours), "theirs": command(*theirs)}, rounds)
+    contenders = {"ours": command(*ours), "theirs": command(*theirs)}
+    seconds = median_seconds(contenders, rounds)
+    cpu = median_seconds(contenders, rounds, childrens_cpu_seconds)
     detail = f"{seconds['ours']:.3f} s against {seconds['theirs']:.3f} s"
+    detail += f"; {cpu['theirs'] / cpu['ours']:.2f}x in CPU time"
     detail += f"; aim {aim}" if aim else ""
     report.figure(label, seconds["theirs"] / seconds["ours"], at_least=required, detail=detail)
 
@@ -156,7 +165,7 @@ def main():
     report = Report("modules: whole commands, wall-clock speed-up over the peer")
     bench_library(report)
     with tempfile.TemporaryDirectory() as work:
-        bench_tiles(report, Path(work), "replicated", 92, (1.3, 3, 1, 2.5))
+        bench_tiles(report, Path(work), "replicated", 92, (2.5, 3, 1.5, 2.5))
         bench_tiles(report, Path(work), "unique", TILES, ())
         bench_memory(report, Path(work))
     report.finish()

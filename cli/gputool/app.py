@@ -1,5 +1,7 @@
 """Registers the commands, and is the one place where errors become exit statuses."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -26,6 +28,8 @@ EXIT_STATUSES = (
     "Exit status: 0 fine; 1 the answer is no; 2 wrong usage or unreadable input; "
     "70 a bug in gputool."
 )
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 # Ways out that only the command line has, by the rule that was broken.
 _HINTS = {"unknown-device": "`gputool occupancy --list-devices` lists them all"}
@@ -110,6 +114,9 @@ def _unwind(number: int, _: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    if sys.argv[1:2] != ["run-triton"]:  # That one shares the process with the user's program.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # Imports make many, and no garbage.
+        atexit.register(gc.freeze)  # Spares the last collection.
     prepare_streams()
     for number in signal.Signals:  # Windows has no SIGHUP, and nohup has it ignored.
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:

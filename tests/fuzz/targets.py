@@ -20,7 +20,9 @@ import numpy as np
 from gputool_core.binary.compression import Compression, decompress
 from gputool_core.binary.gpumod import layout
 from gputool_core.binary.gpumod.layout import MODULE_MAGIC
-from gputool_core.emulator import run_kernel
+from gputool_core.checks import Location, Status
+from gputool_core.emulator import Finding, run_kernel
+from gputool_core.emulator.report.suppressions import Policy, read_suppressions
 from gputool_core.errors import GputoolError
 from gputool_core.inputs.files import Input
 from gputool_core.inspection.listing import ImageFilter
@@ -144,6 +146,12 @@ def manifest(data):
 
 def launches(data):
     return occupancy(_FATBIN, launches=read_launches(Input("fuzzed", lambda: data)))
+
+
+def suppressions(data):
+    place = Location("src/k.cu", 12)
+    finding = Finding("race", Status.FAILED, "text", subject="k", places=(place,))
+    return Policy(True, read_suppressions(Input("fuzzed", lambda: data))).apply([finding])
 
 
 def baseline(data):
@@ -336,5 +344,6 @@ TARGETS = {
     "wheel": Target(inspect, lambda: list(_wheels())),
     "archive": Target(inspect_and_pack, _archives),
     "launches": Target(launches, lambda: _files("**/launches*.toml")),
+    "suppressions": Target(suppressions, lambda: _files("**/suppressions*.toml")),
     "ring": Target(ring, _ring_steps),
 }

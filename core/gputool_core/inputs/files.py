@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,24 +47,39 @@ def files_under(folder: str) -> Iterator[str]:
     Version control's own folder is passed over, and so is a link to something else in the folder:
     a library's versioned links would each repeat its kernels.
     """
-
-    def refuse(error: OSError) -> None:
-        raise unreadable(error, error.filename) from error
-
     searched = [Path(folder).resolve()]
 
-    def is_new(path: Path) -> bool:
-        if not path.is_symlink():
-            return True
-        target = Path(os.path.realpath(path))
+    def is_new(link: str) -> bool:
+        target = Path(os.path.realpath(link))
         if any(target.is_relative_to(known) for known in searched):
             return False
         searched.append(target)
         return True
 
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = (n for n in sorted(folders) if n != ".git" and is_new(Path(parent, n)))
-        for path in (Path(parent, name) for name in sorted(names)):
+    # A folder's entries know their own types, where `os.walk` leaves three calls for each file.
+    pending = [str(Path(folder))]
+    while pending:
+        parent = pending.pop()
+        try:
+            with os.scandir(parent) as listing:
+                entries = sorted(listing, key=attrgetter("name"))
+        except OSError as error:
+            raise unreadable(error, parent) from error
+        folders: list[str] = []
+        for entry in sorted(entries, key=lambda entry: not _is_folder(entry)):
+            path = entry.name if parent == os.curdir else entry.path
+            if _is_folder(entry):
+                if entry.name != ".git" and (not entry.is_symlink() or is_new(path)):
+                    folders.append(path)
+            elif not entry.is_symlink():
+                yield from [path] * entry.is_file()
             # A broken link is yielded too, as it may have led to device code.
-            if is_new(path) and (path.is_file() or not path.exists()):
-                yield str(path)
+            elif is_new(path) and (Path(path).is_file() or not Path(path).exists()):
+                yield path
+        pending += reversed(folders)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    with suppress(OSError):  # As for a link that leads to itself.
+        return entry.is_dir()
+    return False

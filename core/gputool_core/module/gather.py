@@ -148,10 +148,11 @@ def _open(path: str) -> Bytes:
 
 def _files(folder: str) -> Iterator[tuple[str, Region]]:
     """The files in a folder and below it, except hidden ones, each with its path from there."""
+    prefix = str(Path(folder, "_"))[:-1]  # As `files_under` spells it; pathlib is slow for each.
     for path in files_under(folder):
-        relative = Path(path).relative_to(folder)
-        if not any(part.startswith(".") for part in relative.parts):
-            yield relative.as_posix(), Region(PathBytes(path), path)
+        relative = path.removeprefix(prefix).replace(os.sep, "/")
+        if "/." not in f"/{relative}":
+            yield relative, Region(PathBytes(path), path)
 
 
 def _tiles(part: Part, source: str) -> tuple[int, ...]:

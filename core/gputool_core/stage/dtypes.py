@@ -1,5 +1,6 @@
 """The element types of a stage, by the names that kernel authors use."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from gputool_core.dtypes import ELEMENT_TYPES, element_type_name
 from gputool_core.errors import RuleError
 from gputool_core.quantities import either
+
+_FOREIGN_NAME = re.compile(r"bfloat|float[468]_|u?int[124]$")
 
 
 def dtype_name(spelling: str) -> str:
@@ -39,4 +42,6 @@ def _foreign_type(name: str) -> Any:
 
 
 def _is_numpy_name(name: str) -> bool:
+    if _FOREIGN_NAME.match(name):
+        _foreign_type("bfloat16")  # Importing ml_dtypes teaches NumPy its names.
     return name in np.sctypeDict and np.dtype(name).name == name

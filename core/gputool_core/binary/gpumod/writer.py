@@ -29,17 +29,18 @@ class _Deduplicator:
         self._repeats: dict[tuple[int, bytes], tuple[int, bytes]] = {}
         self._room = _REPEATS_BYTES
 
-    def add(self, piece: bytes) -> tuple[int, str | None]:
-        """The piece's number and, if it is new, its digest."""
-        sample = len(piece), piece[:: len(piece) // _SAMPLE_BYTES + 1]
+    def add(self, window: bytes, start: int, end: int) -> tuple[int, str | None]:
+        """The number of the piece `window[start:end]` and, if it is new, its digest."""
+        sample = end - start, window[start : end : (end - start) // _SAMPLE_BYTES + 1]
         repeat = self._repeats.get(sample)
-        if repeat and repeat[1] == piece:
+        if repeat and window.startswith(repeat[1], start):  # With no copy of the piece.
             return repeat[0], None
+        piece = memoryview(window)[start:end]
         digest = sha256(piece).hexdigest()
         if digest not in self._numbers:
             return self._numbers.setdefault(digest, len(self._numbers)), digest
         if not repeat and len(piece) <= self._room:
-            self._repeats[sample] = self._numbers[digest], piece
+            self._repeats[sample] = self._numbers[digest], bytes(piece)
             self._room -= len(piece)
         return self._numbers[digest], None
 
@@ -103,11 +104,10 @@ def _new_pieces(
             first, last = spans[0][0], spans[-1][1]
             window = data[first:last]  # Neighbouring pieces are read together.
             for start, end in spans:
-                piece = window[start - first : end - first]
-                number, digest = deduplicator.add(piece)
+                number, digest = deduplicator.add(window, start - first, end - first)
                 numbers.append(number)
                 if digest:
-                    yield digest, piece
+                    yield digest, window[start - first : end - first]
             progress(done + last, total)
         done += image.size
 
