@@ -173,6 +173,11 @@ def test_a_ci_command_cannot_be_put_together_from_pieces():
     for piece in ("a\tb\x1b\n:", ":error::c ##v", "so[d"):
         output.write(piece)
     assert stream.getvalue() == "a\tb\\x1b\n:\\u003aerror::c ##vso\\u005bd"
+    output = KernelOutput(stream := io.StringIO())
+    pieces = [f"\nname{'::x' * 40}", *"ordinary text"]
+    for piece in pieces:
+        output.write(piece)
+    assert stream.getvalue() == "".join(pieces)
 
 
 @pytest.mark.parametrize("name", [".env", "settings.py", "link.cu"])

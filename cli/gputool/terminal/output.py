@@ -55,7 +55,8 @@ class KernelOutput:
         shown = "".join(p if p in "\t\n" else printable(p) for p in re.split("([\t\n])", text))
         joined = without_ci_commands(self._line + shown)
         self._stream.write(joined[len(self._line) :])
-        self._line = joined.rpartition("\n")[2][-_LONGEST_CI_MARK:]
+        line = joined.rpartition("\n")[2].lstrip()
+        self._line = line if len(line) <= _LONGEST_CI_MARK else f"...{line[-_LONGEST_CI_MARK:]}"
 
 
 def prepare_streams() -> None:

@@ -11,7 +11,7 @@ from gputool_core.emulator.report import gates
 from gputool_core.emulator.report.summary import Summary, finding_key
 from gputool_core.emulator.report.suppressions import Policy
 from gputool_core.emulator.result import Finding, RunResult
-from gputool_core.errors import GputoolError
+from gputool_core.errors import RuleError
 from gputool_core.progress import Progress
 from gputool_core.ptx.syntax import Function, PtxModule
 from gputool_core.quantities import counted
@@ -65,10 +65,10 @@ class PreparedRun:
             check_types(self.arguments.given, uses_of(module, kernel))
 
     def run(self, ptxas: PtxasCheck, progress: Progress) -> RunOutcome:
-        """Raises PtxError if ptxas refuses the kernel, whatever else is wrong with the launch."""
+        """Raises PtxError if ptxas refuses the kernel, even if the launch is wrong too."""
         try:
             results = self._run_schedules(ptxas, progress)
-        except GputoolError:
+        except RuleError:
             ptxas.wait()
             raise
         doubt = ptxas.wait()
