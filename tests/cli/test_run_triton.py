@@ -29,15 +29,48 @@ def test_a_module_gets_its_own_arguments_and_decides_the_status(tmp_path):
     assert outcome.out.split("\nadd (")[1].split("\n")[0].split()[-3:] == ["100%", "0", "none"]
 
 
-def test_an_error_that_the_program_catches_still_fails(tmp_path):
-    script = f"import runpy\ntry: runpy.run_path({str(SAMPLE)!r})\nexcept Exception: pass"
-    (tmp_path / "catch.py").write_text(script)
-    assert gputool("run-triton", tmp_path / "catch.py").status == 1
+PARENT = """
+import multiprocessing, os, runpy, subprocess, sys
+
+def attempt(script):
+    try:
+        runpy.run_path(script)
+    except Exception:
+        pass
+
+if __name__ == "__main__":
+    print(sys.modules["sitecustomize"].__file__, "triton" in sys.modules, flush=True)
+    subprocess.run([sys.executable, "mended.py"], check=True)
+    attempt("mended.py")
+    child = multiprocessing.get_context("fork").Process(target=attempt, args=[sys.argv[1]])
+    child.start()
+    child.join()
+    os.abort()
+"""
 
 
-def test_a_program_that_launches_nothing_is_warned_of():
+def test_an_error_that_a_child_catches_counts_even_if_the_program_crashes(tmp_path):
+    for name, text in {"mended": MENDED, "parent": PARENT, "sitecustomize": ""}.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    words = ("run-triton", "--sarif", "k.sarif", "parent.py", SAMPLE)
+    outcome = gputool(*words, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
+    assert outcome.out.startswith(f"{tmp_path}/sitecustomize.py False\n")
+    assert (outcome.status, "1 error in 3 launches" in outcome.out) == (1, True)
+    (result,) = json.loads((tmp_path / "k.sarif").read_text())["runs"][0]["results"]
+    assert result["locations"][0]["physicalLocation"]["region"]["startLine"] == 18
+
+
+def test_a_suppressed_error_does_not_raise_in_the_program(tmp_path):
+    racy = MENDED.replace("out + offsets, total", "out + offsets % 256, total").rpartition("np.")[0]
+    (tmp_path / "racy.py").write_text(racy)
+    (tmp_path / "s.toml").write_text('[[suppress]]\nkind = "race"\nreason = "Any one will do"')
+    outcome = gputool("run-triton", "--suppress", "s.toml", "racy.py", cwd=tmp_path)
+    assert (outcome.status, "1 finding suppressed" in outcome.out) == (0, True)
+
+
+def test_a_program_that_launches_nothing_does_not_pass():
     outcome = gputool("run-triton", "-m", "this")
-    assert (outcome.status, "none was checked" in outcome.err) == (0, True)
+    assert (outcome.status, "none was checked" in outcome.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +78,7 @@ def test_a_program_that_launches_nothing_is_warned_of():
     [
         (["absent.py"], {}, "there is no script absent.py"),
         (["--arhc", "H100", SAMPLE], {}, "no such option: --arhc"),
-        (["--report", SAMPLE, SAMPLE], {}, "is not a report of run-triton"),
+        (["--report", SAMPLE.with_name("kernels.ptx"), SAMPLE], {}, "is not a report"),
         ([SAMPLE], {"TRITON_INTERPRET": "1"}, "TRITON_INTERPRET is set"),
     ],
 )

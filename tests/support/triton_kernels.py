@@ -25,3 +25,13 @@ def descriptor_matmul(a, b, c, K, SPECIALIZE: tl.constexpr = False):
     for start in tl.range(0, K, a.block_shape[1], warp_specialize=SPECIALIZE):
         total = tl.dot(a.load([row, start]), b.load([column, start]).T, total)
     c.store([row, column], total)
+
+
+@triton.jit
+def scale(source, target, n, factor, MASKED: tl.constexpr = True, BLOCK: tl.constexpr = 128):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(source + offsets, mask=offsets < n) * factor
+    if MASKED:
+        tl.store(target + offsets, values, mask=offsets < n)
+    else:
+        tl.store(target + offsets, values)  # The missing mask.

@@ -1,42 +1,77 @@
-"""Runs a script or a module in this process, as `python` would."""
+"""Runs a Python program, with Triton emulated in it and in every Python process that it starts."""
 
-import runpy
+import os
+import signal
+import subprocess
 import sys
-import traceback
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from gputool_core.errors import GputoolError
+from gputool.terminal.options import as_flag
+from gputool.terminal.output import KernelOutput
+from gputool_core.errors import GputoolError, options_spelled_by
+from gputool_core.triton_runs.hooks import emulating
+from gputool_core.triton_runs.journal import Journal, JournalledEmulation, Settings
+
+JOURNAL_VARIABLE = "GPUTOOL_TRITON_JOURNAL"
+_STARTUP = Path(__file__).with_name("startup")  # Python runs the `sitecustomize` there.
 
 
-def python_program(words: Sequence[str]) -> Callable[[], int]:
-    """Check `SCRIPT [ARG...]` or `-m MODULE [ARG...]`. Calling the result gives the exit status."""
+def check_program(words: Sequence[str]) -> None:
+    """Raise unless the words are `SCRIPT [ARG...]` or `-m MODULE [ARG...]`."""
     first, *arguments = words
     if first == "-m" and arguments:
-        start = partial(runpy.run_module, arguments[0], run_name="__main__", alter_sys=True)
-        return partial(_run, start, arguments, Path.cwd())
+        return
     if first.startswith("-"):
         raise GputoolError("-m needs a module" if first == "-m" else f"no such option: {first}")
-    if not (script := Path(first)).exists():
+    if not Path(first).exists():
         raise GputoolError(f"there is no script {first}; for a module, use -m {first}")
-    start = partial(runpy.run_path, str(script.absolute()), run_name="__main__")
-    return partial(_run, start, list(words), script.resolve().parent)
 
 
-def _run(start: Callable[[], object], argv: list[str], folder: Path) -> int:
-    sys.argv, sys.path[0] = argv, str(folder)
+@contextmanager
+def temporary_journal(settings: Settings) -> Iterator[Journal]:
+    with TemporaryDirectory(prefix="gputool-") as folder:
+        yield Journal.create(Path(folder, "journal"), settings)
+
+
+def variables_for_children(journal: Journal) -> dict[str, str]:
+    paths = [str(_STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {JOURNAL_VARIABLE: str(journal.path), "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def run_program(words: Sequence[str], journal: Journal) -> int:
+    """Return its exit status, as a shell would."""
+    environment = os.environ | variables_for_children(journal)
+    # Ctrl-C reaches the program too, and is its to handle. Unlike SIG_IGN, this is not inherited.
+    on_interrupt = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        start()
-    except SystemExit as end:
-        if end.code is None or isinstance(end.code, int):
-            return end.code or 0
-        sys.stderr.write(f"{end.code}\n")
-        return 1
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 1
-    return 0
+        with subprocess.Popen(
+            [sys.executable, *words], env=environment, close_fds=False
+        ) as program:
+            try:
+                status = program.wait()
+            finally:
+                program.terminate()  # If gputool itself is being ended.
+    finally:
+        signal.signal(signal.SIGINT, on_interrupt)
+    return status if status >= 0 else 128 - status
+
+
+@contextmanager
+def emulating_for(journal: Journal) -> Iterator[JournalledEmulation]:
+    emulation = JournalledEmulation(**journal.settings._asdict(), journal=journal)
+    # pytest replaces `sys.stdout` for each test.
+    emulation.on_launch = lambda launch: KernelOutput(sys.stdout).write(launch.result.output)
+    with emulating(emulation):
+        yield emulation
+
+
+_until_exit = ExitStack()
+
+
+def emulate_this_process() -> None:
+    """A process of the program calls this when it first imports Triton or torch."""
+    _until_exit.enter_context(options_spelled_by(as_flag))
+    _until_exit.enter_context(emulating_for(Journal(Path(os.environ[JOURNAL_VARIABLE]))))

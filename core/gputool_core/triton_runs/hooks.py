@@ -1,26 +1,28 @@
-"""`emulate_triton`: puts the emulator in the place of Triton's driver and its timers."""
+"""`emulate_triton`: puts the emulator behind Triton's driver and torch's `cuda` device."""
 
-import inspect
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
-from unittest.mock import patch
 
 from gputool_core.devices import Device, find_device
+from gputool_core.emulator import Finding
 from gputool_core.emulator.launch import with_sms
 from gputool_core.emulator.run import DEFAULT_TIMEOUT
 from gputool_core.errors import RuleError
-from gputool_core.triton_runs.emulation import TritonEmulation, TritonLaunch
+from gputool_core.triton_runs.autotuning import replace_timers
+from gputool_core.triton_runs.emulation import (
+    Autotune,
+    Note,
+    TritonEmulation,
+    TritonLaunch,
+    running,
+)
+from gputool_core.triton_runs.patches import Patches
 
 DEFAULT_GPU = "H100"
-TESTED_VERSION = "3.9"
-_INSTALL = "`pip install 'gputool[triton]'` installs Triton " + TESTED_VERSION
-_LAUNCHER_PARAMETERS = [
-    *("self", "gridX", "gridY", "gridZ", "stream", "function", "kernel_metadata"),
-    *("launch_metadata", "launch_enter_hook", "launch_exit_hook", "args"),
-]
+# Triton's driver hooks are private, and most releases change them.
+TRITON_RELEASES = ("3.6", "3.7", "3.8", "3.9")
+
+_INSTALL = "`pip install 'gputool[triton]'` installs one that it knows"
 
 
 @contextmanager
@@ -30,74 +32,77 @@ def emulate_triton(
     races: bool = True,
     seed: int = 0,
     timeout: float | None = DEFAULT_TIMEOUT,
+    autotune: str = Autotune.ALL,
     on_launch: Callable[[TritonLaunch], None] | None = None,
 ) -> Iterator[TritonEmulation]:
-    """Within the block, Triton compiles for `arch`, and every launch runs in the emulator.
+    """Within the block, `cuda` is the GPU `arch`, and every Triton launch runs in the emulator.
 
     A launch with an error raises KernelError, and one that cannot be finished UnsupportedError.
-    `races`, `seed` and `timeout` are `run_kernel`'s. `on_launch` is called after each launch.
+    `races`, `seed` and `timeout` are `run_kernel`'s. `autotune` is `all` to check every
+    configuration of an autotuned kernel, or `first`. `on_launch` is called after each launch.
 
     Raises:
-        RuleError: Triton is missing, has other hooks, or is set to interpret.
+        RuleError: Triton is missing, is of another release, or is set to interpret.
     """
-    device = with_sms(find_device(arch) if isinstance(arch, str) else arch)
-    emulation = TritonEmulation(device, races, seed, timeout, on_launch)
-    driver = _driver(emulation)
-    import triton.testing
-
-    with (
-        patch.object(triton.runtime.driver, "_active", driver),
-        patch.object(triton.runtime.Autotuner, "run", _autotune(emulation)),
-        patch.multiple(triton.testing, do_bench=_untimed, do_bench_cudagraph=_untimed),
-    ):
+    if autotune not in tuple(Autotune):
+        raise RuleError("autotune", f"autotune is {autotune!r}; use 'all' or 'first'")
+    emulation = TritonEmulation(gpu_for(arch), races, seed, timeout, on_launch, Autotune(autotune))
+    check_triton()
+    with emulating(emulation):
         yield emulation
 
 
-def _driver(emulation: TritonEmulation) -> object:
+def gpu_for(arch: str | Device) -> Device:
+    return with_sms(find_device(arch) if isinstance(arch, str) else arch)
+
+
+def check_triton() -> None:
+    """Import Triton, and raise RuleError unless its launches can be emulated."""
     try:
         import triton
     except ImportError as error:
         raise RuleError("triton", f"Triton cannot be imported ({error}); {_INSTALL}") from error
-    try:
-        from triton.backends.nvidia.driver import CudaLauncher
-
-        from gputool_core.triton_runs.driver import EmulatedDriver
-
-        is_known = list(inspect.signature(CudaLauncher.__call__).parameters) == _LAUNCHER_PARAMETERS
-    except ImportError:
-        is_known = False
-    if not is_known:
-        problem = f"Triton {triton.__version__} launches kernels through hooks that gputool lacks"
-        raise RuleError("triton", f"{problem}; {_INSTALL}")
+    if ".".join(triton.__version__.split(".")[:2]) not in TRITON_RELEASES:
+        known = f"Triton {TRITON_RELEASES[0]} to {TRITON_RELEASES[-1]}"
+        raise RuleError("triton", f"gputool needs {known}, not {triton.__version__}; {_INSTALL}")
     if triton.knobs.runtime.interpret:
         raise RuleError("triton", "TRITON_INTERPRET is set, so nothing would be compiled; unset it")
-    return EmulatedDriver(emulation)
 
 
-def _autotune(emulation: TritonEmulation) -> Callable[..., Any]:
-    """Run each configuration once, and choose the first that fits.
-
-    The choice stays out of the tuner's own caches, in memory and on disk, which a GPU would use.
-    """
-    from triton.runtime import Autotuner
-
-    original, choices = Autotuner.run, defaultdict[Any, dict[Any, Any]](dict)
-
-    def run_once(call: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
-        with patch.object(emulation, "is_autotuning", True):
-            call()
-        return [1.0] * len(quantiles)
-
-    def run(tuner: Any, *args: Any, **keywords: Any) -> Any:
-        with patch.multiple(tuner, cache=choices[tuner], cache_results=False, do_bench=run_once):
-            return original(tuner, *args, **keywords)
-
-    return run
+@contextmanager
+def emulating(emulation: TritonEmulation) -> Iterator[None]:
+    """Send launches to `emulation`. Triton and torch are changed as they are imported."""
+    with Patches() as patches:
+        running.append(emulation)
+        patches.callback(running.remove, emulation)
+        if len(running) == 1:
+            patches.after_import("triton", _patch_triton)
+            patches.after_import("torch", _patch_torch)
+        else:
+            patches.replace(emulation, record=_also_to(running[-2], emulation.record))
+        yield
 
 
-def _untimed(
-    call: Callable[[], object], *_: object, quantiles: Sequence[float] | None = None, **__: object
-) -> float | list[float]:
-    """The emulator's time says nothing of a GPU's, so a benchmark runs once and gives NaN."""
-    call()
-    return [math.nan] * len(quantiles) if quantiles and len(quantiles) > 1 else math.nan
+def _also_to(outer: TritonEmulation, record: Callable[..., None]) -> Callable[..., None]:
+    """A block within a run is the program's own check: its errors are the program's to expect."""
+
+    def record_in_both(event: TritonLaunch | Finding | Note) -> None:
+        record(event)
+        if isinstance(event, TritonLaunch) and not event.result.findings:
+            outer.record(event)
+
+    return record_in_both
+
+
+def _patch_triton(patches: Patches) -> None:
+    check_triton()
+    from gputool_core.triton_runs.driver import replace_driver
+
+    replace_driver(patches)
+    replace_timers(patches)
+
+
+def _patch_torch(patches: Patches) -> None:
+    from gputool_core.triton_runs.torch_cuda import replace_cuda
+
+    replace_cuda(patches)

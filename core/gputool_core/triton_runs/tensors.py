@@ -1,4 +1,4 @@
-"""What a Triton kernel's pointers may point to: torch tensors on the CPU, and NumPy arrays."""
+"""What a Triton kernel's pointers may point to: torch tensors, and NumPy arrays."""
 
 from typing import Any
 
@@ -45,8 +45,10 @@ class NumpyTensor:
         self.array[...] = other.array
 
 
-def pointer_to(tensor: Any, name: str) -> ArrayArgument:
+def pointer_to(tensor: Any, name: str) -> ArrayArgument | int | None:
     """The tensor's first element, within all of its storage."""
+    if tensor is None or isinstance(tensor, int | ArrayArgument):
+        return tensor
     if isinstance(tensor, NumpyTensor):
         owner = tensor.array
         while isinstance(owner.base, np.ndarray):
@@ -56,8 +58,9 @@ def pointer_to(tensor: Any, name: str) -> ArrayArgument:
         if not tensor.array.flags.writeable:
             storage.flags.writeable = False
     elif hasattr(tensor, "untyped_storage"):
-        if tensor.device.type != "cpu":
-            raise RuleError("arguments", f"`{name}` is on {tensor.device}; make it on the CPU")
+        from gputool_core.triton_runs.torch_cuda.placement import check_reachable
+
+        check_reachable(tensor.untyped_storage(), name)
         start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
         storage = bytes_at(start, size) if size else np.empty(0, np.uint8)
     elif hasattr(tensor, "base"):  # As from `triton.reinterpret`.

@@ -2,9 +2,9 @@ import inspect
 import math
 import subprocess
 import sys
+import traceback
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
 import pytest
 import triton
@@ -15,9 +15,10 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from gputool_core.emulator import KernelError
 from gputool_core.errors import RuleError
 from gputool_core.triton_runs import NumpyTensor, emulate_triton
-from support.triton_kernels import descriptor_matmul, matmul
+from support.triton_kernels import descriptor_matmul, matmul, scale
 
 GPUS = ["sm_80", "sm_90", "sm_100"]
+BUILDS_CLUSTERS = pytest.mark.skipif(triton.__version__ < "3.8", reason="Triton's compiler fails")
 
 
 def small_integers(*shape, dtype=np.float16):
@@ -27,16 +28,6 @@ def small_integers(*shape, dtype=np.float16):
 
 def tiles(array, *block):
     return TensorDescriptor.from_tensor(NumpyTensor(array), list(block))
-
-
-@triton.jit
-def scale(source, target, n, factor, MASKED: tl.constexpr = True, BLOCK: tl.constexpr = 128):
-    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    values = tl.load(source + offsets, mask=offsets < n) * factor
-    if MASKED:
-        tl.store(target + offsets, values, mask=offsets < n)
-    else:
-        tl.store(target + offsets, values)  # The missing mask.
 
 
 @pytest.mark.parametrize(
@@ -58,8 +49,8 @@ def test_a_matmul_gives_numpys_product_on_each_generation_of_tensor_core(arch, i
     [
         ("sm_80", {}, "mma.sync"),
         ("sm_90", {}, "cp.async.bulk.tensor"),
-        ("sm_90", {"num_ctas": 2}, "cluster"),
-        ("sm_100", {"num_ctas": 2}, "cluster"),
+        pytest.param("sm_90", {"num_ctas": 2}, "cluster", marks=BUILDS_CLUSTERS),
+        pytest.param("sm_100", {"num_ctas": 2}, "cluster", marks=BUILDS_CLUSTERS),
         ("sm_100", {"SPECIALIZE": True}, "setmaxnreg"),
     ],
 )
@@ -104,9 +95,10 @@ def test_a_missing_mask_raises_at_its_line(arch):
     source, target = NumpyTensor(np.ones(100, "f4")), NumpyTensor(np.zeros(100, "f4"))
     with emulate_triton(arch) as emulation, pytest.raises(KernelError) as caught:
         scale[(1,)](source, target, 100, 2.0, MASKED=False)
-    assert str(caught.value).startswith(f"test_emulate_triton.py:{line}: out-of-bounds")
+    assert str(caught.value).startswith(f"triton_kernels.py:{line}: out-of-bounds")
     assert "`target` (400 bytes)" in str(caught.value)
-    assert f'File "{__file__}", line {line}' in caught.value.__notes__[0]
+    last = traceback.extract_tb(caught.tb)[-1]
+    assert (last.filename, last.lineno, last.name) == (inspect.getfile(scale.fn), line, "scale")
     assert not emulation.launches[0].result.passed
 
 
@@ -122,7 +114,7 @@ def test_a_load_is_named_by_its_own_line_though_triton_numbers_its_inline_assemb
     source, target = NumpyTensor(np.ones(100, "f4")), NumpyTensor(np.zeros(128, "f4"))
     with emulate_triton(), pytest.raises(KernelError) as caught:
         read_past[(1,)](source, target)
-    assert caught.value.__notes__[0].endswith("mask=offsets <= 100, other=0.0)")
+    assert traceback.extract_tb(caught.tb)[-1].line.endswith("mask=offsets <= 100, other=0.0)")
 
 
 @triton.jit
@@ -163,32 +155,20 @@ def test_it_is_a_race_if_the_other_warps_use_what_they_loaded():
         in_place[(1,)](x, copy, 16, "spread")
 
 
-def as_torch(whole, view, device="cpu"):
-    """The part of torch's interface that gputool reads; torch is too large to install here."""
-    storage = SimpleNamespace(data_ptr=lambda: whole.ctypes.data, nbytes=lambda: whole.nbytes)
-    fields = {"dtype": f"torch.{view.dtype}", "device": SimpleNamespace(type=device)}
-    methods = {"data_ptr": lambda _: view.ctypes.data, "untyped_storage": lambda _: storage}
-    return type("Tensor", (), fields | methods)()
-
-
-@pytest.mark.parametrize("wrap", [lambda whole, view: NumpyTensor(view), as_torch])
-def test_a_view_is_bounded_by_its_storage(wrap):
+def test_a_view_is_bounded_by_its_storage():
     source, whole = NumpyTensor(np.arange(128, dtype="f4")), np.zeros(200, "f4")
     with emulate_triton():
-        scale[(1,)](source, wrap(whole, whole[71:81]), 128, 2.0)
+        scale[(1,)](source, NumpyTensor(whole[71:81]), 128, 2.0)
         np.testing.assert_array_equal(whole[71:199], 2 * source.array)
         with pytest.raises(KernelError, match="4 bytes past the end of `target`"):
-            scale[(1,)](source, wrap(whole, whole[73:81]), 128, 2.0)
+            scale[(1,)](source, NumpyTensor(whole[73:81]), 128, 2.0)
 
 
-def test_a_tensor_on_a_gpu_or_of_unknown_size_is_refused():
+def test_a_tensor_of_unknown_size_is_refused():
     data = np.zeros(128, "f4")
     bare = type("Pointer", (), {"dtype": data.dtype, "data_ptr": lambda _: data.ctypes.data})()
-    with emulate_triton():
-        with pytest.raises(RuleError, match=r"`source` is on .*make it on the CPU"):
-            scale[(1,)](as_torch(data, data, "cuda"), NumpyTensor(data), 128, 2.0)
-        with pytest.raises(RuleError, match="`source` is a Pointer, whose size is not known"):
-            scale[(1,)](bare, NumpyTensor(data), 128, 2.0)
+    with emulate_triton(), pytest.raises(RuleError, match="a Pointer, whose size is not known"):
+        scale[(1,)](bare, NumpyTensor(data), 128, 2.0)
 
 
 @triton.jit
@@ -202,11 +182,12 @@ def test_scalars_and_tuples_arrive_in_their_own_types():
     out = np.zeros(7)
     with emulate_triton():
         store_scalars[(1,)](NumpyTensor(out), (-5, 0.1), True, 2**40, 0.1, 0.1, 0.1)
-    tenths = [float(kind(0.1)) for kind in (np.float32, np.float16, ml_dtypes.bfloat16)]
-    assert list(out) == [-5, tenths[0], 1, 2**40, *tenths[1:], 0.1]
+    single, half = float(np.float32(0.1)), float(np.float16(0.1))
+    assert list(out) == [-5, single, 1, 2**40, half, 0.099609375, 0.1]  # A bf16 is cut.
 
 
-def test_autotuning_checks_each_configuration_once_and_leaves_no_choice_behind():
+@pytest.mark.parametrize(("autotune", "trials"), [("all", [True, True]), ("first", [])])
+def test_autotuning_chooses_the_first_that_fits_and_leaves_no_choice_behind(autotune, trials):
     sizes = [(256, 128, 8), (64, 32, 2), (32, 32, 2)]  # The first needs too much shared memory.
     configs = [triton.Config({"BM": m, "BN": m, "BK": k}, num_stages=s) for m, k, s in sizes]
     configs[0].kwargs["BN"] = 16
@@ -214,12 +195,13 @@ def test_autotuning_checks_each_configuration_once_and_leaves_no_choice_behind()
     a, b, c = small_integers(64, 128), small_integers(128, 64), np.zeros((64, 64), "f4")
     arguments = (*map(NumpyTensor, (a, b, c)), 64, 64, 128)
     for _ in range(2):
-        with emulate_triton("sm_86") as emulation:
+        with emulate_triton("sm_86", autotune=autotune) as emulation:
             with pytest.raises(OutOfResources, match="shared memory"):
                 matmul[(1, 1)](*arguments, **configs[0].all_kwargs())
             for _ in range(2):
                 tuned[lambda meta: (64 // meta["BM"], 64 // meta["BN"])](*arguments)
-        assert [launch.is_autotuning for launch in emulation.launches] == [True, True, False, False]
+        assert [launch.is_autotuning for launch in emulation.launches] == [*trials, False, False]
+        assert ("only the first" in emulation.notes.pop()) == (autotune == "first")
         assert tuned.best_config is configs[1]
         assert tuned.cache == {}
     np.testing.assert_array_equal(c, a.astype("f4") @ b.astype("f4"))
@@ -241,12 +223,22 @@ def test_an_empty_grid_runs_nothing_and_triton_is_left_as_it_was():
     assert (emulation.launches, after) == ([], before)
 
 
-def test_a_triton_with_other_hooks_is_refused(monkeypatch):
-    from triton.backends.nvidia.driver import CudaLauncher
-
-    monkeypatch.setattr(CudaLauncher, "__call__", lambda self, grid, *args: None)
-    with pytest.raises(RuleError, match=r"hooks that gputool lacks.*Triton 3\.9"), emulate_triton():
+def test_another_release_of_triton_is_refused(monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.10.0")
+    with pytest.raises(RuleError, match=r"Triton 3\.6 to 3\.9, not 3\.10"), emulate_triton():
         pytest.fail("the block must not run")
+
+
+def test_a_block_inside_another_has_its_own_gpu_and_its_own_errors():
+    source, target = NumpyTensor(np.ones(100, "f4")), NumpyTensor(np.zeros(100, "f4"))
+    with emulate_triton("A100") as outer:
+        with emulate_triton("B200") as inner:
+            assert scale[(1,)](source, target, 100, 2.0).metadata.target.arch == 100
+            with pytest.raises(KernelError):
+                scale[(1,)](source, target, 100, 2.0, MASKED=False)
+        assert scale[(1,)](source, target, 100, 2.0).metadata.target.arch == 80
+    assert [launch.result.passed for launch in inner.launches] == [True, False]
+    assert [launch.result.passed for launch in outer.launches] == [True, True]
 
 
 def test_importing_the_library_does_not_import_triton():

@@ -1,0 +1,300 @@
+"""What each of torch's functions does when a tensor may be on the emulated GPU."""
+
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+from torch._C import DisableTorchFunction
+from torch.utils import _device as default_device
+
+from gputool_core.triton_runs.emulation import NotEmulatedError, current
+from gputool_core.triton_runs.torch_cuda import generators
+from gputool_core.triton_runs.torch_cuda.devices import as_device, check_gpu
+from gputool_core.triton_runs.torch_cuda.placement import (
+    CPU,
+    CUDA,
+    Place,
+    call,
+    in_compiled_graph,
+    is_on_gpu,
+    mark,
+    moved,
+    place_of,
+    running_on,
+    tensors_in,
+)
+
+# They neither touch a tensor's memory nor return a tensor.
+_METADATA = {
+    *("shape", "size", "stride", "dim", "ndim", "numel", "dtype", "layout", "element_size"),
+    *("is_contiguous", "is_floating_point", "is_complex", "storage_offset", "requires_grad"),
+    *("data_ptr", "untyped_storage", "grad_fn", "is_leaf", "__len__", "_set_grad_enabled"),
+}
+# They take tensors from the host and the GPU together.
+_MIXES_DEVICES = re.compile(
+    r"^(copy_|data|set_|backward|grad|tensor|new_tensor|tensor_split|broadcast_tensors|result_type"
+    r"|lstm|gru|rnn_tanh|rnn_relu|index_put_?|_index_put_impl_|index|__[gs]etitem__|is_.*)$"
+    r"|_as_?$|_like$|^_foreach_|^_fused_|^atleast_|^_has_|ctc_loss|_packed_sequence|_padded_sequence"
+)
+# They may return memory that they were given.
+_SHARES_INPUT = {"as_tensor", "asarray"}
+# A GPU is likely to have what the CPU lacks for narrow floats, and to lack the other types too.
+_NO_CPU_KERNEL = re.compile(r"from the '\w*CPU' backend|not implemented for '\w*(Half|Float\d)")
+
+
+class Call(NamedTuple):
+    mode: Any  # torch takes it off while the call is handled.
+    function: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    def run(self) -> Any:
+        return self.function(*self.args, **self.keywords)
+
+    def with_keywords(self, **keywords: Any) -> "Call":
+        return self._replace(keywords=self.keywords | keywords)
+
+
+Handler = Callable[[Call], Any]
+
+
+@lru_cache(maxsize=4096)
+def name_of(function: Any) -> str:
+    name: str = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__"):  # Of a property.
+        name = getattr(function.__self__, "__name__", name)
+    return name.partition(".")[0]  # An overload is `add.Tensor`.
+
+
+@lru_cache(maxsize=4096)
+def handler_of(function: Any) -> Handler:
+    name = name_of(function)
+    if function is torch.device:
+        return _device
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return _operator if str(function).startswith("aten.") else _custom_operator
+    return Call.run if name in _METADATA else _HANDLERS.get(name, _operator)
+
+
+def _operator(request: Call) -> Any:
+    """Run on the CPU, and put the results where the arguments or the `device` say."""
+    name = name_of(request.function)
+    tensors = tensors_in([*request.args, *request.keywords.values()])
+    place = _common_place(tensors, name)
+    device = request.keywords.get("device")
+    if device is None and request.function in default_device._device_constructors():
+        device = default_device.CURRENT_DEVICE
+    if device is not None:
+        if (device := as_device(device)).type not in ("cpu", "cuda"):
+            return request.run()
+        request = request.with_keywords(device=CPU)
+        place = Place.GPU if device.type == "cuda" else Place.HOST
+    if request.keywords.get("pin_memory"):
+        if place is Place.GPU:
+            raise RuntimeError("Only dense CPU tensors can be pinned")
+        request, place = request.with_keywords(pin_memory=False), Place.PINNED
+    elif place is Place.HOST and call.place is Place.GPU and in_compiled_graph():
+        place = Place.GPU
+    result = _run_on(place, request, name)
+    if name in _SHARES_INPUT and (place is Place.GPU) != (place_of(result) is Place.GPU):
+        return moved(result, place)
+    mark(tensors_in([result]), place)
+    return result
+
+
+def _common_place(tensors: list[Any], name: str) -> Place:
+    """Raises, as torch does, if some are on the GPU, and some that are no scalars on the host."""
+    if call.place is not Place.GPU:
+        mark(tensors, Place.HOST)
+    places = list(map(place_of, tensors))
+    with DisableTorchFunction():
+        pairs = zip(tensors, places, strict=True)
+        has_host = any(p in (Place.HOST, Place.PINNED) and tensor.dim() for tensor, p in pairs)
+    if has_host and Place.GPU in places:
+        if in_compiled_graph():
+            return Place.GPU
+        if not _MIXES_DEVICES.search(name):
+            raise _two_devices(name)
+        is_index = "index" in name or "item" in name
+        if is_index and places[0] is not Place.GPU and name != "__setitem__":
+            raise RuntimeError("indices should be on the same device as the indexed tensor (cpu)")
+        return Place.GPU if places[0] is Place.GPU or name.startswith("_f") else Place.HOST
+    is_new_on_gpu = call.place is Place.GPU and None in places and not has_host
+    place = Place.GPU if is_new_on_gpu or Place.GPU in places else Place.HOST
+    mark(tensors, place)
+    return place
+
+
+def _two_devices(name: str) -> RuntimeError:
+    return RuntimeError(
+        "Expected all tensors to be on the same device, but found at least two devices, cuda:0 "
+        f"and cpu! (in `{name}`)"
+    )
+
+
+def _run_on(place: Place, request: Call, name: str) -> Any:
+    try:
+        with running_on(place), _drawing(place, request, name):
+            return request.run()
+    except RuntimeError as error:
+        is_missing = _NO_CPU_KERNEL.search(str(error)) and not isinstance(error, NotEmulatedError)
+        if place is not Place.GPU or not is_missing:
+            raise
+        cause = str(error).partition(". ")[0]
+        current().refuse(f"`{name}`, which PyTorch cannot run on the CPU ({cause}),")
+
+
+def _drawing(place: Place, request: Call, name: str) -> AbstractContextManager[None]:
+    if not generators.DRAWS.search(name):
+        return nullcontext()
+    given = request.keywords.get("generator")
+    is_gpu = place is Place.GPU
+    if given is not None and isinstance(given, generators.CudaGenerator) != is_gpu:
+        wanted, found = ("cuda", "cpu") if is_gpu else ("cpu", "cuda")
+        raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
+    if not is_gpu:
+        return nullcontext()
+    return (given or generators.default_generator).lent_to(given or torch.default_generator)
+
+
+def _custom_operator(request: Call) -> Any:
+    """Its kernel may be the program's own code, so the mode stays on. It may mix devices."""
+    tensors = tensors_in([*request.args, *request.keywords.values()])
+    place = Place.GPU if any(map(is_on_gpu, tensors)) else Place.HOST
+    if (device := request.keywords.get("device")) is not None and as_device(device).type == "cuda":
+        request, place = request.with_keywords(device=CPU), Place.GPU
+    operator = request.function
+    if isinstance(operator, torch._ops.OpOverloadPacket):
+        qualified = operator._qualified_op_name
+        overload = torch._C._jit_resolve_packet(qualified, *request.args, **request.keywords)
+        operator = getattr(operator, overload)
+
+    def dispatch(*args: Any, **keywords: Any) -> Any:
+        with request.mode, patch.object(call, "is_compiled", False):
+            return torch._C._dispatch_call_boxed(operator._handle, *args, **keywords)
+
+    if operator._defined_in_python:
+        request = request._replace(function=dispatch)
+    result = _run_on(place, request, str(operator))
+    mark(tensors_in([result]), place)
+    return result
+
+
+def _device(request: Call) -> Any:
+    is_number = len(request.args) == 1 and isinstance(request.args[0], int)
+    return torch.device("cuda", request.args[0]) if is_number else request.run()
+
+
+def _parse_to(request: Call) -> Any:
+    """`Module.to` reads its arguments with this, where a tensor or a number may name the GPU."""
+    first, *rest = request.args or [None]
+    if isinstance(first, torch.Tensor) and is_on_gpu(first):
+        return CUDA, *request.run()[1:]
+    if type(first) is int:
+        request = request._replace(args=(as_device(first), *rest))
+    if type(request.keywords.get("device")) is int:
+        request = request.with_keywords(device=as_device(request.keywords["device"]))
+    return request.run()
+
+
+def _to(request: Call) -> Any:
+    tensor, *rest = request.args
+    keywords = dict(request.keywords)
+    target = rest[0] if rest else keywords.get("device", keywords.get("other"))
+    if isinstance(target, torch.Tensor):
+        is_cuda = is_on_gpu(target)
+    elif isinstance(target, str | int | torch.device):
+        if as_device(target).type not in ("cpu", "cuda"):
+            return request.run()
+        is_cuda = as_device(target).type == "cuda"
+        rest, keywords = (
+            ([CPU, *rest[1:]], keywords) if rest else (rest, keywords | {"device": CPU})
+        )
+    else:
+        return _operator(request)
+    return _converted(request._replace(args=(tensor, *rest), keywords=keywords), is_cuda)
+
+
+def _converted(request: Call, to_gpu: bool) -> Any:
+    """Run a call that may change a tensor's type or layout, and move the result if need be."""
+    place = _common_place([request.args[0]], "to")
+    result = _run_on(place, request, "to")
+    mark([result], place)
+    if to_gpu == (place is Place.GPU):
+        return result
+    return moved(result, Place.GPU if to_gpu else Place.HOST)
+
+
+def _cuda(request: Call) -> Any:
+    tensor, *rest = request.args
+    check_gpu(rest[0] if rest else request.keywords.get("device"))
+    layout = {key: value for key, value in request.keywords.items() if key == "memory_format"}
+    return _converted(
+        request._replace(function=torch.Tensor.cpu, args=(tensor,), keywords=layout), to_gpu=True
+    )
+
+
+def _type(request: Call) -> Any:
+    tensor, *rest = request.args
+    kind = rest[0] if rest else request.keywords.get("dtype")
+    if kind is None:
+        return request.run().replace("torch.", "torch.cuda." if is_on_gpu(tensor) else "torch.")
+    if isinstance(kind, torch.dtype):
+        return _operator(request)
+    name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+    on_host = request._replace(args=(tensor, name.replace(".cuda", "")), keywords={})
+    return _converted(on_host, ".cuda" in name)
+
+
+def _pin_memory(request: Call) -> Any:
+    tensor = request.args[0]
+    if is_on_gpu(tensor):
+        raise RuntimeError("cannot pin a cuda tensor; only dense CPU tensors can be pinned")
+    return tensor if place_of(tensor) is Place.PINNED else moved(tensor, Place.PINNED)
+
+
+def _host_only(request: Call) -> Any:
+    if not is_on_gpu(request.args[0]):
+        return request.run()
+    if request.keywords.get("force"):
+        return request._replace(args=(moved(request.args[0], Place.HOST),)).run()
+    raise TypeError(
+        "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor to "
+        "host memory first."
+    )
+
+
+def _repr(request: Call) -> Any:
+    if not is_on_gpu(request.args[0]):
+        return request.run()
+    with request.mode:
+        return torch._tensor_str._str(*request.args, **request.keywords)
+
+
+def _if_on_gpu(answer: object) -> Handler:
+    return lambda request: answer if is_on_gpu(request.args[0]) else request.run()
+
+
+_HANDLERS: dict[str, Handler] = {
+    "device": _if_on_gpu(CUDA),
+    "is_cuda": _if_on_gpu(True),
+    "is_cpu": _if_on_gpu(False),
+    "get_device": _if_on_gpu(0),
+    "record_stream": _if_on_gpu(None),
+    "share_memory_": lambda request: _if_on_gpu(request.args[0])(request),
+    "is_pinned": lambda request: place_of(request.args[0]) is Place.PINNED,
+    "pin_memory": _pin_memory,
+    "to": _to,
+    "_parse_to": _parse_to,
+    "cuda": _cuda,
+    "cpu": lambda request: _converted(request, to_gpu=False),
+    "type": _type,
+    "type_as": lambda request: _converted(request, is_on_gpu(tensors_in(request.args)[-1])),
+    "numpy": _host_only,
+    "__array__": _host_only,
+    "__repr__": _repr,
+}

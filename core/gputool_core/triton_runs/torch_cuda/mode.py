@@ -1,0 +1,100 @@
+"""The `TorchFunctionMode` through which every call of torch passes, in every thread."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch._C import _disabled_torch_function_impl
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+
+from gputool_core.triton_runs.emulation import running
+from gputool_core.triton_runs.patches import Patches
+from gputool_core.triton_runs.torch_cuda import autocast, functions
+from gputool_core.triton_runs.torch_cuda.devices import as_device
+from gputool_core.triton_runs.torch_cuda.placement import CPU
+
+
+class CudaMode(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...] = (), keywords: Any = None
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return _traced(function, args, keywords or {})
+        if not running:  # A thread has outlived the emulation.
+            return function(*args, **keywords or {})
+        if subclasses := list(filter(_has_own_handler, types)):
+            # They go first and with the mode on, as they may ask for a device or launch a kernel.
+            with self:
+                for kind in subclasses:
+                    result = kind.__torch_function__(function, types, args, keywords or {})
+                    if result is not NotImplemented:
+                        return result
+        return functions.handler_of(function)(functions.Call(self, function, args, keywords or {}))
+
+
+def _has_own_handler(kind: Any) -> bool:
+    is_plain = kind is torch.Tensor or kind.__torch_function__ is _disabled_torch_function_impl
+    return not is_plain and torch._C._is_torch_function_enabled()
+
+
+def _traced(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """What Dynamo traces in the mode's place. A copy to or from the GPU ends the graph."""
+    name = getattr(function, "__name__", "")
+    target = keywords.get("device")
+    if name in ("cpu", "cuda"):
+        target = name
+    elif name == "to" and len(args) > 1 and isinstance(args[1], str | torch.device):
+        target = args[1]
+    if target is None:
+        return function(*args, **keywords)
+    is_cuda = isinstance(target, int) or str(target).startswith("cuda")
+    if name in ("cpu", "cuda", "to"):
+        if args[0].is_cuda != is_cuda:
+            torch._dynamo.graph_break()
+        if name != "to":
+            return args[0]
+        if "device" not in keywords:
+            return function(args[0], CPU, *args[2:], **keywords)
+    return function(*args, **({**keywords, "device": CPU} if is_cuda else keywords))
+
+
+def on_cpu(keywords: dict[str, Any]) -> dict[str, Any]:
+    device = keywords.get("device")
+    is_cuda = device is not None and as_device(device).type == "cuda"
+    return {**keywords, "device": CPU} if is_cuda else keywords
+
+
+@contextmanager
+def mode_entered() -> Iterator[None]:
+    """torch takes a mode off while it handles a call, which may lead back to the program's code."""
+    with ExitStack() as stack:
+        is_on = any(isinstance(mode, CudaMode) for mode in _get_current_function_mode_stack())
+        if not (is_on or torch.compiler.is_compiling()):
+            stack.enter_context(CudaMode())
+        if torch._C._is_torch_function_all_disabled():
+            stack.enter_context(torch._C._EnableTorchFunction())
+        yield
+
+
+@contextmanager
+def _in_this_thread() -> Iterator[None]:
+    with CudaMode(), torch._C._IncludeDispatchKeyGuard(autocast.KEY):
+        yield
+
+
+def install(patches: Patches) -> None:
+    start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+    patches.replace(threading.Thread, _bootstrap_inner=_in_this_thread()(start))
+    backward = torch.autograd._engine_run_backward
+    patches.replace(torch.autograd, _engine_run_backward=mode_entered()(backward))
+    push = torch._C._autograd._push_saved_tensors_default_hooks
+
+    def push_hooks(*hooks: Any) -> None:
+        push(
+            *(hook if isinstance(hook, torch.nn.Module) else mode_entered()(hook) for hook in hooks)
+        )
+
+    patches.replace(torch._C._autograd, _push_saved_tensors_default_hooks=push_hooks)
+    patches.enter_context(_in_this_thread())

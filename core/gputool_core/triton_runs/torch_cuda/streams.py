@@ -1,0 +1,111 @@
+"""`torch.cuda`'s streams and events. Work runs when it is issued, so they are always complete."""
+
+import itertools
+import math
+import threading
+from typing import Any, Self
+
+import torch
+
+from gputool_core.triton_runs.torch_cuda.devices import check_gpu
+
+_CUDA_TYPE = 1  # c10::DeviceType::CUDA
+_handles = itertools.count(1)
+
+
+class Stream(torch.Stream):  # type: ignore[misc]
+    priority: int
+
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Self:
+        check_gpu(device)
+        handle = identity["stream_id"] if identity else next(_handles)
+        stream: Self = super().__new__(cls, handle, 0, _CUDA_TYPE)
+        stream.priority = priority
+        return stream
+
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id  # type: ignore[no-any-return]
+
+    native_handle = cuda_stream
+
+    def record_event(self, event: "Event | None" = None) -> "Event":
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: "Event") -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: "Stream") -> None:
+        self.wait_event(stream.record_event())
+
+    def synchronize(self) -> None:
+        pass
+
+    def query(self) -> bool:
+        self.synchronize()
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def __enter__(self) -> Self:
+        _thread.outer.append(current_stream())
+        set_stream(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        set_stream(_thread.outer.pop())
+
+
+class Event:
+    def __init__(self, enable_timing: bool = False, *_: bool, **__: bool) -> None:
+        self._is_timed, self._is_recorded = enable_timing, False
+
+    def record(self, stream: Stream | None = None) -> None:
+        self._is_recorded = True
+
+    def wait(self, stream: Stream | None = None) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+    def query(self) -> bool:
+        self.synchronize()
+        return True
+
+    def elapsed_time(self, end: "Event") -> float:
+        """NaN, as the emulator's time says nothing of a GPU's."""
+        if not (self._is_timed and end._is_timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if not (self._is_recorded and end._is_recorded):
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return math.nan
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.stream = default_stream()
+        self.outer: list[Stream] = []
+
+
+def default_stream(device: Any = None) -> Stream:
+    return Stream(device, stream_id=0)
+
+
+def current_stream(device: Any = None) -> Stream:
+    check_gpu(device)
+    return _thread.stream
+
+
+def set_stream(stream: Stream | None) -> None:
+    _thread.stream = stream or _thread.stream
+
+
+def synchronize(device: Any = None) -> None:
+    check_gpu(device)
+
+
+_thread = _Thread()
