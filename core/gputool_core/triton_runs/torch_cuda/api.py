@@ -14,9 +14,8 @@ from gputool_core.devices import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gputool_core.triton_runs.emulation import current, running
 from gputool_core.triton_runs.patches import Patches
 from gputool_core.triton_runs.torch_cuda import generators, streams
-from gputool_core.triton_runs.torch_cuda.devices import as_device, check_gpu
+from gputool_core.triton_runs.torch_cuda.devices import CUDA, as_device, check_gpu
 from gputool_core.triton_runs.torch_cuda.placement import (
-    CUDA,
     Place,
     is_gpu_storage,
     mark_memory,
@@ -164,6 +163,7 @@ def install(patches: Patches) -> None:
     )
     patches.replace(torch.version, cuda=torch.version.cuda or _TOOLKIT)
     patches.replace(torch, Generator=generators.Generator)
+    patches.replace(torch._subclasses.fake_tensor, init_gpu_context=_nothing)
     _save_and_load_places(patches)
 
 

@@ -13,9 +13,9 @@ import torch
 from gputool_core.triton_runs.autotuning import try_configuration
 from gputool_core.triton_runs.emulation import TritonEmulation, current
 from gputool_core.triton_runs.patches import Patches
+from gputool_core.triton_runs.torch_cuda.devices import CUDA, on_cpu
 from gputool_core.triton_runs.torch_cuda.mode import CudaMode
 from gputool_core.triton_runs.torch_cuda.placement import (
-    CUDA,
     Place,
     call,
     is_on_gpu,
@@ -37,8 +37,9 @@ _INDUCTOR_SETTINGS = {
 
 
 def install(patches: Patches) -> None:
+    from torch._dynamo.device_interface import CpuInterface
     from torch._dynamo.eval_frame import set_code_exec_strategy
-    from torch._dynamo.output_graph import OutputGraph
+    from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
     from torch._dynamo.types import FrameAction, FrameExecStrategy
     from torch._dynamo.variables import TensorVariable, VariableTracker
 
@@ -57,10 +58,22 @@ def install(patches: Patches) -> None:
 
         return answer
 
+    real_create = SubgraphTracer.create_proxy
+
+    def create(
+        tracer: Any, kind: str, target: Any, args: Any, kwargs: Any, *a: Any, **k: Any
+    ) -> Any:
+        return real_create(tracer, kind, target, args, on_cpu(kwargs), *a, **k)
+
+    patches.replace(SubgraphTracer, create_proxy=create)
     answers = {"method_attr_device": CUDA, "method_attr_is_cuda": True}
     patches.replace(TensorVariable, **{name: answering(name, answers[name]) for name in answers})
     patches.replace(OutputGraph, call_user_compiler=_for_gpu(OutputGraph.call_user_compiler))
+    patches.replace(
+        CpuInterface, raise_if_triton_unavailable=staticmethod(lambda device=None: None)
+    )
     patches.after_import("torch._inductor.runtime.triton_heuristics", _build_for_gpu)
+    patches.after_import("torch._inductor.fx_passes.joint_graph", _trace_patterns_on_cpu)
     patches.callback(_forget_graphs)
 
 
@@ -98,20 +111,31 @@ def _for_gpu(real_compile: Callable[..., Any]) -> Callable[..., Any]:
     return compile_graph
 
 
-def _build_for_gpu(patches: Patches) -> None:
+def _emulated_target(*_: object) -> Any:
     import triton
-    from torch._inductor.runtime import triton_helpers, triton_heuristics
 
-    def target(*_: object) -> Any:
-        current().note(_NOTE)
-        return triton.runtime.driver.active.get_current_target()
+    current().note(_NOTE)
+    return triton.runtime.driver.active.get_current_target()
+
+
+def _trace_patterns_on_cpu(patches: Patches) -> None:
+    """Inductor traces its patterns with fake CUDA tensors if there seems to be a GPU."""
+    from torch._inductor.fx_passes import joint_graph
+
+    no_gpu = patch.object(torch.cuda, "is_available", lambda: False)
+    patches.replace(joint_graph, lazy_init=no_gpu(joint_graph.lazy_init))
+
+
+def _build_for_gpu(patches: Patches) -> None:
+    from torch._inductor.runtime import triton_compat, triton_helpers, triton_heuristics
 
     class Benchmarker:
         def benchmark(self, fn: Callable[[], object], **_: object) -> float:
             try_configuration(fn)
             return 1.0
 
-    patches.replace(triton_heuristics, GPUTarget=target, benchmarker=Benchmarker())
+    patches.replace(triton_heuristics, GPUTarget=_emulated_target, benchmarker=Benchmarker())
+    patches.replace(triton_compat, GPUTarget=_emulated_target)
     patches.replace(triton_helpers, set_driver_to_cpu=lambda: None)
 
 

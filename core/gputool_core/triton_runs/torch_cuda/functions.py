@@ -13,10 +13,8 @@ from torch.utils import _device as default_device
 
 from gputool_core.triton_runs.emulation import NotEmulatedError, current
 from gputool_core.triton_runs.torch_cuda import generators
-from gputool_core.triton_runs.torch_cuda.devices import as_device, check_gpu
+from gputool_core.triton_runs.torch_cuda.devices import CPU, CUDA, as_device, check_gpu
 from gputool_core.triton_runs.torch_cuda.placement import (
-    CPU,
-    CUDA,
     Place,
     call,
     in_compiled_graph,

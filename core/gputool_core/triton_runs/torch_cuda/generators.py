@@ -11,8 +11,8 @@ from typing import Any, Self
 import torch
 from torch._C import DisableTorchFunction
 
-from gputool_core.triton_runs.torch_cuda.devices import as_device
-from gputool_core.triton_runs.torch_cuda.placement import CUDA, Place, mark
+from gputool_core.triton_runs.torch_cuda.devices import CUDA, as_device
+from gputool_core.triton_runs.torch_cuda.placement import Place, mark
 
 # The names of the functions that may draw numbers.
 DRAWS = re.compile(

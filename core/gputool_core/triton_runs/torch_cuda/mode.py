@@ -12,8 +12,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from gputool_core.triton_runs.emulation import running
 from gputool_core.triton_runs.patches import Patches
 from gputool_core.triton_runs.torch_cuda import autocast, functions
-from gputool_core.triton_runs.torch_cuda.devices import as_device
-from gputool_core.triton_runs.torch_cuda.placement import CPU
+from gputool_core.triton_runs.torch_cuda.devices import CPU
 
 
 class CudaMode(TorchFunctionMode):  # type: ignore[misc]
@@ -42,28 +41,20 @@ def _has_own_handler(kind: Any) -> bool:
 def _traced(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """What Dynamo traces in the mode's place. A copy to or from the GPU ends the graph."""
     name = getattr(function, "__name__", "")
-    target = keywords.get("device")
     if name in ("cpu", "cuda"):
         target = name
-    elif name == "to" and len(args) > 1 and isinstance(args[1], str | torch.device):
-        target = args[1]
-    if target is None:
+    elif name == "to":
+        target = args[1] if len(args) > 1 else keywords.get("device")
+    else:
         return function(*args, **keywords)
-    is_cuda = isinstance(target, int) or str(target).startswith("cuda")
-    if name in ("cpu", "cuda", "to"):
-        if args[0].is_cuda != is_cuda:
+    if isinstance(target, str | torch.device):
+        if args[0].is_cuda != str(target).startswith("cuda"):
             torch._dynamo.graph_break()
         if name != "to":
             return args[0]
-        if "device" not in keywords:
+        if len(args) > 1:
             return function(args[0], CPU, *args[2:], **keywords)
-    return function(*args, **({**keywords, "device": CPU} if is_cuda else keywords))
-
-
-def on_cpu(keywords: dict[str, Any]) -> dict[str, Any]:
-    device = keywords.get("device")
-    is_cuda = device is not None and as_device(device).type == "cuda"
-    return {**keywords, "device": CPU} if is_cuda else keywords
+    return function(*args, **keywords)
 
 
 @contextmanager
@@ -71,7 +62,7 @@ def mode_entered() -> Iterator[None]:
     """torch takes a mode off while it handles a call, which may lead back to the program's code."""
     with ExitStack() as stack:
         is_on = any(isinstance(mode, CudaMode) for mode in _get_current_function_mode_stack())
-        if not (is_on or torch.compiler.is_compiling()):
+        if not (is_on or torch._guards.TracingContext.try_get()):
             stack.enter_context(CudaMode())
         if torch._C._is_torch_function_all_disabled():
             stack.enter_context(torch._C._EnableTorchFunction())

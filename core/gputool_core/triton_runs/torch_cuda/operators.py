@@ -15,10 +15,9 @@ from torch.library import Library
 
 from gputool_core.triton_runs.emulation import running
 from gputool_core.triton_runs.patches import Patches
-from gputool_core.triton_runs.torch_cuda.mode import mode_entered, on_cpu
+from gputool_core.triton_runs.torch_cuda.devices import CPU, CUDA, on_cpu
+from gputool_core.triton_runs.torch_cuda.mode import mode_entered
 from gputool_core.triton_runs.torch_cuda.placement import (
-    CPU,
-    CUDA,
     Place,
     call,
     place_of,

@@ -14,8 +14,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gputool_core.errors import RuleError
 from gputool_core.triton_runs.emulation import current
+from gputool_core.triton_runs.torch_cuda.devices import CPU
 
-CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 _HOST_TENSORS_NOTE = (
     "Kernels were given CPU tensors, which a GPU refuses. That is allowed until a program uses "
     "`cuda`."
