@@ -173,6 +173,8 @@ def test_a_custom_operator_launches_kernels_forward_and_backward(gpu):
     x = ones(requires_grad=True)
     triple(x).sum().backward()
     assert (x.grad.sum(), len(gpu.launches)) == (384, 2)
+    triple.register_fake(torch.empty_like)
+    assert set(torch.library.opcheck(triple, (x,)).values()) == {"SUCCESS"}
 
 
 def test_a_library_can_replace_pytorchs_operators_for_cuda_alone(gpu):

@@ -79,6 +79,8 @@ def test_results_are_where_fake_cuda_tensors_have_them(steps):
         lambda: copy.deepcopy(torch.nn.Linear(2, 2).cuda()).weight,
         lambda: ones()[torch.tensor([0, 1])],
         lambda: ones().max(0).indices,
+        lambda: torch.nn.LSTM(2, 2).cuda()(ones(1, 2))[0],
+        lambda: torch.jit.trace(torch.nn.Linear(2, 2).cuda(), ones(2))(ones(2)),
         lambda: ones(2, 2).to_sparse().to_dense(),
         lambda: torch.vmap(lambda row: row + torch.ones(2, device=row.device))(ones(2, 2)),
         lambda: torch.ops.aten.ones([2], device=torch.device("cuda")),
@@ -87,6 +89,12 @@ def test_results_are_where_fake_cuda_tensors_have_them(steps):
 def test_ways_onto_the_gpu(gpu, make):
     tensor = make()
     assert (tensor.device, tensor.is_cpu, tensor.get_device()) == (torch.device("cuda:0"), False, 0)
+
+
+def test_a_size_from_the_gpu_leaves_a_tensor_on_the_host(gpu):
+    size = ones(2).sum().long()
+    made = [torch.arange(size), torch.tensor([size, size]), torch.ones(4).view(size, 2)[0]]
+    assert [tensor.numpy().shape for tensor in made] == [(2,)] * 3
 
 
 def test_a_move_copies(gpu):

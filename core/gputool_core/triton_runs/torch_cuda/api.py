@@ -67,6 +67,12 @@ def _peak_memory(device: Any = None) -> int:
     return usage.peak
 
 
+def _memory_stats(device: Any = None) -> dict[str, int]:
+    figures = {"current": _memory_allocated(device), "peak": _peak_memory(device)}
+    kinds = ("allocated", "active", "reserved")
+    return {f"{kind}_bytes.all.{when}": size for kind in kinds for when, size in figures.items()}
+
+
 def _select(device: Any) -> int:
     """Make it the current GPU, and return the one that was."""
     check_gpu(device)
@@ -85,7 +91,7 @@ def _refuse_caller() -> NoReturn:
     """Stands where `_lazy_init` does, which torch calls before it needs a real GPU."""
     frame, name = sys._getframe(1), "this use of `cuda`"
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("torch.cuda"):
-        frame, name = frame.f_back, f"torch.cuda.{frame.f_code.co_qualname}"
+        frame, name = frame.f_back, f"{frame.f_globals['__name__']}.{frame.f_code.co_qualname}"
     current().refuse(name)
 
 
@@ -103,6 +109,7 @@ def install(patches: Patches) -> None:
     }
     memory = {
         "empty_cache": _nothing,
+        "memory_stats": _memory_stats,
         "memory_allocated": _memory_allocated,
         "memory_reserved": _memory_allocated,
         "max_memory_allocated": _peak_memory,
@@ -157,6 +164,9 @@ def install(patches: Patches) -> None:
         is_current_stream_capturing=lambda: False,
     )
     patches.replace(torch.cuda.CUDAGraph, __new__=_refusal("a CUDA graph"))
+    patches.replace(torch.cuda.streams, Stream=streams.Stream, Event=streams.Event)
+    patches.replace(torch.cuda.profiler, start=_nothing, stop=_nothing)
+    patches.replace(torch.backends.cudnn.m, is_acceptable=lambda _tensor: False)
     patches.replace(torch.cuda.nvtx, range_push=_nothing, range_pop=_nothing, mark=_nothing)
     patches.replace(
         torch._C, _cuda_getCurrentRawStream=lambda _: streams.current_stream().stream_id

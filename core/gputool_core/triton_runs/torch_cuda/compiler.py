@@ -32,6 +32,7 @@ _INDUCTOR_SETTINGS = {
     "cpu_backend": "triton",
     "compile_threads": 1,  # Its workers would build for a real GPU.
     "autotune_local_cache": False,  # With a stored choice, no other configuration is checked.
+    "max_autotune_gemm_backends": "ATEN",  # Its templates for the CPU are in C++.
     "cpp.vec_isa_ok": False,  # Finding that out takes a C++ compiler, and seconds.
 }
 
@@ -79,8 +80,9 @@ def install(patches: Patches) -> None:
 
 def _is_gpu(variable: Any, tracer: Any) -> bool:
     """An input is where its tensor is. Any other tensor is where the graph runs."""
-    given = variable.proxy.node.meta.get("grapharg")
-    return _runs_on_gpu(arg.example for arg in ([given] if given else tracer.output.graphargs))
+    node = variable.proxy.node
+    nodes = [node] if "grapharg" in node.meta else tracer.output.root_tracer.graph.nodes
+    return _runs_on_gpu(node.meta["grapharg"].example for node in nodes if "grapharg" in node.meta)
 
 
 def _runs_on_gpu(inputs: Iterable[Any]) -> bool:

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import torch
 from torch._C import DisableTorchFunction
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _device as default_device
 
 from gputool_core.triton_runs.emulation import NotEmulatedError, current
@@ -35,13 +36,15 @@ _METADATA = {
 # They take tensors from the host and the GPU together.
 _MIXES_DEVICES = re.compile(
     r"^(copy_|data|set_|backward|grad|tensor|new_tensor|tensor_split|broadcast_tensors|result_type"
-    r"|lstm|gru|rnn_tanh|rnn_relu|index_put_?|_index_put_impl_|index|__[gs]etitem__|is_.*)$"
-    r"|_as_?$|_like$|^_foreach_|^_fused_|^atleast_|^_has_|ctc_loss|_packed_sequence|_padded_sequence"
+    r"|lstm|gru|rnn_tanh|rnn_relu|index|index_put_?|ctc_loss|__[gs]etitem__|__call__)$"
+    r"|^(_[a-z]|is_|atleast_)|_(as_?|like)$"
 )
 # They may return memory that they were given.
 _SHARES_INPUT = {"as_tensor", "asarray"}
 # A GPU is likely to have what the CPU lacks for narrow floats, and to lack the other types too.
-_NO_CPU_KERNEL = re.compile(r"from the '\w*CPU' backend|not implemented for '\w*(Half|Float\d)")
+_NO_CPU_KERNEL = re.compile(
+    r"from the '\w*CPU' backend|(not implemented for '|Unsupported dtype )\w*(Half|Float\d)"
+)
 
 
 class Call(NamedTuple):
@@ -49,6 +52,10 @@ class Call(NamedTuple):
     function: Any
     args: tuple[Any, ...]
     keywords: dict[str, Any]
+
+    @property
+    def tensors(self) -> list[Any]:
+        return tensors_in([*self.args, *self.keywords.values()])
 
     def run(self) -> Any:
         return self.function(*self.args, **self.keywords)
@@ -81,22 +88,17 @@ def handler_of(function: Any) -> Handler:
 def _operator(request: Call) -> Any:
     """Run on the CPU, and put the results where the arguments or the `device` say."""
     name = name_of(request.function)
-    tensors = tensors_in([*request.args, *request.keywords.values()])
-    place = _common_place(tensors, name)
-    device = request.keywords.get("device")
-    if device is None and request.function in default_device._device_constructors():
-        device = default_device.CURRENT_DEVICE
-    if device is not None:
-        if (device := as_device(device)).type not in ("cpu", "cuda"):
+    place = _common_place(request.tensors, name)
+    if (device := _requested_device(request, name)) is not None:
+        if device.type not in ("cpu", "cuda"):
             return request.run()
         request = request.with_keywords(device=CPU)
-        place = Place.GPU if device.type == "cuda" else Place.HOST
+        is_gpu = device.type == "cuda" or (call.place is Place.GPU and in_compiled_graph())
+        place = Place.GPU if is_gpu else Place.HOST
     if request.keywords.get("pin_memory"):
-        if place is Place.GPU:
+        if place is Place.GPU and not in_compiled_graph():
             raise RuntimeError("Only dense CPU tensors can be pinned")
         request, place = request.with_keywords(pin_memory=False), Place.PINNED
-    elif place is Place.HOST and call.place is Place.GPU and in_compiled_graph():
-        place = Place.GPU
     result = _run_on(place, request, name)
     if name in _SHARES_INPUT and (place is Place.GPU) != (place_of(result) is Place.GPU):
         return moved(result, place)
@@ -104,31 +106,43 @@ def _operator(request: Call) -> Any:
     return result
 
 
+def _requested_device(request: Call, name: str) -> Any:
+    """None if the result follows the arguments. A factory's do not, as in `zeros(x.max())`."""
+    if (device := request.keywords.get("device")) is not None:
+        return as_device(device)
+    if request.function not in default_device._device_constructors():
+        return None
+    converts = name in ("tensor", *_SHARES_INPUT) and torch.is_tensor(next(iter(request.args), 0))
+    follows = converts or "sparse" in name or request.keywords.get("out") is not None
+    return default_device.CURRENT_DEVICE or (None if follows else CPU)
+
+
 def _common_place(tensors: list[Any], name: str) -> Place:
-    """Raises, as torch does, if some are on the GPU, and some that are no scalars on the host."""
+    """Raises, as torch does, for operands on two devices. Marks those that have no place yet."""
     if call.place is not Place.GPU:
         mark(tensors, Place.HOST)
-    places = list(map(place_of, tensors))
+    placed = [(tensor, place_of(tensor)) for tensor in tensors]
+    on_gpu = [tensor for tensor, place in placed if place is Place.GPU]
     with DisableTorchFunction():
-        pairs = zip(tensors, places, strict=True)
-        has_host = any(p in (Place.HOST, Place.PINNED) and tensor.dim() for tensor, p in pairs)
-    if has_host and Place.GPU in places:
-        if in_compiled_graph():
-            return Place.GPU
-        if not _MIXES_DEVICES.search(name):
-            raise _two_devices(name)
-        is_index = "index" in name or "item" in name
-        if is_index and places[0] is not Place.GPU and name != "__setitem__":
-            raise RuntimeError("indices should be on the same device as the indexed tensor (cpu)")
-        return Place.GPU if places[0] is Place.GPU or name.startswith("_f") else Place.HOST
-    is_new_on_gpu = call.place is Place.GPU and None in places and not has_host
-    place = Place.GPU if is_new_on_gpu or Place.GPU in places else Place.HOST
-    mark(tensors, place)
-    return place
+        has_host = any(p not in (Place.GPU, None) and tensor.dim() for tensor, p in placed)
+    if has_host and on_gpu:
+        return _mixed_place(on_gpu, placed[0][1] is Place.GPU, name)
+    unmarked = [tensor for tensor, place in placed if place is None]
+    is_gpu = on_gpu or (unmarked and call.place is Place.GPU and not has_host)
+    mark(unmarked, Place.GPU if is_gpu else Place.HOST)
+    return Place.GPU if is_gpu else Place.HOST
 
 
-def _two_devices(name: str) -> RuntimeError:
-    return RuntimeError(
+def _mixed_place(on_gpu: list[Any], is_first_on_gpu: bool, name: str) -> Place:
+    with DisableTorchFunction():
+        may_be_sizes = not any(tensor.dim() or tensor.is_floating_point() for tensor in on_gpu)
+    if in_compiled_graph():
+        return Place.GPU
+    if name == "__getitem__" and not (is_first_on_gpu or may_be_sizes):
+        raise RuntimeError("indices should be on the same device as the indexed tensor (cpu)")
+    if _MIXES_DEVICES.search(name) or (may_be_sizes and not is_first_on_gpu):
+        return Place.GPU if is_first_on_gpu else Place.HOST
+    raise RuntimeError(
         "Expected all tensors to be on the same device, but found at least two devices, cuda:0 "
         f"and cpu! (in `{name}`)"
     )
@@ -161,8 +175,7 @@ def _drawing(place: Place, request: Call, name: str) -> AbstractContextManager[N
 
 def _custom_operator(request: Call) -> Any:
     """Its kernel may be the program's own code, so the mode stays on. It may mix devices."""
-    tensors = tensors_in([*request.args, *request.keywords.values()])
-    place = Place.GPU if any(map(is_on_gpu, tensors)) else Place.HOST
+    place = Place.GPU if any(map(is_on_gpu, request.tensors)) else Place.HOST
     if (device := request.keywords.get("device")) is not None and as_device(device).type == "cuda":
         request, place = request.with_keywords(device=CPU), Place.GPU
     operator = request.function
@@ -180,6 +193,14 @@ def _custom_operator(request: Call) -> Any:
     result = _run_on(place, request, str(operator))
     mark(tensors_in([result]), place)
     return result
+
+
+def _attention(request: Call) -> Any:
+    """A program may have allowed only backends that the CPU lacks."""
+    if not any(map(is_on_gpu, request.tensors)):
+        return _operator(request)
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        return _operator(request)
 
 
 def _device(request: Call) -> Any:
@@ -292,6 +313,7 @@ _HANDLERS: dict[str, Handler] = {
     "cpu": lambda request: _converted(request, to_gpu=False),
     "type": _type,
     "type_as": lambda request: _converted(request, is_on_gpu(tensors_in(request.args)[-1])),
+    "scaled_dot_product_attention": _attention,
     "numpy": _host_only,
     "__array__": _host_only,
     "__repr__": _repr,

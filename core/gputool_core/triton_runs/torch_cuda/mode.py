@@ -1,8 +1,9 @@
 """The `TorchFunctionMode` through which every call of torch passes, in every thread."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -75,6 +76,24 @@ def _in_this_thread() -> Iterator[None]:
         yield
 
 
+def _through_mode(method: Callable[..., Any]) -> Callable[..., Any]:
+    unseen = _unseen(method)
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        return functions.handler_of(unseen)(functions.Call(None, unseen, args, keywords))
+
+    return call
+
+
+def _unseen(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return function(*args, **keywords)
+
+    return call
+
+
 def install(patches: Patches) -> None:
     start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
     patches.replace(threading.Thread, _bootstrap_inner=_in_this_thread()(start))
@@ -88,4 +107,9 @@ def install(patches: Patches) -> None:
         )
 
     patches.replace(torch._C._autograd, _push_saved_tensors_default_hooks=push_hooks)
+    for script in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        patches.replace(script, __call__=_through_mode(script.__call__))
+    # A fake tensor that claimed to be on a GPU would make autograd ask for the real one.
+    describer = torch._subclasses.meta_utils.MetaTensorDescriber
+    patches.replace(describer, describe_tensor=_unseen(describer.describe_tensor))
     patches.enter_context(_in_this_thread())

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._C import DisableTorchFunction, _functorch
+from torch._subclasses import FakeTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from gputool_core.errors import RuleError
@@ -78,6 +79,8 @@ def memory_of(tensor: Any) -> Any:
 
 def place_of(tensor: Any) -> Place | None:
     """None if no call has shown where it is."""
+    if call.place is Place.GPU and isinstance(tensor, FakeTensor):  # It stands for an argument.
+        return Place.GPU
     return _places.get(memory_of(tensor))  # type: ignore[no-any-return]
 
 
