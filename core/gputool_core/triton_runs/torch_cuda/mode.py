@@ -112,4 +112,6 @@ def install(patches: Patches) -> None:
     # A fake tensor that claimed to be on a GPU would make autograd ask for the real one.
     describer = torch._subclasses.meta_utils.MetaTensorDescriber
     patches.replace(describer, describe_tensor=_unseen(describer.describe_tensor))
+    compare = torch._prims_common.compare_tensor_meta  # `opcheck` compares fake tensors with real.
+    patches.replace(torch._prims_common, compare_tensor_meta=_unseen(compare))
     patches.enter_context(_in_this_thread())
