@@ -32,6 +32,17 @@ extern "C" __global__ void stage() { extern volatile __shared__ int s[]; s[0] = 
 struct Pair { float *x, *y; };
 extern "C" __global__ void first(Pair p) { p.x[threadIdx.x] = 2; p.y[0] = p.y[2] = 3; }
 extern "C" __global__ void queue(int* next, int* order) { order[atomicAdd(next, 1)] = blockIdx.x; }
+__constant__ float gain[2];
+__constant__ int count;
+extern "C" __global__ void gather(float** rows, float* y) {
+  for (int i = 0; i < count; i++) y[i] = gain[i] * *rows[i];
+}
+__noinline__ __device__ int deep(int n) {
+  volatile int a[16];
+  a[n & 15] = n;
+  return n ? deep(n - 1) + a[n & 15] : 0;
+}
+extern "C" __global__ void recurse(int* y, int n) { *y = deep(n); }
 extern "C" __global__ void halt(int n) {
   printf(" ::error::a\\n##vso[task.complete]b\\n");
   assert(n==0);
@@ -257,3 +268,16 @@ def test_the_page_has_the_finding_its_lines_and_the_worst_access(folder):
     for text in ("race:", "// </td><script>x</script>", "1,024 (32)", "pad each row of 128 bytes"):
         assert text in page.text
     assert transpose(folder, "--html", "k.cu").status == 2
+
+
+def test_symbols_and_a_table_of_pointers_reach_the_kernel(folder):
+    np.save(folder / "y.npy", np.array([6, 10], "f4"))
+    words = "k.ptx --kernel gather --grid 1 --block 1 --arg [f32:1=3,f32:1=5] --arg f32:2 "
+    words += "--symbol count=2 --symbol gain=f32:2=2 --expect 1=y.npy"
+    assert gputool("run", *words.split(), cwd=folder).status == 0
+
+
+def test_deep_recursion_needs_a_larger_stack(folder):
+    words = "k.ptx --kernel recurse --grid 1 --block 1 --arg s32:1 --arg 100"
+    assert gputool("run", *words.split(), cwd=folder).status == 1
+    assert gputool("run", *words.split(), "--stack-size", "64K", cwd=folder).status == 0

@@ -35,7 +35,7 @@ SCRIPT = "from gputool_core.caller import answer; print(answer({}), len(answer.s
 def package(tmp_path):
     package = tmp_path / "gputool_core"
     package.mkdir()
-    for name in ("__init__.py", "errors.py", "files.py"):
+    for name in ("__init__.py", "disk_cache.py", "errors.py", "files.py"):
         shutil.copy(Path(gputool_core.__file__).with_name(name), package)
     shutil.copytree(Path(gputool_core.__file__).with_name("jit"), package / "jit")
     (package / "caller.py").write_text(CALLER)

@@ -35,8 +35,8 @@ EXAMPLES = (
 
 _VALUES = (
     "One for each parameter: a number, null, FILE.npy, TYPE:SHAPE (unwritten), "
-    "TYPE:SHAPE=random|iota|NUMBER|FILE.npy, MAP.json@ARRAY, hex:BYTES, or a struct such as "
-    "{x.npy,s32=5,u8[4]=0}."
+    "TYPE:SHAPE=random|iota|NUMBER|FILE.npy, MAP.json@ARRAY, hex:BYTES, a struct such as "
+    "{x.npy,s32=5,u8[4]=0}, or a table of pointers such as [a.npy,b.npy]."
 )
 
 
@@ -53,6 +53,10 @@ def run(
         Text, text_option("GPU", "Its limits and sums. Default: the PTX's target.")
     ] = None,
     arg: Annotated[Texts, text_option("VALUE", _VALUES)] = None,
+    symbol: Annotated[
+        Texts, text_option("NAME=VALUE", "Set a __constant__ or __device__ variable, as for --arg.")
+    ] = None,
+    stack_size: Annotated[Count, size_option("cudaLimitStackSize, for recursion.")] = None,
     save: Annotated[Text, text_option("DIR", "Write each array there, as argN.npy.")] = None,
     expect: Annotated[
         Texts,
@@ -111,6 +115,7 @@ def run(
         "block": block and parse_shape(block, "--block", 3),
         "cluster": cluster and parse_shape(cluster, "--cluster", 3),
         "dynamic_smem": dynamic_smem,
+        "stack_size": stack_size,
         "arch": arch,
         "races": not no_races,
         "cpu_threads": cpu_threads,
@@ -120,6 +125,7 @@ def run(
     request = RunRequest(
         settings={name: value for name, value in settings.items() if value is not None},
         args=arg or (),
+        symbols=symbol or (),
         expect=expect or (),
         tolerance=Tolerance(rtol or 0, atol or 0),
         max_conflicts=max_conflicts,
@@ -163,7 +169,7 @@ def _how_to_start(
     block: Text,
     given: Texts,
 ) -> str:
-    from gputool_core.emulator.arguments import parameter_text
+    from gputool_core.emulator.device.parameters import parameter_text
     from gputool_core.names import demangle
     from gputool_core.run_check.parameters import example_arguments, uses_of
 

@@ -42,6 +42,7 @@ class Launch:
     cluster: tuple[int, ...]
     is_clustered: bool
     dynamic_smem: int
+    may_sync_grid: bool  # The driver gives a cooperative launch a barrier.
 
     @cached_property
     def warps(self) -> int:
@@ -124,6 +125,8 @@ def plan_launch(
     block: Shape | None,
     cluster: Shape | None,
     dynamic_smem: int,
+    *,
+    may_sync_grid: bool,
 ) -> Launch:
     """Raise RuleError for a launch that the driver would refuse."""
     bounds = kernel.bounds
@@ -165,4 +168,6 @@ def plan_launch(
             "grid", f"the grid has {prod(grid):,} blocks; the emulator runs at most {MOST_BLOCKS:,}"
         )
     dynamic_smem = checked_integer("dynamic_smem", dynamic_smem, lowest=0)
-    return Launch(module, kernel, device, grid, block, cluster, given is not None, dynamic_smem)
+    return Launch(
+        module, kernel, device, grid, block, cluster, given is not None, dynamic_smem, may_sync_grid
+    )

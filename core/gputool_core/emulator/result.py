@@ -1,12 +1,12 @@
 """What a run gives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gputool_core.checks import CheckResult, Location, Status, overall_status
-from gputool_core.emulator.errors import KernelError
+from gputool_core.errors import GputoolError
 
 
 def place_text(location: Location) -> str:
@@ -14,6 +14,11 @@ def place_text(location: Location) -> str:
     if location.file and location.line:
         return f"{PureWindowsPath(location.file).name}:{location.line}"
     return f"PTX line {location.ptx_line}"
+
+
+def own_place(chain: Sequence[Location]) -> Location:
+    """The innermost place that is in the same file as the outermost: the user's own line."""
+    return next(link for link in chain if link.file == chain[-1].file)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +42,14 @@ class Finding(CheckResult):
     def kind(self) -> str:
         """Such as `out-of-bounds`, `race` or `deadlock`."""
         return self.rule
+
+    @staticmethod
+    def located(chains: Iterable[Sequence[Location]]) -> dict[str, Any]:
+        """The fields that say where, from chains of calls."""
+        whole = tuple(map(tuple, chains))
+        outward = (chain[chain.index(own_place(chain)) :] + chain for chain in whole)
+        locations = tuple(dict.fromkeys(place for chain in outward for place in chain))
+        return {"locations": locations, "places": tuple(map(own_place, whole)), "chains": whole}
 
 
 class SharedAccess(NamedTuple):
@@ -80,6 +93,7 @@ class RunResult:
         unwritten_bytes: For each argument that began unwritten, the bytes that still are.
         coverage: For each source file and line, the threads that ran it; 0 if none did.
         finished: Whether every thread ran to its end.
+        is_reused: It did not run, as it was sure to repeat an earlier launch.
     """
 
     kernel: str
@@ -95,6 +109,7 @@ class RunResult:
     unwritten_bytes: Mapping[int, int] = field(default_factory=dict)
     coverage: Mapping[tuple[str, int], int] = field(default_factory=dict)
     finished: bool = True
+    is_reused: bool = False
 
     @property
     def passed(self) -> bool:
@@ -105,6 +120,20 @@ class RunResult:
         """Raise KernelError if any finding is an error."""
         if errors := [finding for finding in self.findings if finding.failed]:
             raise KernelError("\n".join(map(finding_line, errors)), self)
+
+
+class _RunError(GputoolError):
+    def __init__(self, message: str, result: RunResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class KernelError(_RunError):
+    """A run found errors. The message lists them, and `result` has all that was found."""
+
+
+class UnsupportedError(_RunError):
+    """A run reached what is not emulated, or a limit. `result` has what was found until then."""
 
 
 def finding_line(finding: Finding) -> str:

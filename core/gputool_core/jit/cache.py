@@ -10,8 +10,7 @@ import os
 import pickle
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,61 +20,33 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
-from gputool_core.errors import OutputError
-from gputool_core.files import atomic_write
+from gputool_core.disk_cache import read_cached, write_cached
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^(?:from|import) gputool_core([\w.]*)(?: import (\([^)]*|.*))?", re.M)
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class DiskCache(NullCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any], context: Any, has_arrays: bool = True) -> None:
-        self._has_arrays = has_arrays
+    def __init__(self, function: Callable[..., Any], context: Any) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
         self._sources = _hash_sources(Path(function.__code__.co_filename))
         self._context = context
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        for path in self._paths(signature):
-            with suppress(OSError):
-                stored = path.read_bytes()
-                checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-                if hashlib.sha256(payload).digest() == checksum:
-                    if self._has_arrays:  # Loads numba's memory manager, and takes half a second.
-                        context.refresh()
-                    return CompileResult._rebuild(context, *pickle.loads(payload))
-        return None
+        if (payload := read_cached(self._path(signature))) is None:
+            return None
+        context.refresh()
+        return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if compiled.library.has_dynamic_globals:  # The code holds this process's addresses.
-            return
-        payload = dumps(compiled._reduce())
-        for path in self._paths(signature):
-            with suppress(OSError, OutputError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with atomic_write(path) as stream:
-                    stream.write(hashlib.sha256(payload).digest() + payload)
-                return
+        if not compiled.library.has_dynamic_globals:  # Those are this process's addresses.
+            write_cached(self._path(signature), dumps(compiled._reduce()))
 
-    def _paths(self, signature: Any) -> list[Path]:
+    def _path(self, signature: Any) -> str:
         processor = self._context.codegen().magic_tuple()
         settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
         build = repr((signature, processor, settings, numba.__version__, sys.version))
-        name = f"{self._name}-{hashlib.sha256(build.encode()).hexdigest()[:16]}"
-        return [folder / "gputool" / self._sources / name for folder in _cache_folders()]
-
-
-def _cache_folders() -> Iterator[Path]:
-    """Where to try, in order. Never the shared temporary folder: the cache holds code."""
-    for variable in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME"):
-        if os.environ.get(variable):
-            yield Path(os.environ[variable])
-            return
-    with suppress(RuntimeError, OSError):  # A user with no home.
-        if Path.home().is_dir():
-            yield Path.home() / ".cache"
-    yield _PACKAGE / "__pycache__"
+        return f"{self._sources}/{self._name}-{hashlib.sha256(build.encode()).hexdigest()[:16]}"
 
 
 @cache

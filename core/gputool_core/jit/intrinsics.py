@@ -121,32 +121,3 @@ def prefetch(builder: Any, address: Any) -> None:
     signature = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
     function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], signature)
     builder.call(function, [pointer, INT(0), INT(3), INT(1)])  # Read, keep close, data.
-
-
-def _float_operation(result: Any, argument: Any, emit: Callable[[Any, Any], Any]) -> Any:
-    def describe(_: Any, value: Any) -> Any:
-        return result(argument), lambda _context, builder, _signature, values: emit(
-            builder, *values
-        )
-
-    return intrinsic(describe)
-
-
-# An f64 to and from the bits of an f64, and of an f32.
-_DOUBLE, _SINGLE = ir.DoubleType(), ir.FloatType()
-as_float: Callable[[int], float] = _float_operation(
-    types.float64, types.int64, lambda b, bits: b.bitcast(bits, _DOUBLE)
-)
-as_bits: Callable[[float], int] = _float_operation(
-    types.int64, types.float64, lambda b, value: b.bitcast(value, WORD)
-)
-single_as_float: Callable[[int], float] = _float_operation(
-    types.float64,
-    types.int64,
-    lambda b, bits: b.fpext(b.bitcast(b.trunc(bits, INT), _SINGLE), _DOUBLE),
-)
-single_bits: Callable[[float], int] = _float_operation(
-    types.int64,
-    types.float64,
-    lambda b, value: b.zext(b.bitcast(b.fptrunc(value, _SINGLE), INT), WORD),
-)

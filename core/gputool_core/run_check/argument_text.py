@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputool_core.emulator import ArrayArgument, TensorMapArgument
-from gputool_core.emulator.arguments import MOST_BUFFER_BYTES
+from gputool_core.emulator.device.address_space import MOST_BYTES
 from gputool_core.emulator.report.gates import in_shape_of, is_raw
 from gputool_core.errors import InputError, RuleError
 from gputool_core.inputs.files import Input
@@ -116,8 +116,8 @@ class _Reader:
             return ReadArgument(array, (GivenArray(array),), (text,))
         name, shape, fill = found[1], read_shape(found[2], _MOST_DIMENSIONS), found[3]
         dtype = element_type(name)
-        if (size := prod(shape) * dtype.itemsize) > MOST_BUFFER_BYTES:
-            raise self._wrong(f"is over the limit of {MOST_BUFFER_BYTES:,} bytes")
+        if (size := prod(shape) * dtype.itemsize) > MOST_BYTES:
+            raise self._wrong(f"is over the limit of {MOST_BYTES:,} bytes")
         memory = np.zeros(size, np.uint8)  # Pages that are never touched cost nothing.
         array = memory.view(dtype).reshape(shape)
         if fill is None:

@@ -109,6 +109,7 @@ class PreparedRun:
                 [self._module],
                 self._kernel.name,
                 args=arguments.values,
+                symbols=arguments.symbols,
                 seed=seed,
                 progress=progress,
                 **self._request.settings,

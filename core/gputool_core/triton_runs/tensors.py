@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from gputool_core.emulator.arguments import ArrayArgument, bytes_at
+from gputool_core.emulator import ArrayArgument
+from gputool_core.emulator.native.structs import bytes_at
 from gputool_core.errors import RuleError
 
 _ALIGNMENT = 16

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 
-from gputool_core.emulator.program import fragments
+from gputool_core.emulator.isa import fragments
 from support import DATA
 from support import tensor_cores as cores
 from support.tensor_cores import Probe, new_images, pack, tensor_memory_probe, vector

@@ -11,8 +11,13 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from gputool_core.emulator import ArrayArgument, KernelError, UnsupportedError, run_kernel
-from gputool_core.emulator.workspace import Workspace
+from gputool_core.emulator import (
+    ArrayArgument,
+    EmulatedDevice,
+    KernelError,
+    UnsupportedError,
+    run_kernel,
+)
 from gputool_core.errors import GputoolError, RuleError
 from support.cuda_kernels import line_of, ptx_of, summary
 
@@ -129,7 +134,7 @@ def test_unwritten_memory_is_an_error_only_where_it_reaches_a_result():
         ([None], {}, r"takes 2 arguments \(u64, u64\), not 1"),
         ([1.5, None], {}, "argument 0 is 1.5"),
         ([np.ones(8, "i4")[::2], None], {}, "argument 0 is not contiguous"),
-        ([None, [1]], {}, "argument 1 has a list"),
+        ([None, {1}], {}, "argument 1 has a set"),
         ([None, None], {"block": 1025}, r"block\.x"),
         ([None, None], {"grid": (1 << 20, 128)}, "the emulator runs at most"),
         ([None, None], {"dynamic_smem": 200_000}, "at most 166,912"),
@@ -196,7 +201,7 @@ def test_a_run_frees_its_memory_without_waiting_for_the_collector():
     gc.disable()
     try:
         run("copy", None, None)
-        assert not any(isinstance(item, Workspace) for item in gc.get_objects())
+        assert not any(isinstance(item, EmulatedDevice) for item in gc.get_objects())
     finally:
         gc.enable()
 
@@ -233,13 +238,13 @@ def test_a_fence_of_block_scope_orders_nothing_between_blocks(before, after, fou
     assert {entry[:2] for entry in summary(result)} == found
 
 
-def test_volatile_in_place_of_syncwarp_and_a_cached_read_of_a_new_value_are_warned_of():
+def test_volatile_in_place_of_syncwarp_is_a_warning_and_a_cached_read_of_a_new_value_an_error():
     data, out = np.zeros((2, 32), "i4")
     assert run("in_step", out, 1, block=32).findings == ()
     (finding,) = run("in_step", out, 0, block=32).findings
     assert (finding.severity, "running in step" in finding.message) == ("warning", True)
     (finding,) = run("cached", data, out, block=32).findings
-    assert (finding.severity, "read-only cache" in finding.message) == ("warning", True)
+    assert (finding.severity, "read-only cache" in finding.message) == ("error", True)
 
 
 def test_a_shuffle_orders_a_load_only_before_the_stores_that_it_feeds():

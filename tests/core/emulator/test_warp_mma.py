@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gputool_core.emulator import UnsupportedError, run_kernel
-from gputool_core.emulator.program import fragments
+from gputool_core.emulator.isa import fragments
 from support import DATA
 from support.tensor_cores import (
     FLOATS,

@@ -1,1 +1,1 @@
-"""The means of writing the emulator's machine code: structs, routines and vectors of lanes."""
+"""The means of writing the emulator's machine code in Python: structs, routines and vectors."""

@@ -1,174 +1,118 @@
 """Operations on all 32 lanes at once, for routines. A set of lanes is a mask of 32 bits."""
 
+import ast
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.imputils import RefType, iternext_impl, lower_builtin
-from numba.extending import intrinsic, models, register_model
 
-from gputool_core.emulator.native.vectors import Vector
-from gputool_core.jit.intrinsics import BYTE, INT, WORD, c_function, emit_pointer, operation
+from gputool_core.emulator.native.builtin_calls import Loop
+from gputool_core.emulator.native.linker import processor_features
+from gputool_core.emulator.native.routines import Macro, operation, staged
+from gputool_core.emulator.native.structs import U32
+from gputool_core.emulator.native.values import combine
+from gputool_core.emulator.native.vectors import FALSE, FLOATS, INT, WORD, Vector, emit_call
 
 ALL = 0xFFFFFFFF
+CAN_PERMUTE = "avx512f" in processor_features()
 
 count = operation(lambda builder, mask: builder.ctpop(mask))
-first = operation(lambda builder, mask: builder.cttz(mask, cgutils.false_bit))
-fill_bytes = c_function("memset", "pointer", "pointer", "int", "word")
+first = operation(lambda builder, mask: builder.cttz(mask, FALSE))  # 64 if there is none.
+last = operation(lambda builder, mask: builder.sub(WORD(63), builder.ctlz(mask, FALSE)))
 
 
-class _Lanes(types.SimpleIteratorType):  # type: ignore[misc]
-    """Iterates by clearing the bits of a mask on the stack."""
-
-
-@register_model(_Lanes)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, lanes_type: _Lanes) -> None:
-        super().__init__(manager, lanes_type, WORD.as_pointer())
-
-
-def _iterate(_: Any, mask: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return cgutils.alloca_once_value(builder, values[0])
-
-    return _Lanes("lanes", types.int64)(types.int64), generate
-
-
-def _next_lane(_context: Any, builder: Any, _signature: Any, values: Any, result: Any) -> None:
-    mask = builder.load(values[0])
-    result.set_valid(builder.icmp_unsigned("!=", mask, WORD(0)))
-    result.yield_(builder.cttz(mask, cgutils.false_bit))
-    builder.store(builder.and_(mask, builder.sub(mask, WORD(1))), values[0])
-
-
-lower_builtin("iternext", _Lanes)(iternext_impl(RefType.UNTRACKED)(_next_lane))
-each_lane = cast(Callable[[int], Iterable[int]], intrinsic(_iterate))
-
-
-@operation
-def nonzero(builder: Any, row: Any) -> Any:
-    return Vector.load(builder, row).differs(0).mask()
-
-
-@operation
-def equal_to(builder: Any, row: Any, value: Any) -> Any:
-    return Vector.load(builder, row).equals(value).mask()
-
-
-@operation
-def at_least(builder: Any, row: Any, value: Any) -> Any:
-    return (Vector.load(builder, row) >= value).mask()
-
-
-@operation
-def lowest(builder: Any, row: Any, lanes: Any) -> Any:
-    """The least value of these lanes; ALL if there are none."""
-    return Vector.of_mask(builder, lanes).where(Vector.load(builder, row), ALL).reduce("umin")
-
-
-@operation
-def fill(builder: Any, row: Any, lanes: Any, value: Any) -> None:
-    Vector.load(builder, row).like(value).store_lanes(row, lanes)
-
-
-@operation
-def copy_lanes(builder: Any, row: Any, lanes: Any, source: Any) -> None:
-    Vector.load(builder, source).store_lanes(row, lanes)
-
-
-@operation
-def increment(builder: Any, row: Any, lanes: Any) -> None:
-    (Vector.load(builder, row) + Vector.of_mask(builder, lanes).resized(32)).store(row)
-
-
-@operation
-def raise_to(builder: Any, row: Any, source: Any) -> None:
-    Vector.load(builder, row).max(Vector.load(builder, source)).store(row)
-
-
-@operation
-def set_addresses(builder: Any, addresses: Any, low: Any, high: Any, offset: Any) -> None:
-    """Join two rows into 32 words of 64 bits, and add `offset`."""
-    halves = [lane + half for lane in range(32) for half in (0, 32)]
-    joined = Vector.load(builder, low).shuffled(halves, Vector.load(builder, high)).value
-    (Vector(builder, builder.bitcast(joined, ir.VectorType(WORD, 32))) + offset).store(addresses)
-
-
-@operation
-def set_short_addresses(builder: Any, addresses: Any, row: Any, offset: Any, base: Any) -> None:
-    """The same for addresses that wrap at 32 bits, in a window that starts at `base`."""
-    ((Vector.load(builder, row) + offset).resized(64) + base).store(addresses)
-
-
-@operation
-def aligned_within(builder: Any, addresses: Any, start: Any, last: Any, size: Any) -> Any:
-    """The lanes whose address is a multiple of `size`, from `start` to `last`."""
-    given = Vector.load(builder, addresses, WORD).signed()
-    misaligned = (given.resized(32) & builder.sub(size, WORD(1))).differs(0)
-    return ((given >= start) & (given <= last) & ~misaligned).mask()
-
-
-@operation
-def all_aligned_within(builder: Any, addresses: Any, start: Any, last: Any, size: Any) -> Any:
-    """Whether `aligned_within` would give every lane. It needs no comparison, so it is quicker."""
-    given = Vector.load(builder, addresses, WORD)
-    signs = ((given - start) | (given.like(last) - given)) & -(1 << 63)
-    faults = builder.or_(WORD(-(1 << 63)), builder.sub(size, WORD(1)))
-    is_good = builder.icmp_unsigned(
-        "==", builder.and_((signs | given).reduce("or"), faults), WORD(0)
+def _each_lane(compiler: Any, mask: Any) -> Loop:
+    builder = compiler.builder
+    return Loop(
+        mask,
+        lambda rest: rest,
+        lambda rest: compiler.call(first, [rest]),
+        lambda rest: combine(builder, ast.BitAnd, rest, combine(builder, ast.Sub, rest, 1)),
     )
-    return builder.zext(is_good, WORD)
 
 
-@operation
-def in_line(builder: Any, addresses: Any, line: Any) -> Any:
-    """The lanes whose address is in the 128 bytes from `line`."""
-    return (Vector.load(builder, addresses, WORD) & -128).equals(line).mask()
+each_lane: Callable[[int], Iterable[int]] = Macro(_each_lane)
 
 
-@operation
-def set_line_offsets(builder: Any, offsets: Any, addresses: Any) -> None:
-    (Vector.load(builder, addresses, WORD).resized(8) & 127).store(offsets)
+def _word(value: Any) -> Any:
+    return WORD(value) if isinstance(value, int) else value
 
 
-def _bytes_touched(builder: Any, offsets: Any, size: Any, half: Any) -> Vector:
-    """For each lane, a bit for each byte that it touches in one half of a line."""
-    start: Vector = Vector.load(builder, offsets, BYTE).resized(64) - builder.mul(half, WORD(64))
-    ones: Vector = start.like(builder.sub(builder.shl(WORD(1), size), WORD(1)))
-    return ones << start
+# vector(address, bits=32, count=32) loads integers, and doubles(address, count) f64 values.
+vector: Callable[..., Vector] = staged(
+    lambda builder, address, bits=32, count=32: Vector.load(
+        builder, address, ir.IntType(bits), count
+    )
+)
+doubles: Callable[[Any, int], Vector] = staged(
+    lambda builder, address, count: Vector.load(builder, address, FLOATS[64], count)
+)
+of_mask: Callable[[int], Vector] = staged(lambda b, mask: Vector.of_mask(b, _word(mask)))
+lane_ids: Callable[[], Vector] = staged(
+    lambda builder: Vector(builder, ir.Constant(ir.VectorType(INT, 32), list(range(32))))
+)
 
 
-@operation
-def bytes_of(builder: Any, offsets: Any, size: Any, lanes: Any, half: Any) -> Any:
-    touched = _bytes_touched(builder, offsets, size, half)
-    return Vector.of_mask(builder, lanes).where(touched, 0).reduce("or")
+@staged
+def masked_vector(builder: Any, address: Any, lanes: Any, bits: int = 32) -> Vector:
+    """Load only these lanes, so that the others' addresses need not exist. They give 0."""
+    kind, mask = ir.VectorType(ir.IntType(bits), 32), Vector.of_mask(builder, lanes).value
+    values = [builder.inttoptr(address, kind.as_pointer()), INT(1), mask, ir.Constant(kind, None)]
+    prototype = ir.FunctionType(kind, [value.type for value in values])
+    return Vector(builder, emit_call(builder, f"llvm.masked.load.v32i{bits}.p0", prototype, values))
 
 
-@operation
-def lanes_touching(builder: Any, offsets: Any, size: Any, low: Any, high: Any) -> Any:
-    halves = (_bytes_touched(builder, offsets, size, WORD(half)) for half in (0, 1))
-    return ((next(halves) & low) | (next(halves) & high)).differs(0).mask()
+@staged
+def masked_store(builder: Any, address: Any, lanes: Any, given: Vector) -> None:
+    pointer, mask = given.value.type.as_pointer(), Vector.of_mask(builder, lanes).value
+    values = [given.value, builder.inttoptr(address, pointer), INT(1), mask]
+    prototype = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    emit_call(builder, f"llvm.masked.store.v32i{given.bits}.p0", prototype, values)
 
 
-@operation
-def same_offsets(builder: Any, left: Any, right: Any) -> Any:
-    return Vector.load(builder, left, BYTE).equals(Vector.load(builder, right, BYTE)).mask()
+@staged
+def pick_words(builder: Any, address: Any, indices: Vector) -> Vector:
+    """Sixteen of the 32 words at `address`. Only where CAN_PERMUTE."""
+    low, high = (Vector.load(builder, builder.add(address, WORD(at)), INT, 16) for at in (0, 64))
+    values = [low.value, indices.value, high.value]
+    prototype = ir.FunctionType(low.value.type, [value.type for value in values])
+    return Vector(
+        builder, emit_call(builder, "llvm.x86.avx512.vpermi2var.d.512", prototype, values)
+    )
 
 
-@operation
-def gather(builder: Any, row: Any, addresses: Any, bias: Any) -> None:
-    """Load 32 bits from `addresses[lane] + bias` for every lane."""
-    places, result = emit_pointer(builder, addresses), Vector.load(builder, row)
-    for lane in map(INT, range(32)):
-        # Atomic only so that LLVM leaves these as scalar loads, which are quicker than its gather.
-        place = builder.load_atomic(builder.gep(places, [lane]), "monotonic", 8)
-        word = builder.load(emit_pointer(builder, builder.add(place, bias), INT), align=1)
-        result = Vector(builder, builder.insert_element(result.value, word, lane))
-    result.store(row)
+def splat(value: int) -> Vector:
+    return lane_ids().like(value)
 
 
-@operation
-def memory_fence(builder: Any) -> None:
-    builder.fence("seq_cst")
+def nonzero(row: U32) -> int:
+    return int(vector(row).differs(0).mask())
+
+
+def equal_to(row: U32, value: int) -> int:
+    return int(vector(row).equals(value).mask())
+
+
+def at_least(row: U32, value: int) -> int:
+    return int((vector(row) >= value).mask())
+
+
+def lowest(row: U32, lanes: int) -> int:
+    """The least value of these lanes; ALL if there are none."""
+    return int(of_mask(lanes).where(vector(row), ALL).reduce("umin"))
+
+
+def put(row: U32, lanes: int, values: Vector) -> None:
+    of_mask(lanes).where(values, vector(row)).store(row)
+
+
+def fill(row: U32, lanes: int, value: int) -> None:
+    put(row, lanes, splat(value))
+
+
+def copy_lanes(row: U32, lanes: int, source: U32) -> None:
+    put(row, lanes, vector(source))
+
+
+def increment(row: U32, lanes: int) -> None:
+    put(row, lanes, vector(row) + 1)

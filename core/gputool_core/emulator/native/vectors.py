@@ -1,22 +1,29 @@
-"""Vectors of lanes whose operators write LLVM code.
+"""Vectors of lanes whose operators write LLVM code. Instructions are defined on these."""
 
-Instructions are defined on these. Such code takes milliseconds to compile, where numba takes a
-fifth of a second for each form of each instruction.
-"""
-
-import threading
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, Union
 
-import llvmlite.binding as llvm
 from llvmlite import ir
-
-from gputool_core.jit.intrinsics import INT, WORD, emit_call, emit_load, emit_store
 
 Value = Union["Vector", int, float]
 Operator = Callable[["Vector", Value], "Vector"]
-FLOATS = {32: ir.FloatType(), 64: ir.DoubleType()}
+
+BYTE, INT, WORD, DOUBLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
+FLOATS = {32: ir.FloatType(), 64: DOUBLE}
+FALSE = ir.IntType(1)(0)
+
+
+def emit_load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def emit_store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+
+
+def emit_call(builder: Any, name: str, prototype: Any, arguments: Any = ()) -> Any:
+    function = builder.module.globals.get(name) or ir.Function(builder.module, prototype, name)
+    return builder.call(function, arguments)
 
 
 def _binary(integer: str, real: str = "", *, reflected: bool = False) -> Operator:
@@ -35,6 +42,16 @@ def _comparison(symbol: str) -> Operator:
         return Vector(self.builder, compare(symbol, self.value, self.like(other).value))
 
     return apply
+
+
+class _Splat(ir.Constant):  # type: ignore[misc]
+    """llvmlite would write out every lane, which is slow to print and to parse."""
+
+    def __init__(self, kind: Any, item: Any) -> None:
+        self.type, self.constant = kind, item
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
 
 
 class Vector:
@@ -67,16 +84,6 @@ class Vector:
     def store(self, address: Any) -> None:
         emit_store(self.builder, address, self.value)
 
-    def store_lanes(self, address: Any, mask: Any) -> None:
-        """Store the lanes of a mask. Most masks are full, and spreading one over lanes is slow."""
-        is_full = self.builder.icmp_unsigned("==", self.builder.trunc(mask, INT), INT(-1))
-        with self.builder.if_else(is_full, likely=True) as (full, partial):
-            with full:
-                self.store(address)
-            with partial:
-                old = Vector.load(self.builder, address)
-                Vector.of_mask(self.builder, mask).where(self, old).store(address)
-
     def mask(self) -> Any:
         """The inverse of `of_mask`."""
         return self.builder.zext(self.builder.bitcast(self.value, ir.IntType(self.count)), WORD)
@@ -89,16 +96,35 @@ class Vector:
         if isinstance(value, list):
             return self._with(ir.Constant(kind, list(value)))
         if isinstance(value, ir.Value):
-            value = value if self.is_float else self.builder.trunc(value, kind.element)
+            if value.type != kind.element:
+                value = (self.builder.fptrunc if self.is_float else self.builder.trunc)(
+                    value, kind.element
+                )
             first = self.builder.insert_element(ir.Constant(kind, None), value, INT(0))
             return self._with(first).shuffled([0] * self.count)
         item = kind.element(float(value) if self.is_float else int(value) % 2**self.bits)
-        return self._with(ir.Constant(kind, [item] * self.count))
+        return self._with(_Splat(kind, item))
 
     def shuffled(self, lanes: Sequence[int], other: Union["Vector", None] = None) -> "Vector":
         """Lane n takes lane `lanes[n]` of this vector followed by `other`."""
         order = ir.Constant(ir.VectorType(INT, len(lanes)), list(lanes))
         return self._with(self.builder.shuffle_vector(self.value, (other or self).value, order))
+
+    def part(self, start: int, count: int, step: int = 1) -> "Vector":
+        return self.shuffled(range(start, start + count * step, step))
+
+    def joined(self, other: "Vector") -> "Vector":
+        return self.shuffled(range(2 * self.count), other)
+
+    def interleaved(self, other: "Vector") -> "Vector":
+        """This vector's first lane, the other's first, this one's second, and so on."""
+        order = [lane + side for lane in range(self.count) for side in (0, self.count)]
+        return self.shuffled(order, other)
+
+    def regrouped(self, bits: int) -> "Vector":
+        """The same bytes, as integers of another width."""
+        kind = ir.VectorType(ir.IntType(bits), self.count * self.bits // bits)
+        return Vector(self.builder, self.builder.bitcast(self.value, kind))
 
     def signed(self, is_signed: bool = True) -> "Vector":
         return Vector(self.builder, self.value, is_signed)
@@ -145,9 +171,11 @@ class Vector:
         return self._with(emit_call(self.builder, f"llvm.{name}.{self._suffix}", prototype, values))
 
     def reduce(self, name: str) -> Any:
+        """Combine all lanes into a word, by `llvm.vector.reduce.NAME`."""
         prototype = ir.FunctionType(self.value.type.element, [self.value.type])
         symbol = f"llvm.vector.reduce.{name}.{self._suffix}"
-        return self.builder.zext(emit_call(self.builder, symbol, prototype, [self.value]), WORD)
+        extend = self.builder.sext if self.is_signed else self.builder.zext
+        return extend(emit_call(self.builder, symbol, prototype, [self.value]), WORD)
 
     def c_function(self, name: str) -> "Vector":
         """Apply a function of the C library to each f64."""
@@ -225,46 +253,3 @@ class Vector:
         count = self.like(count).signed(False)
         shifted = self._with(emit(self.value, count.min(self.bits - 1).resized(self.bits).value))
         return shifted if name == "ashr" else (count < self.bits).where(shifted, 0)
-
-
-_DIRECTIONS = {"rz": 0, "rp": 2, "rm": 3}  # As C's FLT_ROUNDS numbers them.
-_COMPILING = threading.Lock()
-
-
-@cache
-def _engine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=1, jit=True)
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-
-
-_FUNCTIONS: list[str] = []
-
-
-def generate(emit: Callable[..., None], arguments: int, rounding: str | None = None) -> int:
-    """Compile `emit(builder, *words)`, and return an address for `routines.invoke`.
-
-    `rounding` may be PTX's `rz`, `rp` or `rm`, for all of its floating point.
-    """
-    with _COMPILING:
-        module, name = ir.Module(), f"gputool.generated.{len(_FUNCTIONS)}"
-        _FUNCTIONS.append(name)
-        function = ir.Function(module, ir.FunctionType(INT, [WORD] * (2 + arguments)), name)
-        builder = ir.IRBuilder(function.append_basic_block())
-        emit(builder, *function.args[2:])
-        builder.ret(INT(0))
-        if rounding in _DIRECTIONS:  # A call keeps the arithmetic between the two changes of mode.
-            name += ".rounded"
-            outer = ir.Function(module, function.ftype, name)
-            builder = ir.IRBuilder(outer.append_basic_block())
-            set_rounding = ir.FunctionType(ir.VoidType(), [INT])
-            emit_call(builder, "llvm.set.rounding", set_rounding, [INT(_DIRECTIONS[rounding])])
-            builder.call(function, outer.args)
-            emit_call(builder, "llvm.set.rounding", set_rounding, [INT(1)])
-            builder.ret(INT(0))
-        _engine().add_module(llvm.parse_assembly(str(module)))
-        _engine().finalize_object()
-        return int(_engine().get_function_address(name))

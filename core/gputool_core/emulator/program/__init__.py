@@ -1,1 +1,0 @@
-"""Turns a kernel's PTX into the ops that the machine runs."""
