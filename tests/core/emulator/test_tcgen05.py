@@ -247,7 +247,7 @@ def test_a_sparse_descriptor_is_no_pass():
         ({"@%first tcgen05.dealloc": "// "}, "tensor-memory", "without freeing", "tcgen05.alloc"),
         ({"%columns, 256": "%columns, 128"}, "tensor-memory", "no allocation", "tcgen05.dealloc"),
         ({"[slot], 256": "[slot], 128"}, "tensor-memory", "128 to 135", "tcgen05.st"),
-        ({"%thread, 96": "%thread, 8"}, "tensor-memory", "leaves the 32", "tcgen05.st"),
+        ({"%thread, 96": "8, 8"}, "tensor-memory", "leaves the 32", "tcgen05.st"),
         ({"[%columns+0]": "[%columns+240]"}, "tensor-memory", "240 to 271", "tcgen05.mma"),
         ({"[%columns+0]": "[%columns+0x100000]"}, "tensor-memory", "lane 16", "tcgen05.mma"),
         (
