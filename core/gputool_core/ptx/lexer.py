@@ -8,8 +8,9 @@ from gputool_core.errors import InputError
 NAME = r"[A-Za-z_$%][\w$]*+"
 DOTTED = r"\.[\w$]++(?:::\w++)*+"  # A directive, type or modifier, such as .shared::cta.
 _NUMBER = r"[0-9]++(?:\.[0-9]*+)?+(?:[eE][+-][0-9]++)?+\w*+"
+_FRACTION = r"\.[0-9]++[eE][+-][0-9]++"  # With no sign, it is cut as a modifier would be.
 _STRING = r'"[^"\n]*+"'
-_TOKEN_PATTERN = rf"{NAME}|{DOTTED}|{_NUMBER}|{_STRING}|<<|>>|[<>=!]=|&&|\|\||\S"
+_TOKEN_PATTERN = rf"{NAME}|{_FRACTION}|{DOTTED}|{_NUMBER}|{_STRING}|<<|>>|[<>=!]=|&&|\|\||\S"
 
 TOKEN = re.compile(_TOKEN_PATTERN, re.ASCII)
 _NEXT_TOKEN = re.compile(rf"\s*+({_TOKEN_PATTERN})?", re.ASCII)

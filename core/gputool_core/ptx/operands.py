@@ -12,7 +12,7 @@ from gputool_core.ptx.syntax import Tokens, Variable
 
 _MAX_NESTING = 64
 _HEX_FLOAT = re.compile(r"0(?:[fF]([0-9a-fA-F]{8})|[dD]([0-9a-fA-F]{16}))")
-_DECIMAL_FLOAT = re.compile(r"[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?")
+_DECIMAL_FLOAT = re.compile(r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
 class Float(NamedTuple):
@@ -57,15 +57,32 @@ class Group(NamedTuple):
 Operand = int | Float | Name | Address | Group
 
 
+class _Unsigned(int):
+    """A `.u64` constant. A plain int is an `.s64` (PTX ISA, section 4.5.5)."""
+
+
+def _unsigned(value: int) -> int:
+    return _Unsigned(value % 2**64)
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def _type_of(*values: Operand) -> Callable[[int], int]:
+    return _unsigned if any(isinstance(value, _Unsigned) for value in values) else _signed
+
+
 def _quotient(left: int, right: int) -> int:
     return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
 
 
+_CASTS: dict[object, Callable[[int], int]] = {".u64": _unsigned, ".s64": _signed}
 _UNARY: dict[object, Callable[[int], int]] = {
-    "+": operator.pos,
-    "-": operator.neg,
-    "~": operator.invert,
-    "!": operator.not_,
+    "+": lambda value: value,
+    "-": lambda value: _type_of(value)(-value),
+    "~": lambda value: _unsigned(~value),
+    "!": lambda value: int(not value),
 }
 # C's operators, loosest first.
 _BINARY: tuple[dict[object, Callable[[int, int], int]], ...] = (
@@ -78,7 +95,7 @@ _BINARY: tuple[dict[object, Callable[[int, int], int]], ...] = (
     {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge},
     {"<<": lambda value, bits: value << bits % 64, ">>": lambda value, bits: value >> bits % 64},
     {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": _quotient, "%": lambda left, right: left % 2**64 % (right % 2**64)},
+    {"*": operator.mul, "/": _quotient, "%": operator.mod},
 )
 _LEVELS = {token: level for level, tokens in enumerate(_BINARY) for token in tokens}
 
@@ -128,7 +145,7 @@ class _Reader:
             left = _combined(self._rest.pop(), level, left, self.expression(level + 1))
         if not lowest and isinstance(left, int) and self.accept("?"):
             chosen, other = self.expression(), self.accept(":") and self.expression()
-            left = chosen if left else other
+            left = chosen if left else other  # ptxas keeps its type, whatever the ISA says.
         self._depth = depth
         return left
 
@@ -136,6 +153,8 @@ class _Reader:
         if self.accept("{"):
             return self.group("}")
         if self.accept("("):
+            if self.token in _CASTS:
+                return self._cast(_CASTS[self._rest.pop()])
             items = self.group(")").items
             return items[0] if len(items) == 1 else Group(items)
         if self.accept("["):
@@ -143,17 +162,24 @@ class _Reader:
             if isinstance(base, Name):
                 return Address(base._replace(offset=0), base.offset, tuple(rest))
             if isinstance(base, int):
-                return Address(None, base, tuple(rest))
+                return Address(None, int(base), tuple(rest))
             raise RuleError("operand", "an address is a name, a number, or a name plus a number")
         token = self.token
         if token in _UNARY:
-            return _signed(str(self._rest.pop()), self.expression(len(_BINARY)))
+            return _with_sign(str(self._rest.pop()), self.expression(len(_BINARY)))
         if isinstance(token, Variable) or is_name(token):
             return self._name()
         if (literal := _literal(token)) is None:
             raise self.unexpected()
         self._rest.pop()
         return literal
+
+    def _cast(self, convert: Callable[[int], int]) -> int:
+        if not self.accept(")"):
+            raise self.unexpected()
+        if not isinstance(value := self.expression(len(_BINARY)), int):
+            raise RuleError("operand", "only an integer constant can be cast")
+        return convert(value)
 
     def _name(self) -> Operand:
         target, selector = self._rest.pop(), ""
@@ -171,15 +197,15 @@ class _Reader:
 
 def _literal(token: str) -> int | Float | None:
     if (value := integer_value(token)) is not None:
-        return value
+        return _Unsigned(value) if token.endswith("U") or value >= 2**63 else value
     if found := _HEX_FLOAT.fullmatch(token):
         return Float(int(token[2:], 16), 32 if found[1] else 64)
     return Float.of(float(token)) if _DECIMAL_FLOAT.fullmatch(token) else None
 
 
-def _signed(sign: str, operand: Operand) -> Operand:
+def _with_sign(sign: str, operand: Operand) -> Operand:
     if isinstance(operand, int):
-        return int(_UNARY[sign](operand))
+        return _UNARY[sign](operand)
     if isinstance(operand, Float) and sign in "+-":
         return operand._replace(bits=operand.bits ^ (sign == "-") << operand.width - 1)
     if isinstance(operand, Name) and sign in "!-":
@@ -192,12 +218,18 @@ def _combined(token: Variable | str, level: int, left: Operand, right: Operand) 
         raise RuleError("operand", "this constant divides by zero")
     match left, right:
         case int(), int():
-            return (_BINARY[level][token](left, right) + 2**63) % 2**64 - 2**63
+            convert = _type_of(left) if token in ("<<", ">>") else _type_of(left, right)
+            convert = _unsigned if token == "%" else convert
+            result = _BINARY[level][token](convert(left), convert(right))
+            return int(result) if isinstance(result, bool) else convert(result)
+        case Float(), Float() if token in ("==", "!=", "<", ">", "<=", ">="):
+            compare: Callable[..., int] = _BINARY[level][token]
+            return int(compare(left.value, right.value))
         case Float(), Float() if token in ("+", "-", "*", "/"):
             apply: Callable[..., float] = _BINARY[level][token]
             return Float.of((operator.truediv if token == "/" else apply)(left.value, right.value))
         case Name(), int() if token in ("+", "-"):
-            return left._replace(offset=_BINARY[level][token](left.offset, right))
+            return left._replace(offset=_signed(_BINARY[level][token](left.offset, right)))
         case Name() | Group(), Name() if token == "|":
             return Group((left, right))
     raise RuleError("operand", f"{token!r} does not apply to these operands")

@@ -38,7 +38,7 @@ def _with_addresses(tokens: list[str], address_of: Callable[[str], int]) -> tupl
             shift = max(int(token.rstrip("U"), 16).bit_length() - 8, 0)
             plain += [f"mask {shift}"]
         elif token != "generic":
-            is_symbol = is_name(token) and token != "WARP_SZ"
+            is_symbol = is_name(token) and token not in ("WARP_SZ", "%")
             plain.append(str(address_of(token)) if is_symbol else token)
     result: list[str] = []
     closers: list[list[str]] = []
