@@ -1,4 +1,6 @@
-"""The code that the interpreter calls for a `Compute` op. All ops with one formula share it."""
+"""The code that the interpreter calls for an op. Those with one formula, or one kind of access,
+share it.
+"""
 
 from collections.abc import Sequence
 from functools import cache, cached_property
@@ -7,9 +9,12 @@ from typing import Any
 from llvmlite import ir
 
 from gputool_core.emulator.codegen.formulas import Row, evaluate
-from gputool_core.emulator.ir.ops import Compute, Formula
+from gputool_core.emulator.ir.ops import Compute, Formula, Mode, Op, Space
 from gputool_core.emulator.ir.program import Program
+from gputool_core.emulator.isa.memory_ops import Load, MemoryOp, Store, Update
+from gputool_core.emulator.machine.accesses import Reference
 from gputool_core.emulator.native.linker import Code, digest
+from gputool_core.emulator.native.records import with_fixed
 from gputool_core.emulator.native.system import ROUNDINGS, emit_set_rounding
 from gputool_core.emulator.native.vectors import WORD, Vector, emit_load
 
@@ -64,9 +69,20 @@ class Handler(Code):
 handler_of = cache(Handler)
 
 
+@cache
+def _access_code(kind: Any, space: Space, size: int, mode: Mode) -> Any:
+    memory = with_fixed(Reference, space=space, size=size, mode=mode)
+    return kind.run.specialized(with_fixed(kind, memory=memory), f"{space:d}.{size}.{mode:d}")
+
+
+def _with_handler(op: Op) -> Op:
+    if isinstance(op, Compute):
+        return op.replace(code=handler_of(op.formula))
+    if isinstance(op, MemoryOp) and (type(op) in (Load, Store) or isinstance(op, Update)):
+        kind: Any = type(op)
+        return op.replace(run=_access_code(kind, op.memory.space, op.memory.size, op.memory.mode))
+    return op
+
+
 def with_handlers(program: Program) -> Program:
-    ops = (
-        op.replace(code=handler_of(op.formula)) if isinstance(op, Compute) else op
-        for op in program.ops
-    )
-    return program.replace(ops=tuple(ops))
+    return program.replace(ops=tuple(map(_with_handler, program.ops)))

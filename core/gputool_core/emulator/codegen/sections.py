@@ -2,7 +2,7 @@
 
 A section is cut into segments, each some computing and then at most one effect or branch. Within a
 segment values stay in the processor's registers, and only those that are needed later are stored.
-Whatever is unusual, such as a marked register or lanes that part, is left to the interpreter.
+Whatever is unusual, such as a marked register, is left to the interpreter.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +14,9 @@ from gputool_core.emulator.ir.flow import Flow, read_rows, row_set
 from gputool_core.emulator.ir.operands import SINK, row_number
 from gputool_core.emulator.ir.ops import Branch, Compute, Op, Trait
 from gputool_core.emulator.ir.program import Program
-from gputool_core.emulator.machine.divergence import branches_at_once
+from gputool_core.emulator.machine.divergence import branch_apart, branches_at_once
 from gputool_core.emulator.machine.state import Effect, Warp
-from gputool_core.emulator.native.lanes import count
+from gputool_core.emulator.native.lanes import ALL, count
 from gputool_core.emulator.native.linker import Code, digest
 from gputool_core.emulator.native.routines import invoke
 from gputool_core.emulator.native.values import Word, condition
@@ -67,7 +67,10 @@ def _segments(program: Program, flow: Flow, span: range) -> Iterator[Segment]:
 
 
 class Section(Code):
-    """It takes the warp, an op's index and the active lanes. See `scheduler.run_warp`."""
+    """It takes the warp, an op's index and the active lanes.
+
+    It returns the index of their next op, or its complement if that op must be interpreted.
+    """
 
     optimizes_fully = False
 
@@ -114,8 +117,14 @@ def _run_handler(warp: Warp, ops: tuple[Op, ...], index: int, lanes: int) -> Non
     invoke(op.code, warp.frame, warp.constants, op.results, op.data, lanes)
 
 
-def _takes_branch(warp: Warp, index: int, target: int, lanes: int, active: int) -> bool:
-    return lanes == active and branches_at_once(warp, index, target, count(active))
+def _takes_branch(
+    warp: Warp, ops: tuple[Op, ...], index: int, target: int, lanes: int, active: int
+) -> bool:
+    """If not, the warp's limit ends the run."""
+    if lanes == active and branches_at_once(warp, index, target, count(active)):
+        return True
+    branch_apart(warp, cast(Branch, ops[index]), lanes)
+    return False
 
 
 class _Writer:
@@ -158,11 +167,11 @@ class _Writer:
                 marks = builder.or_(marks, builder.and_(held, WORD(bits)))
         passes_limit = builder.icmp_signed("<", limit, WORD(segment.span.stop))
         is_usual = builder.not_(builder.or_(passes_limit, condition(builder, Word(marks))))
-        self._interpret_unless(is_usual, segment.span.start)
+        self._return_unless(is_usual, ~segment.span.start)
 
-    def _interpret_unless(self, test: Any, index: int) -> None:
+    def _return_unless(self, test: Any, result: int) -> None:
         with self._builder.if_then(self._builder.not_(test), likely=False):
-            self._builder.ret(WORD(~index))
+            self._builder.ret(WORD(result))
 
     def _compute(self, segment: Segment) -> None:
         for op in segment.computes:
@@ -173,11 +182,23 @@ class _Writer:
                 self._rows[row] = (
                     Row(guard.where(result.words, self._read(row).words)) if guard else result
                 )
-        active = Vector.of_mask(self._builder, self._active)
-        for row in sorted({row for op in segment.computes for row in op.outputs} - {SINK}):
-            if segment.needed >> row_number(row) & 1:
-                old = Vector.load(self._builder, address := self._address(row))
-                active.where(self._rows[row].words, old).store(address)
+        written = sorted({row for op in segment.computes for row in op.outputs} - {SINK})
+        if needed := [row for row in written if segment.needed >> row_number(row) & 1]:
+            self._store(needed)
+
+    def _store(self, rows: Sequence[int]) -> None:
+        """A later load need not wait for a whole store, as it must for a masked one."""
+        builder = self._builder
+        is_whole = builder.icmp_unsigned("==", self._active, WORD(ALL))
+        with builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                for row in rows:
+                    self._rows[row].words.store(self._address(row))
+            with partial:
+                active = Vector.of_mask(builder, self._active)
+                for row in rows:
+                    old = Vector.load(builder, address := self._address(row))
+                    active.where(self._rows[row].words, old).store(address)
 
     def _end_with(self, op: Op) -> None:
         builder, call, lanes = self._builder, self._compiler.call, self._active
@@ -186,11 +207,11 @@ class _Writer:
         with builder.if_then(condition(builder, Word(lanes))):
             if op.traits & Trait.NEEDS_WARP:
                 is_whole = call(_is_whole, [self._warp, Word(lanes)])
-                self._interpret_unless(condition(builder, is_whole), op.index)
+                self._return_unless(condition(builder, is_whole), ~op.index)
             if isinstance(op, Branch):
                 both = Word(lanes), Word(self._active)
-                is_taken = call(_takes_branch, [self._warp, op.index, op.target, *both])
-                self._interpret_unless(condition(builder, is_taken), op.index)
+                is_taken = call(_takes_branch, [self._warp, self._ops, op.index, op.target, *both])
+                self._return_unless(condition(builder, is_taken), op.index + 1)
                 self._go_to(op.target)
             elif not op.traits & Trait.NO_WORK:
                 run = _run_handler if isinstance(op, Compute) else _run_effect

@@ -167,7 +167,7 @@ class Execution:
                             self._unused_loads(attempt) if has_loads else self._commit(attempt),
                         )
                 undo.undo(attempt.machine)
-            if failed is Shortcut.UNMARKED_READ:
+            if failed is Shortcut.UNMARKED:
                 retries += 1
             elif failed is Shortcut.FILTER:
                 uses_filter, kernel.filter_pause = False, _PAUSE

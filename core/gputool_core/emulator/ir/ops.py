@@ -1,9 +1,9 @@
 """The kinds of op. All that do more than compute or branch derive from `machine.state.Effect`."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import IntEnum, IntFlag, auto
 from functools import cached_property
-from typing import Annotated, ClassVar, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args, get_origin
 
 from gputool_core.emulator.ir.operands import Data, Results, Role, Rows
 from gputool_core.emulator.native.linker import Code
@@ -11,6 +11,7 @@ from gputool_core.emulator.native.records import Record, by_class, declared_fiel
 from gputool_core.emulator.native.vectors import Vector
 from gputool_core.ptx.types import Type
 
+Operands = TypeVar("Operands", bound=Record)
 Function = Callable[..., Vector | Sequence[Vector]]
 
 
@@ -86,6 +87,10 @@ class Op(Record):
     def controls(self) -> Rows:
         return tuple(_rows(self, Role.CONTROL))
 
+    def reading(self, rows: Mapping[int, int]) -> Self:
+        """The same op, but reading other rows in place of these."""
+        return _reading(self, rows).replace(guard=rows.get(self.guard, self.guard))
+
     def jump_targets(self) -> Rows:
         """The ops of the same function that it may go to, besides the next."""
         return ()
@@ -134,6 +139,21 @@ def field_roles(record: type) -> dict[str, Role | type[Record]]:
         elif isinstance(hint, type) and issubclass(hint, Record):
             roles[name] = hint
     return roles
+
+
+def _reading(record: Operands, rows: Mapping[int, int]) -> Operands:
+    changes: dict[str, Any] = {}
+    for name, role in field_roles(type(record)).items():
+        value = getattr(record, name)
+        if not isinstance(role, Role):
+            changes[name] = _reading(value, rows)
+        elif role is not Role.RESULT:
+            changes[name] = (
+                tuple(map(rows.get, value, value))
+                if isinstance(value, tuple)
+                else rows.get(value, value)
+            )
+    return record.replace(**changes)
 
 
 def _rows(record: Record, role: Role) -> Iterator[int]:

@@ -69,7 +69,7 @@ class AsyncCopy(AsyncEffect):
             rest &= ~select_lanes(warp, self, self.target, rest)
             if access.lanes:
                 task.lanes |= access.lanes
-                access.task, access.unchanged, access.has_unwritten = task, 0, False
+                access.task, access.has_unwritten = task, False
                 announce_write(access)
         add_to_group(task)
 

@@ -16,7 +16,7 @@ from gputool_core.emulator.isa.memory_ops import Update
 from gputool_core.emulator.isa.moves import unpack
 from gputool_core.emulator.isa.reductions import Reduction
 from gputool_core.emulator.machine import events
-from gputool_core.emulator.machine.accesses import announce_write, select
+from gputool_core.emulator.machine.accesses import announce_write, select_lanes
 from gputool_core.emulator.machine.arena import abandon, take
 from gputool_core.emulator.machine.elements import from_rows, to_rows
 from gputool_core.emulator.machine.faults import Cause, halt
@@ -77,7 +77,7 @@ class Atomic(Update):
     def run(self, warp: Warp, lanes: int) -> None:
         access = warp.machine.access
         while lanes:
-            lanes &= ~select(warp, self, self.memory, lanes)
+            lanes &= ~select_lanes(warp, self, self.memory, lanes)
             if not access.lanes:
                 continue
             if access.region.space == Space.LOCAL:
@@ -91,10 +91,10 @@ class Atomic(Update):
         machine, region = warp.machine, access.region
         expected: U8 = on_stack(U8, 64)
         if len(self.expected):
-            from_rows(access, self.expected)
+            from_rows(access, self.memory.size, self.expected)
             move_bytes(expected, access.values, 32 * access.size)
-        from_rows(access, self.operand)
-        access.unchanged, access.has_unwritten = 0, False
+        from_rows(access, self.memory.size, self.operand)
+        access.has_unwritten = False
         if region.space == Space.GLOBAL:
             machine.global_reads += 1
             machine.host_reads += region.is_shared_with_host
@@ -107,7 +107,7 @@ class Atomic(Update):
         old: U8 = on_stack(U8, 128)
         written = _apply(self, access, expected, old)
         if len(self.old):
-            to_rows(access, old, self.old)
+            to_rows(access, self.memory.size, old, self.old)
             note_poll(warp, self, access.base, MBarrier(0))
         if region.unwritten or is_marked:
             load_shadows(access, self.old)

@@ -57,6 +57,7 @@ def _barrier(decoder: Decoder) -> None:
             threads=threads,
             vote=vote,
             outcome=outcome,
+            is_plain=action == "sync" and list(operands) == [0],
         )
     )
 

@@ -1,6 +1,6 @@
 """Builds the program for one kernel: every function that it can reach, as one list of ops."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
@@ -81,7 +81,7 @@ class _Builder:
             message = f"{kernel.name} needs over {MOST_FRAME_BYTES:,} bytes of local memory"
             raise module.source.error(message, kernel.first_declared)
         open_stack = (_OPEN_STACK_BYTES + 2 * stack_size) * bool(features & Feature.OPEN_STACK)
-        ops = self._optimized()
+        ops = self._optimized(callees[0].first_row)
         reserved = [RESERVED_SHARED] * bool(features & Feature.RESERVED_SHARED)
         return Program(
             module=module,
@@ -112,16 +112,20 @@ class _Builder:
         sizes = (frames.get(callee.name, callee.stack_bytes) for callee in callees)
         return [c.replace(stack_bytes=size) for c, size in zip(callees, sizes, strict=True)]
 
-    def _optimized(self) -> tuple[Op, ...]:
-        storage, flow = self._storage, Flow(ops := self._ops)
-        assigned = [STACK_POINTER, FRAME_POINTER, *storage.special_rows.values()]
-        changes: Iterable[Op] = [
-            *passes.find_unassigned(flow, [*assigned, *storage.transfer_rows]),
-            *passes.drop_unused_results(flow),
-            *group_loads(flow),
-        ]
-        for op in changes:
-            ops[op.index] = op
+    def _optimized(self, first_row: int) -> tuple[Op, ...]:
+        ops, special = self._ops, list(self._storage.special_rows.values())
+
+        def apply(*changes: Op) -> None:
+            for op in changes:
+                ops[op.index] = op
+
+        flow, assigned = (
+            Flow(ops),
+            [STACK_POINTER, FRAME_POINTER, *special, *self._storage.transfer_rows],
+        )
+        apply(*passes.find_unassigned(flow, assigned), *passes.drop_unused_results(flow))
+        apply(*passes.forward_fixed_values(ops, special, first_row))
+        apply(*group_loads(flow))
         return tuple(ops)
 
     def _add_function(self, defined: Defined, body: Body) -> tuple[Callee, Context]:

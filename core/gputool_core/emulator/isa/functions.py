@@ -155,6 +155,7 @@ class Return(Effect):
             if record.saved_rows:
                 _restore_rows(warp, lane, record)
             frames[lane], tops[lane] = record.frame_before, record.top_before
+            warp.together = 0
             warp.call_depths[lane], warp.pcs[lane] = record.depth_before, record.call.index + 1
         warp.active &= ~lanes
         warp.limit = 0

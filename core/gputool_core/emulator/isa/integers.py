@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gputool_core.emulator.ir.operands import CARRY, Value
-from gputool_core.emulator.isa.decoder import B32, PRED, S32, Decoder, type_named
+from gputool_core.emulator.isa.decoder import B32, PRED, S32, Decoder, type_named, words
 from gputool_core.emulator.isa.families import instruction
 from gputool_core.emulator.isa.undefined import DivisionByZero
 from gputool_core.emulator.native.vectors import Vector
@@ -46,6 +46,25 @@ def _sum_with_carry(
     decoder.apply(run, results, [carry if takes_carry else decoder.constant(0, PRED), *sources])
 
 
+def _long_sum(a_low: Vector, a_high: Vector, b_low: Vector, b_high: Vector) -> list[Vector]:
+    """Addresses are mostly sums and shifts, which are several times quicker word by word."""
+    low = a_low + b_low
+    return [low, (low < a_low).where(a_high + b_high + 1, a_high + b_high)]
+
+
+def _result_words(decoder: Decoder, kind: Type) -> list[Value]:
+    result = words(decoder.result(decoder.operand(0), kind))
+    return result if len(result) == 2 else decoder.refuse()
+
+
+def _scale(decoder: Decoder, kind: Type, result: Type, shift: int) -> None:
+    """`mul.wide` by a power of two."""
+    sources = [decoder.source(decoder.operand(1), kind)]
+    decoder.apply(
+        lambda a: [a << shift, a >> 32 - shift], _result_words(decoder, result), sources, key=shift
+    )
+
+
 @instruction("add", "sub", "addc", "subc")
 def _add(decoder: Decoder) -> None:
     kind, sign = _integer(decoder), -1 if decoder.opcode == "sub" else 1
@@ -54,6 +73,14 @@ def _add(decoder: Decoder) -> None:
     elif kind == S32 and decoder.has("sat"):
         decoder.compute(
             lambda a, b: saturated(a.resized(64) + b.resized(64) * sign, 32, True), *[kind] * 3
+        )
+    elif kind.bits == 64 and sign > 0 and len(decoder.operands) == 3:
+        terms = (decoder.source(operand, kind) for operand in decoder.operands[1:])
+        decoder.apply(
+            _long_sum,
+            _result_words(decoder, kind),
+            [w for term in terms for w in words(term)],
+            key="add.64",
         )
     else:
         decoder.compute(lambda a, b: a + b if sign > 0 else a - b, kind, kind, kind)
@@ -65,7 +92,12 @@ def _multiply(decoder: Decoder) -> None:
     kind = result = decoder.type("su", (16, 32) if part == "wide" else (16, 32, 64))
     if part == "wide":
         result = type_named(f"{kind.kind}{2 * kind.bits}")
-    if decoder.opcode == "mul":
+    factor = (
+        decoder.operand(2) if decoder.mnemonic.startswith("mul.wide") and kind.bits == 32 else 0
+    )
+    if isinstance(factor, int) and 0 < factor < 1 << 31 and factor.bit_count() == 1:
+        _scale(decoder, kind, result, factor.bit_length() - 1)
+    elif decoder.opcode == "mul":
         decoder.compute(lambda a, b: _product(a, b, part), result, kind, kind)
     elif part != "wide" and ("cc" in decoder.modifiers or decoder.opcode == "madc"):
         _sum_with_carry(decoder, kind, lambda a, b, c: (_product(a, b, part), c), 3)
@@ -97,7 +129,12 @@ def _divide(decoder: Decoder) -> None:
 
     def run(a: Vector, b: Vector) -> Vector:
         negates = b.equals(-1) & a.is_signed  # x86 traps on the minimum over -1.
-        answer = a.divide((b.equals(0) | negates).where(1, b), remainder=remainder)
+        divisor = (b.equals(0) | negates).where(1, b)
+        if a.bits == 64:
+            quotient = a.divide(divisor)
+        else:  # Exact, and a vector unit has it.
+            quotient = (a.to_float(64) / divisor.to_float(64)).to_integer(a.bits, a.is_signed)
+        answer = a - quotient * divisor if remainder else quotient
         return b.equals(0).where(-1, negates.where(-answer, answer))  # All ones, as on a GPU.
 
     divisor = decoder.operand(2)

@@ -1,24 +1,34 @@
 """Does a run of loads from shared memory at once: those with one base need only one check."""
 
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import ClassVar, cast
 
 from gputool_core.emulator.ir.flow import Flow, read_rows
 from gputool_core.emulator.ir.ops import Compute, Mode, Op, Space, Trait
 from gputool_core.emulator.isa.memory_ops import Load
 from gputool_core.emulator.machine import events
-from gputool_core.emulator.machine.accesses import announce_read, load_announced, try_select
+from gputool_core.emulator.machine.accesses import (
+    Reference,
+    announce_read,
+    load_announced,
+    try_select,
+)
 from gputool_core.emulator.machine.observers import listener_count
-from gputool_core.emulator.machine.registers import has_marked_operand, row
+from gputool_core.emulator.machine.registers import has_marked_operand
 from gputool_core.emulator.machine.scheduler import tell_of_marks
 from gputool_core.emulator.machine.shadows import count_unwritten
 from gputool_core.emulator.machine.state import Access, Warp
-from gputool_core.emulator.native.lanes import ALL, CAN_PERMUTE, pick_words, vector
+from gputool_core.emulator.native.lanes import ALL, CAN_PERMUTE, lane_ids, pick_words, splat, vector
 from gputool_core.emulator.native.records import Record
 from gputool_core.emulator.native.routines import routine
+from gputool_core.emulator.native.structs import U32
 
 _MOST_LOADS = 256
 _MOST_BYTES_TO_SEARCH = 2048  # For unwritten bits, in all that a base's loads span.
+
+
+class _SharedRead(Reference):
+    fixed: ClassVar = {"space": Space.SHARED, "mode": Mode.READ}
 
 
 class Base(Record):
@@ -26,6 +36,7 @@ class Base(Record):
 
     loads: tuple[Load, ...]
     reach: int  # From the lowest offset to the highest.
+    steps: tuple[int, ...]  # Each load's offset from the lowest, and then its first row.
 
 
 class LoadGroup(Load):
@@ -43,18 +54,38 @@ class LoadGroup(Load):
                     member.run(warp, lanes)
 
 
-def _pick_all(access: Access, base: Base) -> bool:
-    """Where each half of the warp reads within 32 words, a load is two permutations."""
-    offsets = vector(access.offsets)
-    low_start, high_start = offsets.part(0, 16).reduce("umin"), offsets.part(16, 16).reduce("umin")
-    low, high = offsets.part(0, 16) - low_start >> 2, offsets.part(16, 16) - high_start >> 2
-    if ((low | high) > 31).mask():
-        return False
-    warp, start = access.warp, access.region.data + access.base - base.loads[0].memory.offset
+def _broadcast_all(access: Access, base: Base) -> None:
+    start, frame = access.region.data + access.base - base.loads[0].memory.offset, access.warp.frame
     for member in base.loads:
-        at = start + member.memory.offset
-        picked = pick_words(at + low_start, low).joined(pick_words(at + high_start, high))
-        picked.store(row(warp, member.values[0]))
+        words, rows = U32(start + member.memory.offset), member.values
+        for index in range(len(rows)):
+            splat(words[index]).store(frame + rows[index])
+
+
+def _pick_all(access: Access, base: Base) -> bool:
+    """The usual patterns of a half warp: one word, words in a row, or any among 32."""
+    offsets, frame, steps = vector(access.offsets), access.warp.frame, base.steps
+    start, low, high = access.region.data + access.base, offsets.part(0, 16), offsets.part(16, 16)
+    low_start, high_start = low.reduce("umin"), high.reduce("umin")
+    low, high = low - low_start >> 2, high - high_start >> 2
+    low_start, high_start, in_a_row = start + low_start, start + high_start, lane_ids().part(0, 16)
+    if not (low | high).differs(0).mask():
+        for at in range(0, len(steps), 2):
+            words = U32(low_start + steps[at])[0], U32(high_start + steps[at])[0]
+            low.like(words[0]).joined(low.like(words[1])).store(frame + steps[at + 1])
+    elif not (low ^ in_a_row | high ^ in_a_row).differs(0).mask():
+        for at in range(0, len(steps), 2):
+            halves = vector(low_start + steps[at], 32, 16), vector(high_start + steps[at], 32, 16)
+            halves[0].joined(halves[1]).store(frame + steps[at + 1])
+    elif CAN_PERMUTE and not ((low | high) > 31).mask():
+        for at in range(0, len(steps), 2):
+            halves = (
+                pick_words(low_start + steps[at], low),
+                pick_words(high_start + steps[at], high),
+            )
+            halves[0].joined(halves[1]).store(frame + steps[at + 1])
+    else:
+        return False
     return True
 
 
@@ -66,7 +97,7 @@ def _load_together(warp: Warp, base: Base, lanes: int) -> bool:
             break
         if has_marked_operand(warp, member):
             return False
-    if not try_select(warp, lowest, lowest.memory, lanes):
+    if not try_select(warp, lowest, cast(_SharedRead, lowest.memory), lanes):
         return False
     region, start, span = access.region, access.base, access.span + base.reach
     if start + span > region.end:
@@ -74,18 +105,21 @@ def _load_together(warp: Warp, base: Base, lanes: int) -> bool:
     announce_read(access, base.reach)
     listeners = listener_count(warp.machine, events.reading)
     is_heard = access.indifferent < listeners or listener_count(warp.machine, events.loaded) > 0
-    if CAN_PERMUTE and not is_heard and access.size == 4 and lanes == ALL:
+    if not is_heard and access.size >= 4 and lanes == ALL:
         is_searched = span <= _MOST_BYTES_TO_SEARCH
         is_written = not region.unwritten or (
             is_searched and not count_unwritten(region, start, span)
         )
-        if is_written and _pick_all(access, base):
+        if is_written and access.span == access.size:
+            _broadcast_all(access, base)
+            return True
+        if is_written and access.size == 4 and _pick_all(access, base):
             return True
     for member in base.loads:
         access.op, access.base = member, start + member.memory.offset - lowest.memory.offset
         if is_heard and member != lowest:
             announce_read(access)
-        load_announced(access, member.values)
+        load_announced(access, access.size, member.values)
     return True
 
 
@@ -104,7 +138,8 @@ def _runs(ops: Sequence[Op]) -> Iterator[list[Load]]:
         is_load = _is_groupable(op)
         can_join = is_load and written.isdisjoint(op.controls) and len(run) < _MOST_LOADS
         can_join = can_join and (written | read).isdisjoint(op.results) if run else is_load
-        if not (can_join or (isinstance(op, Compute) and not op.traits & Trait.NEEDS_WARP)):
+        only_computes = isinstance(op, Compute) or op.traits & Trait.NO_WORK
+        if not (can_join or (only_computes and not op.traits & Trait.NEEDS_WARP)):
             yield run
             run = []
         if not run:
@@ -119,6 +154,14 @@ def _runs(ops: Sequence[Op]) -> Iterator[list[Load]]:
     yield run
 
 
+def _base(loads: Sequence[Load]) -> Base:
+    offsets = [member.memory.offset - loads[0].memory.offset for member in loads]
+    steps = (
+        n for offset, member in zip(offsets, loads, strict=True) for n in (offset, member.values[0])
+    )
+    return Base(loads=tuple(loads), reach=offsets[-1], steps=tuple(steps))
+
+
 def group_loads(flow: Flow) -> Iterator[Op]:
     """Yield the ops to put in place of those with the same index."""
     for block in flow.blocks:
@@ -127,12 +170,11 @@ def group_loads(flow: Flow) -> Iterator[Op]:
             for member in sorted(run, key=lambda member: member.memory.offset):
                 alike.setdefault((member.memory.address, member.memory.size), []).append(member)
             if len(alike) < len(run):
-                bases = (
-                    Base(loads=tuple(loads), reach=loads[-1].memory.offset - loads[0].memory.offset)
-                    for loads in alike.values()
-                )
                 head = run[0]
                 yield LoadGroup(
-                    index=head.index, memory=head.memory, values=head.values, bases=tuple(bases)
+                    index=head.index,
+                    memory=head.memory,
+                    values=head.values,
+                    bases=tuple(map(_base, alike.values())),
                 )
                 yield from (member.replace(traits=Trait.NO_WORK) for member in run[1:])

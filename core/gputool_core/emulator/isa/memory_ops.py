@@ -5,7 +5,7 @@ from typing import Any
 from gputool_core.emulator.ir.operands import Data, Results, Rows
 from gputool_core.emulator.ir.ops import Mode
 from gputool_core.emulator.isa.decoder import Decoder
-from gputool_core.emulator.machine.accesses import Reference, load, select, store
+from gputool_core.emulator.machine.accesses import Reference, load, select_lanes, store, try_select
 from gputool_core.emulator.machine.progress import note_poll
 from gputool_core.emulator.machine.state import Effect, MBarrier, Warp
 from gputool_core.emulator.native.routines import routine
@@ -21,15 +21,27 @@ class Load(MemoryOp):
 
     @routine
     def run(self, warp: Warp, lanes: int) -> None:
-        access = warp.machine.access
-        while lanes:
-            lanes &= ~select(warp, self, self.memory, lanes)
-            if access.lanes:
-                load(access, self.values)
-                if access.mode & Mode.STRONG:
-                    note_poll(warp, self, access.base, MBarrier(0))
-                    if access.region.is_shared_with_host:
-                        memory_fence()
+        if try_select(warp, self, self.memory, lanes):
+            _load_selected(self, warp)
+        else:
+            _load_in_parts(self, warp, lanes)
+
+
+def _load_selected(op: Load, warp: Warp) -> None:
+    access = warp.machine.access
+    load(access, op.memory.size, op.values)
+    if op.memory.mode & Mode.STRONG:
+        note_poll(warp, op, access.base, MBarrier(0))
+        if access.region.is_shared_with_host:
+            memory_fence()
+
+
+@routine
+def _load_in_parts(op: Load, warp: Warp, lanes: int) -> None:
+    while lanes:
+        lanes &= ~select_lanes(warp, op, op.memory, lanes)
+        if warp.machine.access.lanes:
+            _load_selected(op, warp)
 
 
 class Store(MemoryOp):
@@ -37,13 +49,25 @@ class Store(MemoryOp):
 
     @routine
     def run(self, warp: Warp, lanes: int) -> None:
-        access = warp.machine.access
-        while lanes:
-            lanes &= ~select(warp, self, self.memory, lanes)
-            if access.lanes:
-                if access.mode & Mode.STRONG and access.region.is_shared_with_host:
-                    memory_fence()
-                store(access, self.values)
+        if try_select(warp, self, self.memory, lanes):
+            _store_selected(self, warp)
+        else:
+            _store_in_parts(self, warp, lanes)
+
+
+def _store_selected(op: Store, warp: Warp) -> None:
+    access = warp.machine.access
+    if op.memory.mode & Mode.STRONG and access.region.is_shared_with_host:
+        memory_fence()
+    store(access, op.memory.size, op.values)
+
+
+@routine
+def _store_in_parts(op: Store, warp: Warp, lanes: int) -> None:
+    while lanes:
+        lanes &= ~select_lanes(warp, op, op.memory, lanes)
+        if warp.machine.access.lanes:
+            _store_selected(op, warp)
 
 
 class Update(MemoryOp):

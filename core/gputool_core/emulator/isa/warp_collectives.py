@@ -56,10 +56,10 @@ _OUTSIDE_MASK = Cause(
 
 
 class Inputs(Struct):
-    a: Annotated[U32, 32]
-    b: Annotated[U32, 32]
-    c: Annotated[U32, 32]
-    unwritten: Annotated[U32, 32]  # The bits of `a` that are.
+    a: U32
+    b: U32
+    c: U32
+    unwritten: U32  # The bits of `a` that are.
 
 
 class Outputs(Struct):
@@ -84,8 +84,15 @@ class Collective(Effect):
 
     @routine
     def run(self, warp: Warp, lanes: int) -> None:
-        inputs = Inputs(warp.inputs.address)
-        copy_lanes(warp.masks, lanes, row(warp, self.mask))
+        inputs, masks = on_stack(Inputs, size_of(Inputs) // 8), row(warp, self.mask)
+        if lanes == ALL and equal_to(masks, ALL) == ALL:
+            inputs.a, inputs.b, inputs.c = row(warp, self.a), row(warp, self.b), row(warp, self.c)
+            inputs.unwritten = shadow(warp, self.a)
+            _meet(self, warp, inputs, ALL, 0)
+            return
+        inputs.a, inputs.b, inputs.c = warp.inputs, warp.inputs.at(32), warp.inputs.at(64)
+        inputs.unwritten = warp.inputs.at(96)
+        copy_lanes(warp.masks, lanes, masks)
         copy_lanes(inputs.a, lanes, row(warp, self.a))
         copy_lanes(inputs.b, lanes, row(warp, self.b))
         copy_lanes(inputs.c, lanes, row(warp, self.c))
@@ -100,28 +107,30 @@ class Collective(Effect):
             for lane in each_lane(warp.meeting & alike & mask):
                 waiting |= (_op_of(warp, lane).operation == self.operation) << lane
             if not mask & warp.alive & ~(group | waiting):
-                self._meet(warp, group, waiting)
+                _meet(self, warp, inputs, group, waiting)
             elif group & mask:
                 retry_later(warp, self, group & mask)
                 warp.meeting |= group & mask
 
-    def _meet(self, warp: Warp, group: int, waiting: int) -> None:
-        inputs, members = Inputs(warp.inputs.address), group | waiting
-        outputs: Outputs = on_stack(Outputs, size_of(Outputs) // 8)
-        splat(ALL if nonzero(inputs.unwritten) & members else 0).store(outputs.unwritten)
-        self.combine(warp, members, inputs, outputs)
-        if members == warp.alive:
-            events.warp_converged(warp, False)
-        _deliver(warp, self, group, outputs)
-        while waiting:
-            other = _op_of(warp, first(waiting))
-            group = waiting & equal_to(warp.pcs, other.index)
-            _deliver(warp, other, group, outputs)
-            count_again(warp.machine, other, count(group))
-            waiting &= ~group
-            warp.meeting &= ~group
-            warp.retrying &= ~group
-            resume(warp, group)
+
+@routine
+def _meet(op: Collective, warp: Warp, inputs: Inputs, group: int, waiting: int) -> None:
+    members = group | waiting
+    outputs: Outputs = on_stack(Outputs, size_of(Outputs) // 8)
+    splat(ALL if nonzero(inputs.unwritten) & members else 0).store(outputs.unwritten)
+    op.combine(warp, members, inputs, outputs)
+    if members == warp.alive:
+        events.warp_converged(warp, False)
+    _deliver(warp, op, group, outputs)
+    while waiting:
+        other = _op_of(warp, first(waiting))
+        group = waiting & equal_to(warp.pcs, other.index)
+        _deliver(warp, other, group, outputs)
+        count_again(warp.machine, other, count(group))
+        waiting &= ~group
+        warp.meeting &= ~group
+        warp.retrying &= ~group
+        resume(warp, group)
 
 
 def _op_of(warp: Warp, lane: int) -> Collective:
@@ -172,11 +181,13 @@ class Shuffle(Collective):
         is_inside.where(source, lane).store(sources)
         is_inside.resized(32).store(outputs.flag)
         _pick(outputs.value, inputs.a, sources)
-        _pick(outputs.unwritten, inputs.unwritten, sources)
+        if inputs.unwritten != warp.machine.zeros:
+            _pick(outputs.unwritten, inputs.unwritten, sources)
         # What a lane outside the meeting gives is undefined, which matters only if it is used.
-        absent = (splat(members) >> vector(sources) & 1).equals(0).mask()
-        fill(outputs.value, absent, 0)
-        fill(outputs.unwritten, absent, ALL)
+        if members != ALL:
+            absent = (splat(members) >> vector(sources) & 1).equals(0).mask()
+            fill(outputs.value, absent, 0)
+            fill(outputs.unwritten, absent, ALL)
         is_broadcast = (
             self.shuffling == Shuffling.IDX and warp.machine.program.features & Feature.RELEASES
         )

@@ -21,6 +21,7 @@ from gputool_core.emulator.native.lanes import (
     each_lane,
     equal_to,
     first,
+    splat,
 )
 from gputool_core.emulator.native.routines import routine
 
@@ -66,14 +67,41 @@ class BlockBarrier(Effect):
     threads: Control  # 0 for all that have not exited.
     vote: Control
     outcome: Results
+    is_plain: bool  # It is `__syncthreads`: barrier 0, of all threads, with no vote.
 
     @routine
     def run(self, warp: Warp, lanes: int) -> None:
-        copy_lanes(warp.barrier_ids, lanes, row(warp, self.number))
         suspend(warp, self, lanes)
+        if self.is_plain and lanes == warp.alive and _joins_at_once(warp, self):
+            return
+        copy_lanes(warp.barrier_ids, lanes, row(warp, self.number))
         warp.at_barrier |= lanes
         if warp.at_barrier == warp.alive:
             _arrive(warp, self, lanes == warp.alive)
+
+
+def _joins_at_once(warp: Warp, op: BlockBarrier) -> bool:
+    """The usual case of `_arrive`."""
+    block, barrier, bit = warp.block, warp.block.barriers, 1 << warp.index
+    if not block.barriers_in_use & 1:
+        _open(block, 0, op, 0)
+    elif barrier.op != op:
+        return False
+    splat(0).store(warp.barrier_ids)
+    barrier.arrived |= bit
+    barrier.waiting |= bit
+    events.released(warp, warp.alive, barrier.point)
+    if not block.live_warps & ~barrier.arrived:
+        _complete(block, 0)
+    return True
+
+
+def _open(block: Block, number: int, op: Op, expected: int) -> None:
+    barrier = block.barriers[number]
+    block.barriers_in_use |= 1 << number
+    barrier.arrived = barrier.waiting = barrier.voters = barrier.votes = 0
+    barrier.expected, barrier.op = expected, op
+    events.point_cleared(barrier.point)
 
 
 def _barrier_op(warp: Warp, lane: int) -> BlockBarrier:
@@ -135,10 +163,7 @@ def _arrive(warp: Warp, latest: BlockBarrier, came_together: bool) -> None:
         return
     barrier, bit, everyone = block.barriers[number], 1 << warp.index, 32 * warp.machine.block_warps
     if not block.barriers_in_use >> number & 1:
-        block.barriers_in_use |= 1 << number
-        barrier.arrived = barrier.waiting = barrier.voters = barrier.votes = 0
-        barrier.expected, barrier.op = expected, op
-        events.point_cleared(barrier.point)
+        _open(block, number, op, expected)
     elif barrier.arrived & bit:
         halt(warp, op, lanes, _ARRIVED_TWICE(number=number))
         return

@@ -12,6 +12,7 @@ from gputool_core.emulator.machine.addresses import (
 )
 from gputool_core.emulator.machine.arena import allocate, take
 from gputool_core.emulator.machine.calls import clear_frame
+from gputool_core.emulator.machine.divergence import set_pcs
 from gputool_core.emulator.machine.registers import row
 from gputool_core.emulator.machine.shadows import ALWAYS, SPARE_BYTES
 from gputool_core.emulator.machine.state import (
@@ -121,7 +122,10 @@ def _start_warp(machine: Machine, warp: Warp) -> None:
     fill_bytes(warp.address + start, 0, size_of(Warp) - start)
     warp.alive = warp.ready = (1 << min(setup.block_threads - 32 * warp.index, 32)) - 1
     warp.registers = setup.registers
-    splat(kernel.entry).store(warp.pcs)
+    if len(program.callees) > 1 or program.features & Feature.CLUSTER_BARRIERS:
+        splat(0).store(warp.call_depths)
+        splat(0).store(warp.cluster_generations)
+    set_pcs(warp, warp.alive, kernel.entry)
     splat(kernel.frame_bytes).store(row(warp, STACK_POINTER))
     splat(0).store(row(warp, FRAME_POINTER))
     for lane in range(32 if kernel.frame_bytes else 0):
@@ -178,7 +182,8 @@ def start_cluster(machine: Machine) -> None:
     cluster.next, schedule.running[0] = Cluster(schedule.running[0]), cluster.address
     schedule.next_cluster += 1
     schedule.running_count += 1
-    cluster.index, cluster.random = index, (machine.seed * _MIX ^ index + 1) * _MIX
+    cluster.index = index
+    cluster.random = (machine.seed * _MIX ^ index + 1) * _MIX
     cluster.live_threads = machine.cluster_blocks * machine.setup.block_threads
     cluster.round = cluster.ticks = cluster.tickets = cluster.arrived = cluster.generation = 0
     events.point_cleared(cluster.arriving)

@@ -9,7 +9,15 @@ from gputool_core.emulator.machine.arena import stop
 from gputool_core.emulator.machine.counting import count_again, count_entry, count_exit
 from gputool_core.emulator.machine.progress import note_progress
 from gputool_core.emulator.machine.state import Cluster, Status, Warp
-from gputool_core.emulator.native.lanes import count, equal_to, fill, first, increment, lowest
+from gputool_core.emulator.native.lanes import (
+    count,
+    equal_to,
+    fill,
+    first,
+    increment,
+    lowest,
+    splat,
+)
 from gputool_core.emulator.native.routines import routine
 
 _IDLE_POLLS_TO_DEFER = 4
@@ -17,8 +25,16 @@ _TURNS_TO_DEFER = 256
 _NO_LIMIT = 1 << 32
 
 
+def set_pcs(warp: Warp, lanes: int, pc: int) -> None:
+    if lanes == warp.alive:
+        splat(pc).store(warp.pcs)
+    else:
+        fill(warp.pcs, lanes, pc)
+    warp.together, warp.together_pc = lanes, pc
+
+
 def jump(warp: Warp, lanes: int, target: int) -> None:
-    fill(warp.pcs, lanes, target)
+    set_pcs(warp, lanes, target)
     warp.active &= ~lanes
     warp.limit = 0
 
@@ -30,7 +46,11 @@ def suspend(warp: Warp, op: Op, lanes: int) -> None:
 
 
 def resume(warp: Warp, lanes: int) -> None:
-    increment(warp.pcs, lanes)
+    if lanes == warp.together:
+        set_pcs(warp, lanes, warp.together_pc + 1)
+    else:
+        increment(warp.pcs, lanes)
+        warp.together = 0
     warp.ready |= lanes
     warp.limit = 0
 
@@ -82,8 +102,8 @@ def gather_warp(warp: Warp, op: Op, lanes: int) -> int:
 def choose_lanes(warp: Warp) -> int:
     """Make the next lanes active, and return their op's index. Some lane is ready."""
     ready = warp.ready
-    pc = warp.pcs[first(ready)]
-    if not ready & ~equal_to(warp.pcs, pc):
+    pc = warp.together_pc if ready == warp.together else warp.pcs[first(ready)]
+    if ready == warp.together or not ready & ~equal_to(warp.pcs, pc):
         warp.active, warp.limit = ready, _NO_LIMIT
         warp.deferred &= ~ready if ready & ~warp.deferred else 0
         return pc
@@ -95,6 +115,18 @@ def choose_lanes(warp: Warp) -> int:
     warp.deferred &= ~warp.active
     warp.limit = lowest(warp.pcs, candidates & ~warp.active)
     return pc
+
+
+def goes_on(warp: Warp, pc: int) -> bool:
+    """The active lanes have come to `pc`. Do as `choose_lanes` would, if that is to run them on."""
+    others = warp.ready & ~warp.active
+    if not others or others != warp.together or warp.deferred or pc > warp.together_pc:
+        return False
+    if pc == warp.together_pc:
+        warp.active, warp.limit = warp.ready, _NO_LIMIT
+    else:
+        warp.limit = warp.together_pc
+    return True
 
 
 def give_way(warp: Warp, lanes: int) -> None:

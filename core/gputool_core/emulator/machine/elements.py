@@ -1,4 +1,7 @@
-"""Moves lanes' elements between memory, a buffer that has them lane after lane, and registers."""
+"""Moves lanes' elements between memory, a buffer that has them lane after lane, and registers.
+
+`size` is `access.size`, given apart so that it can be a constant.
+"""
 
 from typing import Any
 
@@ -9,6 +12,7 @@ from gputool_core.emulator.native.lanes import (
     ALL,
     each_lane,
     first,
+    lane_ids,
     masked_store,
     masked_vector,
     put,
@@ -19,6 +23,7 @@ from gputool_core.emulator.native.structs import U8, U32
 from gputool_core.emulator.native.system import move_bytes, on_stack
 from gputool_core.emulator.native.vectors import Vector
 
+_HALVES_FIRST_LANES = (0,) * 16 + (16,) * 16
 _SIZES = (4, 16, 8, 2, 1, 32)  # A loop over these gives each size code of its own.
 
 
@@ -26,14 +31,24 @@ def is_dense(access: Access) -> bool:
     return access.is_consecutive and access.lanes == ALL
 
 
-def lane_zero(access: Access, bias: int) -> int:
+def lane_zero(access: Access, size: int, bias: int) -> int:
     """Where lane 0's element would be on the host, if they are consecutive."""
-    return bias + access.base - first(access.lanes) * access.size
+    return bias + access.base - first(access.lanes) * size
+
+
+def _has_consecutive_halves(offsets: U32) -> bool:
+    """As a block that is 16 threads wide has."""
+    steps = vector(offsets) - (lane_ids() & 15) * 4
+    return not steps.differs(steps.shuffled(_HALVES_FIRST_LANES)).mask()
 
 
 @routine
 def _gather(access: Access, bias: int, buffer: U8) -> None:
     start, offsets, lanes = bias + access.base, access.offsets, access.lanes
+    if access.size == 4 and lanes == ALL and _has_consecutive_halves(offsets):
+        move_bytes(buffer, start + offsets[0], 64)
+        move_bytes(buffer.at(64), start + offsets[16], 64)
+        return
     for size in _SIZES:
         if access.size == size and lanes == ALL:
             for lane in range(32):
@@ -43,14 +58,14 @@ def _gather(access: Access, bias: int, buffer: U8) -> None:
                 move_bytes(buffer.at(lane * size), start + offsets[lane], size)
 
 
-def elements_at(access: Access, bias: int, buffer: U8) -> U8:
+def elements_at(access: Access, size: int, bias: int, buffer: U8) -> U8:
     """The lanes' elements, lane after lane: where they lie, or else gathered in `buffer`."""
     if is_dense(access):
         return U8(bias + access.base)
-    if access.size == 4 and access.span == 4:
+    if size == 4 and access.span == 4:
         vector(buffer).like(U32(bias + access.base)[0]).store(buffer)
-    elif access.size == 4 and access.is_consecutive:
-        masked_vector(lane_zero(access, bias), access.lanes).store(buffer)
+    elif size == 4 and access.is_consecutive:
+        masked_vector(lane_zero(access, size, bias), access.lanes).store(buffer)
     else:
         _gather(access, bias, buffer)
     return buffer
@@ -67,10 +82,12 @@ def _scatter(access: Access, bias: int, buffer: U8) -> None:
                 move_bytes(start + offsets[lane], buffer.at(lane * size), size)
 
 
-def scatter(access: Access, bias: int, buffer: U8) -> None:
+def scatter(access: Access, size: int, bias: int, buffer: U8) -> None:
     """Of lanes with one address, the highest is left."""
-    if access.size == 4 and access.is_consecutive:
-        masked_store(lane_zero(access, bias), access.lanes, vector(buffer))
+    if size == 4 and is_dense(access):
+        vector(buffer).store(bias + access.base)
+    elif size == 4 and access.is_consecutive:
+        masked_store(lane_zero(access, size, bias), access.lanes, vector(buffer))
     else:
         _scatter(access, bias, buffer)
 
@@ -96,10 +113,10 @@ def unequal_lanes(size: int, left: U8, right: U8) -> int:
     return _differing_lanes(size, left, right)
 
 
-def differing_lanes(access: Access) -> int:
+def differing_lanes(access: Access, size: int) -> int:
     """Those for which memory holds something other than `access.values`."""
-    old = elements_at(access, access.region.data, on_stack(U8, 128))
-    return unequal_lanes(access.size, old, access.values)
+    old = elements_at(access, size, access.region.data, on_stack(U8, 128))
+    return unequal_lanes(size, old, access.values)
 
 
 def word_of_each(elements: U8, size: int, word: Any) -> Vector:
@@ -109,7 +126,6 @@ def word_of_each(elements: U8, size: int, word: Any) -> Vector:
     return vector(elements, 32, 8 * size).part(word, 32, size // 4)
 
 
-@routine
 def split_elements(size: int, elements: U8, words: U32) -> None:
     """Make a row of each word of the elements."""
     for known in (1, 2, 4, 8, 16):
@@ -122,7 +138,6 @@ def split_elements(size: int, elements: U8, words: U32) -> None:
         words[32 * (index & 7) + (index >> 3)] = U32(elements.address)[index]
 
 
-@routine
 def join_elements(size: int, words: U32, elements: U8) -> None:
     """The inverse."""
     if size == 1:
@@ -141,23 +156,23 @@ def join_elements(size: int, words: U32, elements: U8) -> None:
             U32(elements.address)[index] = words[32 * (index & 7) + (index >> 3)]
 
 
-def to_rows(access: Access, elements: U8, rows: Rows) -> None:
+def to_rows(access: Access, size: int, elements: U8, rows: Rows) -> None:
     warp, lanes = access.warp, access.lanes
-    if access.size == 4:
+    if size == 4:
         put(row(warp, rows[0]), lanes, vector(elements))
         return
     words: U32 = on_stack(U32, 128)
-    split_elements(access.size, elements, words)
-    for index in range(len(rows)):
+    split_elements(size, elements, words)
+    for index in range(size + 3 >> 2):
         put(row(warp, rows[index]), lanes, vector(words.at(32 * index)))
 
 
-def from_rows(access: Access, rows: Rows) -> None:
+def from_rows(access: Access, size: int, rows: Rows) -> None:
     """Fill `access.values`."""
-    if access.size == 4:
+    if size == 4:
         vector(row(access.warp, rows[0])).store(access.values)
         return
     words: U32 = on_stack(U32, 128)
-    for index in range(len(rows)):
+    for index in range(size + 3 >> 2):
         vector(row(access.warp, rows[index])).store(words.at(32 * index))
-    join_elements(access.size, words, access.values)
+    join_elements(size, words, access.values)

@@ -25,6 +25,12 @@ def note_private_change(warp: Warp) -> None:
     warp.changes_seen += 1
 
 
+def may_be_stuck(warp: Warp) -> bool:
+    """If not, it does no harm to take any store of its for progress."""
+    is_quiet = warp.machine.changes == warp.machine.schedule.changes_before
+    return bool(is_quiet or warp.has_polled or warp.idle_polls)
+
+
 def note_poll(warp: Warp, op: Op, address: int, barrier: MBarrier) -> None:
     warp.has_polled, warp.polled_op = True, op
     warp.polled_address, warp.polled_mbarrier = address, barrier

@@ -11,12 +11,14 @@ from gputool_core.emulator.machine.divergence import (
     branches_at_once,
     choose_lanes,
     gather_warp,
+    goes_on,
+    set_pcs,
 )
 from gputool_core.emulator.machine.progress import judge_progress, note_progress
 from gputool_core.emulator.machine.registers import has_marked_operand, row, set_written
 from gputool_core.emulator.machine.state import Cluster, Effect, Machine, Status, Warp
 from gputool_core.emulator.machine.tasks import finish_due_tasks, random_bits
-from gputool_core.emulator.native.lanes import count, fill, nonzero
+from gputool_core.emulator.native.lanes import count, nonzero
 from gputool_core.emulator.native.routines import invoke, routine
 from gputool_core.emulator.native.structs import I64
 from gputool_core.emulator.native.system import nanoseconds
@@ -60,27 +62,35 @@ def _step(warp: Warp, op: Op, active: int) -> int:
     return op.index + 1
 
 
-@routine
-def run_warp(warp: Warp) -> None:
+def _run_lanes(machine: Machine, warp: Warp, pc: int) -> int:
+    """Run the active lanes up to the warp's limit, and return where they have come to."""
+    ops, compiled, active = machine.ops, machine.compiled, warp.active
+    count_entry(machine, pc, count(active))
+    while pc < warp.limit:
+        if compiled[pc]:
+            pc = invoke(compiled[pc], warp, pc, active)
+            if pc >= 0:
+                continue
+            pc = ~pc  # It has left this op to be interpreted.
+        if pc < warp.limit:
+            pc = _step(warp, ops[pc], active)
+    count_exit(machine, pc, count(active))
+    return pc
+
+
+def _run_warp(machine: Machine, warp: Warp) -> None:
     """Run until the warp blocks, or gives up its turn at the end of a loop."""
-    machine = warp.machine
-    ops, compiled = machine.ops, machine.compiled
-    machine.warp, warp.changes_seen = warp, machine.changes
-    while warp.ready and warp.fuel > 0 and machine.status == Status.RUNNING:
+    machine.warp, warp.changes_seen, pc = warp, machine.changes, choose_lanes(warp)
+    while True:
+        pc = _run_lanes(machine, warp, pc)
+        can_run = warp.ready and warp.fuel > 0 and machine.status == Status.RUNNING
+        if warp.active:
+            if can_run and goes_on(warp, pc):
+                continue
+            set_pcs(warp, warp.active, pc)
+        if not can_run:
+            return
         pc = choose_lanes(warp)
-        active = warp.active
-        count_entry(machine, pc, count(active))
-        while pc < warp.limit:
-            if compiled[pc]:
-                pc = invoke(compiled[pc], warp, pc, active)
-                if pc < 0:  # It has left this op to be interpreted.
-                    pc = ~pc
-                else:
-                    continue
-            if pc < warp.limit:
-                pc = _step(warp, ops[pc], active)
-        count_exit(machine, pc, count(active))
-        fill(warp.pcs, warp.active, pc)
 
 
 def _run_round(machine: Machine, cluster: Cluster) -> None:
@@ -100,7 +110,7 @@ def _run_round(machine: Machine, cluster: Cluster) -> None:
             if warp.fuel <= 0:
                 warp.fuel = _FEWEST_OPS_A_TURN + (random_bits(cluster) & 4095)
             cluster.has_run = True
-            run_warp(warp)
+            _run_warp(machine, warp)
             if machine.status != Status.RUNNING:
                 return
         cluster.turns_left -= 1

@@ -41,7 +41,7 @@ class Shortcut(IntEnum):
     """Why a machine was abandoned."""
 
     FILTER = auto()
-    UNMARKED_READ = auto()
+    UNMARKED = auto()
     SEVERAL_CORES = auto()
 
 
@@ -154,7 +154,6 @@ class Access(Struct):
     low: int  # Of a range: a bit for each byte that it touches in every 128.
     high: int
     swizzle: int  # Of a range in shared memory: tcgen05's code plus one, if it has a swizzle.
-    unchanged: int  # The lanes of a store that find their value there already.
     has_unwritten: bool  # Whether `shadows` is in use.
     reach: int  # Reads like this one follow, at most so many bytes further on.
     indifferent: int  # The listeners that need not hear of those.
@@ -224,6 +223,9 @@ class Warp(Extensible):
     barrier_ids: Annotated[U32, 32]
     masks: Annotated[U32, 32]  # Of a collective.
     inputs: Annotated[U32, 128]
+    call_depths: Annotated[U32, 32]
+    cluster_generations: Annotated[U32, 32]  # That which each lane arrived in, plus one.
+    commits: Annotated[U32, 64]  # Each lane's groups of cp.async, and of bulk copies. They wrap.
     polled_mbarrier: MBarrier
     polled_op: Op
     polled_address: int
@@ -232,6 +234,8 @@ class Warp(Extensible):
     alive: int
     ready: int
     active: int
+    together: int  # Some lanes that are known to be at one op, which saves looking at `pcs`.
+    together_pc: int
     limit: int  # At this op, or after, the lanes to run are chosen again.
     deferred: int  # Ready, but passed over until the others have had a turn.
     retrying: int  # Not ready, and to run their op again when something changes.
@@ -247,9 +251,6 @@ class Warp(Extensible):
     mma_retired: int
     tcgen05_issued: int
     registers: int  # For each thread, as setmaxnreg has set them.
-    call_depths: Annotated[U32, 32]
-    cluster_generations: Annotated[U32, 32]  # That which each lane arrived in, plus one.
-    commits: Annotated[U32, 64]  # Each lane's groups of cp.async, and of bulk copies.
 
 
 class BlockId(IntEnum):

@@ -1,12 +1,14 @@
 """Moves unwritten bits as an access or a copy moves the data."""
 
 from gputool_core.emulator.ir.operands import Rows
+from gputool_core.emulator.ir.ops import Space
 from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.arena import stop
 from gputool_core.emulator.machine.elements import (
     elements_at,
     is_dense,
     join_elements,
+    scatter,
     split_elements,
 )
 from gputool_core.emulator.machine.registers import (
@@ -46,7 +48,9 @@ def load_shadows(access: Access, rows: Rows) -> None:
         return
     warp, region = access.warp, access.region
     words: U32 = on_stack(U32, 128)
-    split_elements(access.size, elements_at(access, region.shadow, access.shadows), words)
+    split_elements(
+        access.size, elements_at(access, access.size, region.shadow, access.shadows), words
+    )
     for index in range(len(rows)):
         bits = words.at(32 * index)
         (vector(bits) ^ region.flip & low_bits(8 * access.size)).store(bits)
@@ -96,6 +100,11 @@ def store_shadows(access: Access) -> bool:
     region, size, before = access.region, access.size, access.region.unwritten
     if not access.has_unwritten and is_dense(access):
         return mark_written(region, access.base, access.span) != 0
+    if region.space == Space.LOCAL:  # Nothing counts its unwritten bits.
+        if not access.has_unwritten:
+            fill_bytes(access.shadows, 0, 32 * size)
+        scatter(access, size, region.shadow, access.shadows)
+        return False
     if not region.shadow and not ensure_shadow(region):
         stop(access.machine, Status.FULL)
         return False

@@ -103,7 +103,10 @@ def lowest(row: U32, lanes: int) -> int:
 
 
 def put(row: U32, lanes: int, values: Vector) -> None:
-    of_mask(lanes).where(values, vector(row)).store(row)
+    if lanes == ALL:  # A later load need not wait for a whole store, as it must for a masked one.
+        values.store(row)
+    else:
+        of_mask(lanes).where(values, vector(row)).store(row)
 
 
 def fill(row: U32, lanes: int, value: int) -> None:

@@ -57,6 +57,8 @@ def attribute(compiler: Any, owner: Word, name: str) -> Any:
     found = inspect.getattr_static(kind, name, None)
     if issubclass(kind, Record) and name in record_words(kind):
         index, hint = record_words(kind)[name]
+        if not isinstance(hint := kind.fixed.get(name, hint), type) and name in kind.fixed:
+            return hint
         word = Word(_read(builder, builder.add(owner.value, WORD(8 * index)), 8), word_type(hint))
         return Method(found, owner, word) if isinstance(found, Code) else word
     if isinstance(found, property):

@@ -25,6 +25,7 @@ import numpy as np
 from gputool_core.emulator.native.linker import Code, link
 
 Result = TypeVar("Result")
+Fixed = TypeVar("Fixed", bound="Record")
 
 
 def by_class(function: Callable[[type], Result]) -> Callable[[type], Result]:
@@ -42,6 +43,7 @@ class Record(_Declared):
     """Fields are given by keyword. Properties that `derived` names are laid out like fields."""
 
     derived: ClassVar[dict[str, Any]] = {}  # Their names and types.
+    fixed: ClassVar[dict[str, Any]] = {}  # See `with_fixed`.
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a {type(self).__name__} is frozen")
@@ -67,6 +69,14 @@ def record_words(record: type) -> dict[str, tuple[int, Any]]:
             types |= declared_fields(base) | base.derived
             types |= {name: Code for name, value in vars(base).items() if isinstance(value, Code)}
     return {name: (index, plain_type(hint)) for index, (name, hint) in enumerate(types.items())}
+
+
+def with_fixed(record: type[Fixed], **fields: Any) -> type[Fixed]:
+    """A type for routines to see records by whose fields have these values, which then fold.
+
+    In place of a value, a field may be given another such type.
+    """
+    return type(record.__name__, (record,), {"fixed": fields})
 
 
 def plain_type(hint: Any) -> Any:

@@ -20,8 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Routine(Code):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        symbol = f"{function.__module__}.{function.__qualname__}"
+    def __init__(self, function: Callable[..., Any], variant: str = "") -> None:
+        symbol = f"{function.__module__}.{function.__qualname__}{variant}"
         if not symbol.startswith("gputool_core."):  # The cache knows only our own source.
             symbol += digest(Path(function.__code__.co_filename).read_bytes())
         super().__init__(symbol)
@@ -31,6 +31,12 @@ class Routine(Code):
 
     def __set_name__(self, owner: type, _name: str) -> None:
         self._owner = owner
+
+    def specialized(self, owner: type, variant: str) -> "Routine":
+        """The method, for a `self` of this type. `variant` tells the type from all others."""
+        special = Routine(self.function, f".{variant}")
+        special._owner = owner
+        return special
 
     def __call__(self, *arguments: Pointer | int) -> int:
         """Run it from Python, without the GIL."""

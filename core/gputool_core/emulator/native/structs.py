@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args, get_ori
 import numpy as np
 from numpy.typing import NDArray
 
+_CACHE_LINE = 64  # A field that could hold a row starts at a multiple, since that is faster.
 _INTEGERS: dict[int, Any] = {1: ctypes.c_uint8, 2: ctypes.c_uint16, 4: ctypes.c_uint32}
 _INTEGERS[8] = ctypes.c_int64
 
@@ -100,7 +101,7 @@ def _layout(struct: Any) -> dict[str, Field]:
             annotation, detail = get_args(annotation)
             is_inline = isinstance(detail, int)
             size = detail * size_of(annotation) if is_inline else detail.item_bytes
-        offset += -offset % min(size, 8)
+        offset += -offset % (_CACHE_LINE if is_inline and size >= 2 * _CACHE_LINE else min(size, 8))
         fields[name] = Field(offset, size, annotation, is_inline)
         offset += size
     return fields
@@ -114,8 +115,9 @@ def size_of(pointer: Any) -> int:
     """The bytes of one struct, or of one item of an array."""
     if issubclass(pointer, Array):
         return int(pointer.item_bytes)
-    last = next(reversed(_layout(pointer).values()))
-    return last.offset + last.size + 7 & -8
+    fields = _layout(pointer).values()
+    alignment = _CACHE_LINE if any(field.size >= 2 * _CACHE_LINE for field in fields) else 8
+    return max(field.offset + field.size for field in fields) + alignment - 1 & -alignment
 
 
 def offset_of(struct: Any, name: str) -> int:

@@ -35,6 +35,13 @@ def fill_bytes(builder: Any, target: Any, byte: Any, size: Any) -> None:
     _memory_intrinsic(builder, "llvm.memset.p0.i64", pointer, builder.trunc(byte, BYTE), size)
 
 
+@operation
+def prefetch(builder: Any, address: Any) -> None:
+    values = [builder.inttoptr(address, BYTE.as_pointer()), INT(0), INT(3), INT(1)]
+    prototype = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    emit_call(builder, "llvm.prefetch.p0", prototype, values)
+
+
 calloc, free, _memcmp, _clock_gettime = map(
     _c_function, ("calloc", "free", "memcmp", "clock_gettime")
 )
@@ -78,6 +85,7 @@ def compare_and_swap(address: int, size: int, old: int, new: int) -> bool:
 
 def _on_stack(compiler: Any, kind: Any, words: int) -> Word:
     place = compiler.on_stack(ir.ArrayType(WORD, words))
+    place.align = 64 if words >= 16 else 8  # Rows are quicker at the start of a cache line.
     return Word(compiler.builder.ptrtoint(place, WORD), kind)
 
 

@@ -214,9 +214,9 @@ class Vector:
     def __rshift__(self, count: Value) -> "Vector":
         return self._shifted("ashr" if self.is_signed else "lshr", count)
 
-    def divide(self, other: "Vector", *, remainder: bool = False) -> "Vector":
+    def divide(self, other: "Vector") -> "Vector":
         """Integer division, which traps for a divisor of 0, and for the minimum over -1."""
-        name = ("s" if self.is_signed else "u") + ("rem" if remainder else "div")
+        name = "sdiv" if self.is_signed else "udiv"
         return self._with(getattr(self.builder, name)(self.value, other.value))
 
     __add__ = _binary("add", "fadd")

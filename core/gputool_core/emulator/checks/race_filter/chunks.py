@@ -9,7 +9,7 @@ from gputool_core.emulator.machine.arena import allocate_table, take
 from gputool_core.emulator.machine.observers import State
 from gputool_core.emulator.machine.state import Machine, Region
 from gputool_core.emulator.native.routines import routine
-from gputool_core.emulator.native.structs import I64, U32, Struct, size_of
+from gputool_core.emulator.native.structs import U32, Struct, size_of
 from gputool_core.emulator.native.system import fill_bytes
 
 CHUNK_BITS = 12
@@ -28,17 +28,17 @@ class Epochs(State, on=Machine):
 class Chunk(Struct):
     marks: U32
     element_bits: int
-    base: int
+    base: int  # 0 until it has marks.
 
 
 class Chunks(State, on=Region):
     """By address, from that of the region's start."""
 
-    table: I64
+    table: Chunk
 
 
 def begin_period(epochs: Epochs) -> None:
-    epochs.barrier = epochs.latest = max(epochs.latest, _SINCE_BARRIER) + 1
+    epochs.barrier = epochs.latest = max(epochs.latest, PENDING) + 1
     epochs.oldest_base = epochs.barrier + MOST_EPOCHS_AT_ONCE - PENDING + 2
 
 
@@ -59,37 +59,34 @@ def _rebase(chunk: Chunk, epochs: Epochs) -> None:
 
 @routine
 def _prepare(region: Region, address: int, element_bits: int) -> Chunk:
-    machine, chunks = region.machine, Chunks.of(region)
-    epochs, place = Epochs.of(machine), (address >> CHUNK_BITS) - (region.start >> CHUNK_BITS)
+    machine, chunks, epochs = region.machine, Chunks.of(region), Epochs.of(region.machine)
     if not chunks.table:
-        size = 8 * ((region.end - region.start >> CHUNK_BITS) + 2)
-        chunks.table = I64(allocate_table(machine, size))
+        size = size_of(Chunk) * ((region.end - region.start >> CHUNK_BITS) + 2)
+        chunks.table = Chunk(allocate_table(machine, size))
     if not chunks.table:
         return Chunk(0)
-    old = Chunk(chunks.table[place])
-    if old and old.base < epochs.oldest_base:
-        _rebase(old, epochs)
-    if old and old.element_bits <= element_bits:
-        return old
-    count = CHUNK_BYTES >> element_bits
-    chunk, marks = Chunk(take(machine, size_of(Chunk))), U32(take(machine, 4 * count + 128))
-    if not chunk or not marks:
+    chunk = chunks.table[(address >> CHUNK_BITS) - (region.start >> CHUNK_BITS)]
+    old, count = chunk.marks, CHUNK_BYTES >> element_bits
+    if old and chunk.base < epochs.oldest_base:
+        _rebase(chunk, epochs)
+    if old and chunk.element_bits <= element_bits:
+        return chunk
+    if not (marks := U32(take(machine, 4 * count + 128))):
         return Chunk(0)
-    chunk.marks, chunk.element_bits = marks, element_bits
-    chunk.base = old.base if old else epochs.barrier - _SINCE_BARRIER
     fill_bytes(marks, 0, 4 * count)
     for index in range(count if old else 0):
-        marks[index] = old.marks[index >> old.element_bits - element_bits]
-    chunks.table[place] = chunk.address
+        marks[index] = old[index >> chunk.element_bits - element_bits]
+    chunk.marks, chunk.element_bits = marks, element_bits
+    chunk.base = chunk.base or epochs.barrier - _SINCE_BARRIER
     return chunk
 
 
 def chunk_at(
-    region: Region, table: I64, address: int, element_bits: int, oldest_base: int
+    region: Region, table: Chunk, address: int, element_bits: int, oldest_base: int
 ) -> Chunk:
     """Ready for an access with elements of that size. Null if memory has run out."""
-    chunk = Chunk(table[(address >> CHUNK_BITS) - (region.start >> CHUNK_BITS)] if table else 0)
-    if chunk and chunk.element_bits <= element_bits and chunk.base >= oldest_base:
+    chunk = table[(address >> CHUNK_BITS) - (region.start >> CHUNK_BITS)]
+    if table and chunk.element_bits <= element_bits and chunk.base >= oldest_base:
         return chunk
     return _prepare(region, address, element_bits)
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from gputool_core.emulator.checks.race_filter.chunks import (
     CHUNK_BITS,
+    CHUNK_BYTES,
     MOST_EPOCHS_AT_ONCE,
     Chunk,
     Chunks,
@@ -24,13 +25,12 @@ from gputool_core.emulator.checks.race_filter.marks import (
     next_mark,
     was_written,
 )
-from gputool_core.emulator.checks.unmarked_reads import (
+from gputool_core.emulator.checks.unmarked import (
     MUST_MARK,
     Parts,
+    Use,
     is_skipped,
-    note_write,
     part_bits,
-    parts_of,
 )
 from gputool_core.emulator.ir.ops import Mode, Scope, Space
 from gputool_core.emulator.ir.program import Feature, Program
@@ -66,7 +66,7 @@ class _WarpEpoch(State, on=Warp):
 
 
 class _Copies(State, on=Region):
-    """The `cp.async` in flight to each of `unmarked_reads`' parts."""
+    """The `cp.async` in flight to each of the parts of `unmarked`."""
 
     parts: int
     counts: Annotated[U32, 64]
@@ -135,16 +135,37 @@ def _mark_consecutive(access: Access, fields: int) -> int:
     return lanes & ~done
 
 
+@routine
+def _mark_scattered(access: Access, fields: int) -> int:
+    """Do quickly the lanes that find no mark that counts. Return the others."""
+    region, epochs = access.region, Epochs.of(access.machine)
+    table, offsets, bits = Chunks.of(region).table, access.offsets, first(access.size)
+    start, rest = access.base - (region.start & -CHUNK_BYTES), access.lanes
+    epoch, oldest_base = _epoch_of(access.warp, epochs), epochs.oldest_base
+    barrier = epochs.barrier if region.space == Space.SHARED else 0
+    for lane in each_lane(rest if table else 0):
+        offset = start + offsets[lane]
+        chunk = table[offset >> CHUNK_BITS]
+        if chunk.element_bits == bits and chunk.base >= oldest_base:
+            marks, base = chunk.marks.at((offset & CHUNK_BYTES - 1) >> bits), chunk.base
+            if not marks[0] or marks[0] >> EPOCH_SHIFT < barrier - base:
+                marks[0] = fields | lane | epoch - base << EPOCH_SHIFT
+                rest ^= 1 << lane
+    return rest
+
+
 def _mark(access: Access, fields: int) -> None:
     lanes, fields = access.lanes, fields | access.warp.index << 5
-    if not access.size or (access.mode & Mode.STRONG and access.region.is_shared_with_host):
-        abandon(access.machine, Shortcut.FILTER)  # Before the host sees what could not be undone.
+    if not access.size:
+        abandon(access.machine, Shortcut.FILTER)
         return
     if access.is_consecutive:
         lanes = _mark_consecutive(access, fields)
     elif access.span == access.size and fields & Kind.WRITE != Kind.WRITE:
         rest = lanes & lanes - 1  # Two lanes make the mark the warp's, as all would.
         lanes = lanes & -lanes | rest & -rest
+    else:
+        lanes = _mark_scattered(access, fields)
     if lanes:
         _mark_lanes(access, lanes, fields)
 
@@ -153,8 +174,9 @@ def _parts(region: Region) -> Parts:
     """Those of shared memory are forgotten at each barrier."""
     parts = Parts.of(region)
     if region.space == Space.SHARED and parts.period != Epochs.of(region.machine).barrier:
-        parts.period, parts.skipped = Epochs.of(region.machine).barrier, 0
-        parts.written = _Copies.of(region).parts
+        parts.period = Epochs.of(region.machine).barrier
+        for use in (Use.READ, Use.ATOMIC):
+            parts.skipped[use], parts.opposed[use] = 0, _Copies.of(region).parts
     return parts
 
 
@@ -165,7 +187,7 @@ def _read(access: Access) -> None:
         return
     if access.mode & Mode.STRONG and region.is_shared_with_host:
         abandon(access.machine, Shortcut.FILTER)
-    elif is_skipped(access, _parts(region), access.reach):
+    elif is_skipped(access, _parts(region), Use.READ, access.reach):
         access.indifferent += 1
     else:  # A copy may read until it is waited for, so no later write is taken to come after it.
         _mark(access, Kind.READ | (Sharing.GRID if access.task else 0))
@@ -176,10 +198,16 @@ def _write(access: Access) -> None:
     region, fields = access.region, int(Kind.WRITE)
     if region.space == Space.LOCAL:
         return
-    note_write(access.machine, _parts(region), parts_of(access, 0))
+    if access.mode & Mode.STRONG and region.is_shared_with_host:
+        abandon(access.machine, Shortcut.FILTER)  # Before the host sees what could not be undone.
+        return
     if access.mode & Mode.UPDATE and (access.scope == Scope.GRID or region.space == Space.SHARED):
+        if is_skipped(access, _parts(region), Use.ATOMIC, 0):
+            return
         fields = Kind.ATOMIC
-    elif access.task:
+    else:
+        is_skipped(access, _parts(region), Use.OTHER, 0)
+    if access.task:
         fields |= PENDING << EPOCH_SHIFT
         _count_copies(access)
     _mark(access, fields)

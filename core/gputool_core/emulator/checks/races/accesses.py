@@ -24,10 +24,11 @@ from gputool_core.emulator.checks.races.records import (
     identity_of,
 )
 from gputool_core.emulator.checks.races.releases import clear_flags, new_release, observe, release
-from gputool_core.emulator.checks.unmarked_reads import Parts, is_skipped, note_write, parts_of
+from gputool_core.emulator.checks.unmarked import Parts, Use, is_skipped
 from gputool_core.emulator.ir.ops import Mode, Scope, Space
 from gputool_core.emulator.ir.program import Feature
 from gputool_core.emulator.machine import events
+from gputool_core.emulator.machine.elements import differing_lanes
 from gputool_core.emulator.machine.faults import numbered_fault, report
 from gputool_core.emulator.machine.state import Access, Region
 from gputool_core.emulator.machine.unwritten import lanes_over_unwritten
@@ -93,14 +94,19 @@ def _add_range(access: Access, new: Entry) -> None:
         _add(access, view, at, new)
 
 
+def _is_store(access: Access) -> bool:
+    """Whether `access.values` has what it writes."""
+    return access.mode & (Mode.WRITE | Mode.UPDATE) == Mode.WRITE and not access.task
+
+
 def _add_lanes(access: Access, new: Entry) -> bool:
     """Return whether any lanes may overlap."""
     lines: U32 = on_stack(U32, 16)
     offsets = vector(access.offsets) + (access.base & 127)
     (offsets & -128).store(lines)
     (offsets & 127).resized(8).store(new.offsets)
-    unchanged = access.unchanged if new.mode & Mode.WRITE else 0
-    if unchanged and access.region.unwritten:
+    unchanged = ~differing_lanes(access, access.size) if _is_store(access) else 0
+    if unchanged & access.lanes and access.region.unwritten:
         unchanged &= ~lanes_over_unwritten(access)
     view, may_overlap = WarpState.of(access.warp).views, False
     while view:
@@ -157,8 +163,8 @@ def _access(access: Access) -> None:
         return
     if region.space == Space.GLOBAL:
         if mode & Mode.WRITE:
-            note_write(machine, Parts.of(region), parts_of(access, 0))
-        elif not mode & Mode.STRONG and is_skipped(access, Parts.of(region), 0):
+            is_skipped(access, Parts.of(region), Use.OTHER, 0)
+        elif not mode & Mode.STRONG and is_skipped(access, Parts.of(region), Use.READ, 0):
             return
     new: Entry = on_stack(Entry, size_of(Entry) // 8)
     fill_bytes(new, 0, size_of(Entry))
@@ -172,7 +178,7 @@ def _access(access: Access) -> None:
     if not access.size:
         _add_range(access, new)
         return
-    is_store = mode & (Mode.WRITE | Mode.UPDATE) == Mode.WRITE and not access.task
+    is_store = _is_store(access)
     if _add_lanes(access, new) and is_store and (mode & Mode.VOLATILE or not mode & Mode.STRONG):
         _check_collisions(access, new.facts >> BUTTERFLY_SHIFT)
     if is_store and mode & Mode.STRONG:

@@ -10,7 +10,7 @@ from enum import IntEnum, auto
 from typing import Annotated
 
 from gputool_core.emulator.checks.races.op_facts import FACTS
-from gputool_core.emulator.checks.unmarked_reads import MUST_MARK
+from gputool_core.emulator.checks.unmarked import MUST_MARK
 from gputool_core.emulator.ir.ops import Mode, Op, Scope
 from gputool_core.emulator.machine.observers import Observer, State
 from gputool_core.emulator.machine.state import Cluster, Machine, SyncPoint, Warp
