@@ -18,8 +18,8 @@ from gputool_core.emulator.machine.addresses import (
     SLOT_BITS,
     WINDOW_BITS,
 )
+from gputool_core.emulator.machine.device_memory import DeviceMemory, Mapping
 from gputool_core.emulator.machine.heap import BLOCK_BITS
-from gputool_core.emulator.machine.state import DeviceMemory, Mapping
 from gputool_core.emulator.machine.wording import Owner, OwnerKind
 from gputool_core.emulator.native.structs import bytes_at, size_of
 from gputool_core.errors import RuleError

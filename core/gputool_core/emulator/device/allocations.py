@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputool_core.emulator.machine import shadows
+from gputool_core.emulator.machine.device_memory import Mapping, Permit
 from gputool_core.emulator.machine.regions import GLOBAL_PERMITS
-from gputool_core.emulator.machine.state import Mapping, Permit
 from gputool_core.emulator.native.structs import bytes_at, size_of
 from gputool_core.errors import RuleError
 from gputool_core.quantities import size_text

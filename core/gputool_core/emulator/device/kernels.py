@@ -19,7 +19,7 @@ from gputool_core.emulator.isa.linking import Defined, LinkedCode
 from gputool_core.emulator.isa.special_registers import LAUNCH_REGISTERS
 from gputool_core.emulator.launch import Launch
 from gputool_core.emulator.machine.observers import OpTable
-from gputool_core.emulator.machine.state import LaunchRow, ParameterBytes
+from gputool_core.emulator.machine.setup import LaunchRow, ParameterBytes
 from gputool_core.emulator.native.records import Image
 from gputool_core.errors import GputoolError
 from gputool_core.names import short_name

@@ -15,7 +15,7 @@ from gputool_core.emulator.isa.special_registers import BLOCK_REGISTERS
 from gputool_core.emulator.launch import Launch
 from gputool_core.emulator.machine.addresses import PARAMETER_BASE, SHARED_LINES, slot_address
 from gputool_core.emulator.machine.observers import Observer, OpTable, listeners_by_event
-from gputool_core.emulator.machine.state import Setup, SpecialRow
+from gputool_core.emulator.machine.setup import Setup, SpecialRow
 from gputool_core.emulator.native.records import Image
 from gputool_core.errors import RuleError
 from gputool_core.quantities import round_up

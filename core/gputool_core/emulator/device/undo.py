@@ -9,8 +9,9 @@ from typing import Annotated
 from gputool_core.emulator.ir.ops import Space
 from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.arena import allocate, allocate_table, take
+from gputool_core.emulator.machine.device_memory import Mapping
 from gputool_core.emulator.machine.observers import Observer, State
-from gputool_core.emulator.machine.state import Access, Machine, Mapping, Region
+from gputool_core.emulator.machine.state import Access, Machine, Region
 from gputool_core.emulator.native.lanes import each_lane
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64, U8, Struct, size_of

@@ -12,6 +12,7 @@ from gputool_core.emulator.machine.addresses import (
 )
 from gputool_core.emulator.machine.arena import allocate, take
 from gputool_core.emulator.machine.calls import clear_frame
+from gputool_core.emulator.machine.device_memory import Permit
 from gputool_core.emulator.machine.divergence import set_pcs
 from gputool_core.emulator.machine.registers import row
 from gputool_core.emulator.machine.shadows import ALWAYS, SPARE_BYTES
@@ -23,7 +24,6 @@ from gputool_core.emulator.machine.state import (
     Cluster,
     Machine,
     MBarrier,
-    Permit,
     Region,
     Status,
     Warp,

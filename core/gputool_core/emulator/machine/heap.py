@@ -2,9 +2,10 @@
 
 from gputool_core.emulator.machine import mappings
 from gputool_core.emulator.machine.addresses import HEAP_BASE
+from gputool_core.emulator.machine.device_memory import DeviceMemory, Mapping, Permit
 from gputool_core.emulator.machine.regions import GLOBAL_PERMITS, forget_region, global_region
 from gputool_core.emulator.machine.shadows import SPARE_BYTES, add_shadow
-from gputool_core.emulator.machine.state import DeviceMemory, Machine, Mapping, Permit
+from gputool_core.emulator.machine.state import Machine
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import size_of
 from gputool_core.emulator.native.system import calloc, free, lock, unlock

@@ -1,7 +1,7 @@
 """Sorted tables of mappings: the device's of all allocations, and each machine's of its regions."""
 
 from gputool_core.emulator.machine.addresses import HEAP_BASE
-from gputool_core.emulator.machine.state import DeviceMemory, Mapping, MappingTable
+from gputool_core.emulator.machine.device_memory import DeviceMemory, Mapping, MappingTable
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64
 from gputool_core.emulator.native.system import calloc, free, lock, move_bytes, unlock

@@ -16,8 +16,9 @@ from gputool_core.emulator.machine.addresses import (
     slot_address,
 )
 from gputool_core.emulator.machine.arena import allocate, stop
+from gputool_core.emulator.machine.device_memory import Mapping, Permit
 from gputool_core.emulator.machine.events import Refusal
-from gputool_core.emulator.machine.state import Machine, Mapping, Permit, Region, Status, Warp
+from gputool_core.emulator.machine.state import Machine, Region, Status, Warp
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import size_of
 from gputool_core.emulator.native.system import lock, move_bytes, unlock

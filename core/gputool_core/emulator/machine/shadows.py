@@ -3,7 +3,8 @@
 A shadow starts as zeros whether memory starts written or not, so that untouched pages cost nothing.
 """
 
-from gputool_core.emulator.machine.state import Mapping, Region
+from gputool_core.emulator.machine.device_memory import Mapping
+from gputool_core.emulator.machine.state import Region
 from gputool_core.emulator.native.lanes import count
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64, U8

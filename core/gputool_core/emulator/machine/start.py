@@ -2,7 +2,9 @@
 
 from gputool_core.emulator.ir.program import Program
 from gputool_core.emulator.machine.arena import allocate, take
-from gputool_core.emulator.machine.state import DeviceMemory, Machine, Setup
+from gputool_core.emulator.machine.device_memory import DeviceMemory
+from gputool_core.emulator.machine.setup import Setup
+from gputool_core.emulator.machine.state import Machine
 from gputool_core.emulator.native.lanes import splat
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64, Struct, size_of

@@ -5,17 +5,15 @@ A list's items have `next` as their first field, so one kind of link reaches a h
 
 from __future__ import annotations
 
-from enum import IntEnum, IntFlag, auto
+from enum import IntEnum, auto
 from typing import Annotated, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from gputool_core.devices import Device
 from gputool_core.emulator.ir.ops import Mode, Op, Scope, Space
-from gputool_core.emulator.ir.program import Program, SharedArray
+from gputool_core.emulator.ir.program import Program
+from gputool_core.emulator.machine.device_memory import DeviceMemory, Mapping, MappingTable
+from gputool_core.emulator.machine.setup import Setup
 from gputool_core.emulator.native.linker import Code
-from gputool_core.emulator.native.records import Record
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64, U8, U16, U32, Struct
 
@@ -73,46 +71,6 @@ class AsyncEffect(Effect):
     @routine
     def finish(self, task: Task, lanes: int) -> None:
         pass
-
-
-class Permit(IntFlag):
-    """Beside a bit for each `Space` that may name a region."""
-
-    WRITE = 1 << 8
-
-
-class Mapping(Struct):
-    """Memory at a range of addresses. Add `data` or `shadow` to one to get the host's."""
-
-    start: int
-    end: int
-    data: int
-    shadow: int  # Null until some bit is unwritten.
-    flip: int  # A shadow's bits, xor this, are set where memory is unwritten.
-    unwritten: int  # How many bits are. While none is, the shadow is not read.
-    permits: int
-    is_shared_with_host: bool
-    is_constant: bool  # A parameter, or in constant memory.
-    is_unset: bool  # A constant that neither its module nor the host has given a value.
-    element_bytes: int  # Of the numbers that it holds, if it is known to hold only numbers.
-
-
-class MappingTable(Struct):
-    """Mappings in the order of their addresses."""
-
-    count: int
-    capacity: int
-    items: I64
-
-
-class DeviceMemory(Struct):
-    """What all launches on a device share. Whoever uses it holds the lock."""
-
-    lock: Annotated[I64, 1]
-    mappings: Annotated[MappingTable, 1]
-    heap_blocks: int  # How many `malloc` has ever given.
-    heap_bytes: int
-    heap_limit: int
 
 
 class Extensible(Struct):
@@ -304,45 +262,6 @@ class Cluster(Struct):
     generation: int
     arriving: Annotated[SyncPoint, 1]
     completed: Annotated[SyncPoint, 1]
-
-
-class LaunchRow(Record):
-    """A constant that lies among a launch's bytes."""
-
-    row: int
-    offset: int
-    size: int
-
-
-class ParameterBytes(Record):
-    offset: int
-    size: int
-    is_writable: bool = False  # As the barrier of a cooperative grid is.
-
-
-class SpecialRow(Record):
-    row: int
-    block_id: int = 0
-    by_thread: NDArray[np.uint32] | None = None
-
-
-class Setup(Record):
-    """All that launches of one program with one shape and one set of checks have in common."""
-
-    grid: tuple[int, ...]  # In clusters.
-    cluster: tuple[int, ...]
-    block_threads: int
-    sm_count: int
-    registers: int  # What `setmaxnreg` starts from.
-    constants: NDArray[np.uint32]
-    constant_bytes: int
-    launch_rows: tuple[LaunchRow, ...]
-    parameters: tuple[ParameterBytes, ...]
-    special_rows: tuple[SpecialRow, ...]
-    shared_arrays: tuple[SharedArray, ...]  # The last is the dynamic one.
-    array_at_line: NDArray[np.uint16]  # The shared array at or before each 128 bytes.
-    listeners: tuple[tuple[Code, ...], ...]  # By event.
-    op_tables: tuple[NDArray[np.int64] | None, ...]
 
 
 class Occurrences(Struct):
