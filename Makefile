@@ -16,8 +16,7 @@ test: lint
 # The main environment has Triton 3.9. This has torch with its own Triton, and beside it the oldest.
 test-torch: $(TORCH)/.installed
 	$(TORCH)/bin/pytest $(PARALLEL) --dist loadfile tests/pytorch tests/core/triton_runs
-	PYTHONPATH=$(abspath $(TORCH))/oldest $(TORCH)/bin/pytest $(PARALLEL) tests/core/triton_runs \
-		-k 'not (generation or setmaxnreg)'
+	PYTHONPATH=$(abspath $(TORCH))/oldest $(TORCH)/bin/pytest $(PARALLEL) tests/core/triton_runs
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

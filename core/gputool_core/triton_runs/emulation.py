@@ -5,12 +5,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from math import prod
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from gputool_core.checks import Status
 from gputool_core.devices import Device
-from gputool_core.emulator import Finding, KernelError, RunResult, UnsupportedError, run_kernel
+from gputool_core.emulator import (
+    EmulatedDevice,
+    Finding,
+    KernelError,
+    LoadedModule,
+    RunResult,
+    Stream,
+    UnsupportedError,
+)
 from gputool_core.emulator.report.suppressions import Policy
 from gputool_core.emulator.result import finding_line
 from gputool_core.errors import GputoolError, option
@@ -27,11 +34,7 @@ class Autotune(StrEnum):
 
 
 class NotEmulatedError(GputoolError, NotImplementedError):
-    """The program asked for something that a GPU gives, and gputool does not."""
-
-
-class OutOfTimeError(GputoolError):
-    """The emulation's deadline has passed."""
+    """The program asked for something that gputool does not emulate, or reached a limit."""
 
 
 class TritonLaunch(NamedTuple):
@@ -72,50 +75,27 @@ class TritonEmulation:
     notes: set[str] = field(default_factory=set)
     deadline: float | None = None
     uses_cuda: bool = False
-    _lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def launch(
-        self,
-        kernel: CompiledKernel,
-        programs: Sequence[int],
-        args: Sequence[Any],
-        *,
-        is_autotuning: bool,
-    ) -> None:
-        """Run a grid of programs, each of which is a cluster. Raise if a finding is an error."""
-        occupancy = kernel.occupancy
-        with self._lock:
-            try:
-                result = run_kernel(
-                    kernel.modules,
-                    occupancy.kernel.name,
-                    grid=(programs[0] * prod(occupancy.cluster or ()), *programs[1:]),
-                    block=occupancy.shape,
-                    cluster=occupancy.cluster,
-                    args=args,
-                    dynamic_smem=occupancy.dynamic_smem or 0,
-                    arch=self.device,
-                    races=self.races,
-                    seed=self.seed,
-                    profile=True,
-                    timeout=self._time_left(),
-                )
-            except UnsupportedError as error:
-                result = self._reworded(error.result)
-        configuration = occupancy.request.configuration or ""
-        self.record(TritonLaunch(result, occupancy, configuration, kernel.constants, is_autotuning))
-        self._raise_for(result)
+    def __post_init__(self) -> None:
+        self.emulator = EmulatedDevice(
+            self.device, races=self.races, seed=self.seed, timeout=self.timeout, profile=True
+        )
+        self.lock = threading.RLock()  # For the emulator's memory and streams.
+        self.before_launch: list[Callable[[], None]] = []
+        self.streams: dict[int, Stream] = {}  # By handle.
+        self._modules: dict[CompiledKernel, LoadedModule] = {}
 
-    def note(self, sentence: str) -> None:
-        if sentence not in self.notes:
-            self.notes.add(sentence)
-            self.record(Note(sentence))
+    def module_of(self, kernel: CompiledKernel) -> LoadedModule:
+        if kernel not in self._modules:
+            # A pointer to the host may be to pinned memory, so following one decides nothing.
+            self._modules[kernel] = self.emulator.load(kernel.modules, lacks_host=True)
+        return self._modules[kernel]
 
-    def refuse(self, what: str, fix: str | None = None) -> NoReturn:
-        """Raise NotEmulatedError. The run is undecided even if the program catches it."""
-        finding = _undecided("unsupported", f"{what} is not emulated", fix)
-        self.record(finding)
-        raise NotEmulatedError(finding_line(finding))
+    def stream(self, handle: int) -> Stream:
+        if handle not in self.streams:
+            name = f"stream {handle}" if handle else "the default stream"
+            self.streams[handle] = self.emulator.new_stream(name)
+        return self.streams[handle]
 
     def record(self, event: TritonLaunch | Finding | Note) -> None:
         if isinstance(event, TritonLaunch):
@@ -123,26 +103,19 @@ class TritonEmulation:
             if self.on_launch:
                 self.on_launch(event)
 
-    def _time_left(self) -> float | None:
-        if self.deadline is None:
-            return self.timeout
-        if (left := self.deadline - time.monotonic()) > 0:
-            return min(left, self.timeout or left)
-        finding = _undecided("limit", _out_of_time(self.timeout), None)
-        self.record(finding)
-        raise OutOfTimeError(finding_line(finding))
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.add(sentence)
+            self.record(Note(sentence))
 
-    def _reworded(self, result: RunResult) -> RunResult:
-        """The emulator knows only how much of the time was left to this launch."""
-        if self.deadline is None or time.monotonic() < self.deadline:
-            return result
-        message = _out_of_time(self.timeout)
-        findings = (
-            replace(f, message=message) if f.kind == "limit" else f for f in result.findings
-        )
-        return replace(result, findings=tuple(findings))
+    def report(self, findings: Sequence[Finding], operator: str) -> None:
+        """Record what was found in one of PyTorch's operators, and raise for its errors."""
+        findings = tuple(replace(finding, subject=operator) for finding in findings)
+        for finding in findings:
+            self.record(finding)
+        self.raise_for(RunResult(operator, self.device.full_name, (), (), self.races, findings, 0))
 
-    def _raise_for(self, result: RunResult) -> None:
+    def raise_for(self, result: RunResult) -> None:
         findings = self.policy.apply(result.findings, finished=result.finished).findings
         result = replace(result, findings=findings)
         if stops := [finding for finding in findings if finding.status is Status.UNDECIDED]:
@@ -151,14 +124,35 @@ class TritonEmulation:
         if errors := [finding for finding in findings if finding.failed]:
             raise_at_kernel_line(KernelError("\n".join(map(finding_line, errors)), result))
 
+    def refuse(self, what: str, fix: str | None = None) -> NoReturn:
+        self.stop("unsupported", f"{what} is not emulated", fix)
 
-def _out_of_time(seconds: float | None) -> str:
-    return f"the test did not finish in {seconds:g} s; raise {option('timeout')}"
+    def stop(self, kind: str, message: str, fix: str | None = None) -> NoReturn:
+        """Raise NotEmulatedError. The run is undecided even if the program catches it."""
+        places = calling_line()
+        finding = Finding(kind, Status.UNDECIDED, message, fix=fix, locations=places, places=places)
+        self.record(finding)
+        raise NotEmulatedError(finding_line(finding))
 
+    def time_left(self) -> float | None:
+        """Until the deadline, if there is one."""
+        left = self.deadline and self.deadline - time.monotonic()
+        if left is not None and left <= 0:
+            self.stop("limit", self._out_of_time())
+        return left
 
-def _undecided(kind: str, message: str, fix: str | None) -> Finding:
-    places = calling_line()
-    return Finding(kind, Status.UNDECIDED, message, fix=fix, locations=places, places=places)
+    def with_own_time_limit(self, result: RunResult) -> RunResult:
+        """The emulator's message names only the time that was left to one launch."""
+        if self.deadline is None or time.monotonic() < self.deadline:
+            return result
+        message = self._out_of_time()
+        findings = (
+            replace(f, message=message) if f.kind == "limit" else f for f in result.findings
+        )
+        return replace(result, findings=tuple(findings))
+
+    def _out_of_time(self) -> str:
+        return f"the test did not finish in {self.timeout:g} s; raise {option('timeout')}"
 
 
 # The emulations that have begun and not ended. Launches go to the last.

@@ -12,11 +12,11 @@ import numpy as np
 from triton.backends.nvidia import driver as nvidia
 from triton.runtime import _allocation
 
-from gputool_core.emulator import ArrayArgument, TensorMapArgument
 from gputool_core.triton_runs import autotuning
 from gputool_core.triton_runs.emulation import current
 from gputool_core.triton_runs.kernels import CompiledKernel
-from gputool_core.triton_runs.tensors import pointer_to
+from gputool_core.triton_runs.launches import Request, launch
+from gputool_core.triton_runs.tensors import NumpyTensor, TensorPointer, pointer_to
 
 # Triton 3.6 generates a launcher for each kernel, which reads arguments with `PyArg_ParseTuple`.
 _IS_GENERATED = hasattr(nvidia, "make_launcher")
@@ -33,16 +33,23 @@ class Launcher:
         self._kernel, self._signature, self._metadata = kernel, signature, metadata
 
     def __call__(self, *arguments: Any) -> None:
-        programs = list(map(operator.index, arguments[:3]))
+        programs, metadata = list(map(operator.index, arguments[:3])), self._metadata
         stream, _function, _packed_metadata, details, on_enter, on_exit = arguments[3:9]
         scratch = self._allocate_scratch(prod(programs), stream)
         if on_enter is not None:
             on_enter(details)
-        values = pack(self._signature, arguments[9:], self._metadata.tensordesc_meta or ())
+        parameters = pack(self._signature, arguments[9:], metadata.tensordesc_meta or ())
         if prod(programs) > 0 and (trial := autotuning.trial.get()) is not autotuning.Trial.DRY:
-            # The last parameter is the profiler's scratch.
-            values = [*values, pointer_to(scratch, "scratch"), None]
-            current().launch(self._kernel, programs, values, is_autotuning=trial is not None)
+            request = Request(
+                self._kernel,
+                programs,
+                [*parameters, pointer_to(scratch, "scratch"), None],  # The profiler has no scratch.
+                stream or 0,
+                is_cooperative=metadata.launch_cooperative_grid,
+                is_dependent=metadata.launch_pdl,
+                is_autotuning=trial is not None,
+            )
+            launch(current(), request)
         if on_exit is not None:
             on_exit(details)
 
@@ -53,8 +60,7 @@ class Launcher:
         allocator = _allocation._allocator.get()
         if current().uses_cuda or isinstance(allocator, _allocation.NullAllocator):
             return allocator(size, self._metadata.global_scratch_align, stream)
-        # Nothing that a program with no `cuda` tensors could allocate is aligned for a tensor map.
-        return ArrayArgument(np.zeros(size, np.uint8), unwritten=True, name="scratch")
+        return NumpyTensor(np.zeros(size, np.uint8))  # Such a program has no GPU memory to give.
 
 
 def pack(signature: Mapping[str, Kind], given: Sequence[Any], maps: Iterable[Any]) -> list[Any]:
@@ -85,11 +91,10 @@ def _descriptor(name: str, descriptor: Any, tensor_map: Any) -> Iterator[Any]:
     first, *numbers = nvidia.make_tensordesc_arg(descriptor, tensor_map, *_DESCRIPTOR_PADDING)
     base, rank = pointer_to(descriptor.base, name), len(descriptor.shape)
     kinds = ["i32"] * rank + ["i64"] * rank
-    if tensor_map:
-        assert isinstance(base, ArrayArgument)
-        yield TensorMapArgument(first, base)
-    else:
-        yield base
+    if not isinstance(base, TensorPointer):
+        raise ValueError(f"the tensor of the descriptor `{name}` is empty")
+    yield base._replace(edges=None, tensor_map=first if tensor_map else None)
+    if not tensor_map:
         kinds = ["i64"] * 2 * rank + ["i1"] * (len(numbers) - 4 * rank) + kinds
     yield from map(pack_scalar, kinds, numbers)
 

@@ -1,14 +1,18 @@
 """What a Triton kernel's pointers may point to: torch tensors, and NumPy arrays."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from gputool_core.emulator import ArrayArgument
+from gputool_core.emulator.device.parameters import Pointer
 from gputool_core.emulator.native.structs import bytes_at
 from gputool_core.errors import RuleError
+from gputool_core.tensormap import TensorMap
+from gputool_core.triton_runs.emulation import current
+from gputool_core.triton_runs.footprints import Edges, view_edges
 
 _ALIGNMENT = 16
 
@@ -46,31 +50,52 @@ class NumpyTensor:
         self.array[...] = other.array
 
 
-def pointer_to(tensor: Any, name: str) -> ArrayArgument | int | None:
-    """The tensor's first element, within all of its storage."""
-    if tensor is None or isinstance(tensor, int | ArrayArgument):
-        return tensor
-    if isinstance(tensor, NumpyTensor):
-        owner = tensor.array
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        start, end = byte_bounds(owner) if owner.size else (tensor.data_ptr(),) * 2
-        storage = bytes_at(start, end - start)
-        if not tensor.array.flags.writeable:
-            storage.flags.writeable = False
-    elif hasattr(tensor, "untyped_storage"):
-        from gputool_core.triton_runs.torch_cuda.placement import check_reachable
+class TensorPointer(NamedTuple):
+    """A kernel's argument that points into a tensor's storage.
 
-        check_reachable(tensor.untyped_storage(), name)
-        start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
-        storage = bytes_at(start, size) if size else np.empty(0, np.uint8)
-    elif hasattr(tensor, "base"):  # As from `triton.reinterpret`.
+    Attributes:
+        edges: The bytes of the view, from the pointer. None if the kernel may use any.
+        tensor_map: What is passed in the pointer's place, once it has the pointer's address.
+    """
+
+    name: str
+    target: ArrayArgument | Pointer
+    edges: Edges | None = None
+    tensor_map: TensorMap | None = None
+
+
+def pointer_to(tensor: Any, name: str) -> TensorPointer | Pointer | None:
+    """Raises RuleError, which is a ValueError as Triton's is, if a kernel cannot reach it."""
+    if tensor is None or isinstance(tensor, int):
+        return Pointer(tensor) if tensor else None
+    if isinstance(tensor, NumpyTensor):
+        return _into_array(tensor.array, name)
+    if hasattr(tensor, "untyped_storage"):
+        from gputool_core.triton_runs.torch_cuda.memory import pointer_into_storage
+
+        return pointer_into_storage(tensor, name)
+    if hasattr(tensor, "base"):  # As from `triton.reinterpret`.
         return pointer_to(tensor.base, name)
-    else:
-        problem = f"`{name}` is a {type(tensor).__name__}, whose size is not known"
-        raise RuleError("arguments", f"{problem}; pass a torch tensor or a NumpyTensor")
-    if start % _ALIGNMENT and not tensor.data_ptr() % _ALIGNMENT:
-        # Triton relies on the view's alignment, and the emulator aligns the storage, as a GPU does.
+    if current().emulator.memory.find(address := tensor.data_ptr()):
+        return TensorPointer(name, Pointer(address))
+    problem = f"`{name}` is a {type(tensor).__name__}, whose size is not known"
+    raise RuleError("arguments", f"{problem}; pass a torch tensor or a NumpyTensor")
+
+
+def _into_array(view: NDArray[Any], name: str) -> TensorPointer:
+    owner = view
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    start, end = byte_bounds(owner) if owner.size else (view.ctypes.data,) * 2
+    check_alignment(start, view.ctypes.data, name)
+    storage = bytes_at(start, end - start, owner)
+    if not view.flags.writeable:
+        storage.flags.writeable = False
+    target = ArrayArgument(storage, view.ctypes.data - start, name=name)
+    return TensorPointer(name, target, view_edges(view.shape, view.strides, view.itemsize))
+
+
+def check_alignment(storage: int, view: int, name: str) -> None:
+    """Triton relies on the view's alignment, and the emulator aligns the storage, as a GPU does."""
+    if storage % _ALIGNMENT and not view % _ALIGNMENT:
         raise RuleError("arguments", f"the storage of `{name}` is not aligned; pass a copy")
-    # An empty torch view has a null pointer.
-    return ArrayArgument(storage, (tensor.data_ptr() or start) - start, name=name)

@@ -76,9 +76,10 @@ def test_descriptors_built_on_the_device_gather_and_scatter_rows(monkeypatch):
     rows = np.random.default_rng(0).permutation(64)[:32].astype("i4")
     tensors = [NumpyTensor(array) for array in (source, target, rows)]
     with emulate_triton("B200"):
+        allocators = triton.runtime._allocation
+        monkeypatch.setattr(allocators, "_allocator", SimpleNamespace(get=allocators.NullAllocator))
         with pytest.raises(RuntimeError, match="no allocator was set"):  # As with a GPU.
             gather_and_scatter[(1,)](*tensors, 32)
-        allocators = triton.runtime._allocation
         monkeypatch.setattr(allocators, "_allocator", SimpleNamespace(get=lambda: print))
         compiled = gather_and_scatter[(1,)](*tensors, 32)
     assert "tile::gather4" in compiled.asm["ptx"]

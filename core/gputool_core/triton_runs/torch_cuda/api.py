@@ -15,6 +15,7 @@ from gputool_core.triton_runs.emulation import current, running
 from gputool_core.triton_runs.patches import Patches
 from gputool_core.triton_runs.torch_cuda import generators, streams
 from gputool_core.triton_runs.torch_cuda.devices import CUDA, as_device, check_gpu
+from gputool_core.triton_runs.torch_cuda.memory import device_address
 from gputool_core.triton_runs.torch_cuda.placement import (
     Place,
     is_gpu_storage,
@@ -71,6 +72,13 @@ def _memory_stats(device: Any = None) -> dict[str, int]:
     figures = {"current": _memory_allocated(device), "peak": _peak_memory(device)}
     kinds = ("allocated", "active", "reserved")
     return {f"{kind}_bytes.all.{when}": size for kind in kinds for when, size in figures.items()}
+
+
+def _storage_address(storage: Any) -> int:
+    """It agrees with a tensor's `data_ptr()`, which is the device's only where the mode is on."""
+    address: int = torch._C.StorageBase.data_ptr(storage)
+    is_seen = torch._C._is_torch_function_mode_enabled() and is_gpu_storage(storage)
+    return device_address(storage, address) if is_seen else address
 
 
 def _select(device: Any) -> int:
@@ -174,6 +182,7 @@ def install(patches: Patches) -> None:
     patches.replace(torch.version, cuda=torch.version.cuda or _TOOLKIT)
     patches.replace(torch, Generator=generators.Generator)
     patches.replace(torch._subclasses.fake_tensor, init_gpu_context=_nothing)
+    patches.replace(torch.UntypedStorage, data_ptr=_storage_address)
     _save_and_load_places(patches)
 
 

@@ -11,7 +11,8 @@ from unittest.mock import patch
 import torch
 
 from gputool_core.triton_runs.autotuning import try_configuration
-from gputool_core.triton_runs.emulation import TritonEmulation, current
+from gputool_core.triton_runs.emulation import current
+from gputool_core.triton_runs.launches import launch
 from gputool_core.triton_runs.patches import Patches
 from gputool_core.triton_runs.torch_cuda.devices import CUDA, on_cpu
 from gputool_core.triton_runs.torch_cuda.mode import CudaMode
@@ -46,7 +47,7 @@ def install(patches: Patches) -> None:
 
     # After a graph break, Dynamo would try to compile every function that these two call.
     never = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-    for function in (CudaMode.__torch_function__, TritonEmulation.launch):
+    for function in (CudaMode.__torch_function__, launch):
         set_code_exec_strategy(function.__code__, never)
 
     def answering(name: str, on_gpu: object) -> Callable[..., Any]:

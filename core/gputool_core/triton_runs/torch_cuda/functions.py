@@ -13,25 +13,28 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _device as default_device
 
 from gputool_core.triton_runs.emulation import NotEmulatedError, current
-from gputool_core.triton_runs.torch_cuda import generators
+from gputool_core.triton_runs.torch_cuda import generators, streams
 from gputool_core.triton_runs.torch_cuda.devices import CPU, CUDA, as_device, check_gpu
+from gputool_core.triton_runs.torch_cuda.memory import device_address
 from gputool_core.triton_runs.torch_cuda.placement import (
     Place,
     call,
     in_compiled_graph,
     is_on_gpu,
     mark,
+    memory_of,
     moved,
     place_of,
     running_on,
     tensors_in,
 )
+from gputool_core.triton_runs.torch_cuda.work import Operation
 
 # They neither touch a tensor's memory nor return a tensor.
 _METADATA = {
     *("shape", "size", "stride", "dim", "ndim", "numel", "dtype", "layout", "element_size"),
     *("is_contiguous", "is_floating_point", "is_complex", "storage_offset", "requires_grad"),
-    *("data_ptr", "untyped_storage", "grad_fn", "is_leaf", "__len__", "_set_grad_enabled"),
+    *("untyped_storage", "grad_fn", "is_leaf", "__len__", "_set_grad_enabled"),
 }
 # They take tensors from the host and the GPU together.
 _MIXES_DEVICES = re.compile(
@@ -80,9 +83,14 @@ def handler_of(function: Any) -> Handler:
     name = name_of(function)
     if function is torch.device:
         return _device
+    if function is torch.autograd.grad:
+        return _backward
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return _operator if str(function).startswith("aten.") else _custom_operator
-    return Call.run if name in _METADATA else _HANDLERS.get(name, _operator)
+    is_opaque = getattr(function, "__name__", "") in ("__get__", "__set__", "__call__")
+    if name in _METADATA:
+        return Call.run
+    return _HANDLERS.get(name, _placed if is_opaque else _operator)
 
 
 def _operator(request: Call) -> Any:
@@ -99,11 +107,50 @@ def _operator(request: Call) -> Any:
         if place is Place.GPU and not in_compiled_graph():
             raise RuntimeError("Only dense CPU tensors can be pinned")
         request, place = request.with_keywords(pin_memory=False), Place.PINNED
+    operation = Operation(name, request.tensors)
     result = _run_on(place, request, name)
     if name in _SHARES_INPUT and (place is Place.GPU) != (place_of(result) is Place.GPU):
-        return moved(result, place)
-    mark(tensors_in([result]), place)
+        return _copied_to(place, result, request)
+    mark(results := tensors_in([result]), place)
+    if place is Place.GPU or operation.has_gpu_operands:
+        part = _assigned_part(request) if name == "__setitem__" else None
+        operation.finish(results, part=part, waits=_makes_host_wait(request, name, place))
     return result
+
+
+def _assigned_part(request: Call) -> Any:
+    """The view that `x[index] = y` writes, unless the index has tensors or lists."""
+    tensor, index, _ = request.args
+    items = index if isinstance(index, tuple) else (index,)
+    if all(item is None or item is ... or type(item) in (int, slice) for item in items):
+        with DisableTorchFunction(), running_on(Place.HOST):
+            return tensor.detach()[index]
+    return None
+
+
+def _makes_host_wait(request: Call, name: str, place: Place) -> bool:
+    """A copy to or from the host does, and so does indexing that may need one."""
+    if _is_non_blocking(request):
+        return False
+    if name in ("__getitem__", "__setitem__"):
+        return len(request.tensors) > 1 + (name == "__setitem__") or not _all_on_gpu(request)
+    if name == "copy_":
+        return not _all_on_gpu(request)
+    return name in ("tensor", "new_tensor") or (place is not Place.GPU)
+
+
+def _all_on_gpu(request: Call) -> bool:
+    return all(map(is_on_gpu, request.tensors))
+
+
+def _is_non_blocking(request: Call) -> bool:
+    return bool(request.keywords.get("non_blocking")) or any(arg is True for arg in request.args)
+
+
+def _copied_to(place: Place, tensor: Any, request: Call) -> Any:
+    operation, copy = Operation("to", [tensor]), moved(tensor, place)
+    operation.finish([copy], copies=True, waits=not _is_non_blocking(request))
+    return copy
 
 
 def _requested_device(request: Call, name: str) -> Any:
@@ -203,6 +250,26 @@ def _attention(request: Call) -> Any:
         return _operator(request)
 
 
+def _placed(request: Call) -> Any:
+    """For a call that is no work of its own, though the code that it runs may issue some."""
+    place = _common_place(request.tensors, name_of(request.function))
+    result = _run_on(place, request, name_of(request.function))
+    mark(tensors_in([result]), place)
+    return result
+
+
+def _backward(request: Call) -> Any:
+    """Autograd runs each node on the stream of its forward operator, and orders them itself."""
+    streams.wait_for_all_streams()
+    return _placed(request)
+
+
+def _data_pointer(request: Call) -> int:
+    address: int = request.run()
+    tensor = request.args[0]
+    return device_address(memory_of(tensor), address) if is_on_gpu(tensor) else address
+
+
 def _device(request: Call) -> Any:
     is_number = len(request.args) == 1 and isinstance(request.args[0], int)
     return torch.device("cuda", request.args[0]) if is_number else request.run()
@@ -241,19 +308,22 @@ def _to(request: Call) -> Any:
 def _converted(request: Call, to_gpu: bool) -> Any:
     """Run a call that may change a tensor's type or layout, and move the result if need be."""
     place = _common_place([request.args[0]], "to")
+    operation = Operation("to", [request.args[0]])
     result = _run_on(place, request, "to")
     mark([result], place)
+    if place is Place.GPU:
+        operation.finish([result])
     if to_gpu == (place is Place.GPU):
         return result
-    return moved(result, Place.GPU if to_gpu else Place.HOST)
+    return _copied_to(Place.GPU if to_gpu else Place.HOST, result, request)
 
 
 def _cuda(request: Call) -> Any:
     tensor, *rest = request.args
     check_gpu(rest[0] if rest else request.keywords.get("device"))
-    layout = {key: value for key, value in request.keywords.items() if key == "memory_format"}
+    keywords = request.keywords | {"device": CPU}
     return _converted(
-        request._replace(function=torch.Tensor.cpu, args=(tensor,), keywords=layout), to_gpu=True
+        request._replace(function=torch.Tensor.to, args=(tensor,), keywords=keywords), to_gpu=True
     )
 
 
@@ -306,6 +376,9 @@ _HANDLERS: dict[str, Handler] = {
     "record_stream": _if_on_gpu(None),
     "share_memory_": lambda request: _if_on_gpu(request.args[0])(request),
     "is_pinned": lambda request: place_of(request.args[0]) is Place.PINNED,
+    "data_ptr": _data_pointer,
+    "const_data_ptr": _data_pointer,
+    "backward": _backward,
     "pin_memory": _pin_memory,
     "to": _to,
     "_parse_to": _parse_to,

@@ -13,14 +13,7 @@ from torch._C import DisableTorchFunction, _functorch
 from torch._subclasses import FakeTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gputool_core.errors import RuleError
 from gputool_core.triton_runs.emulation import current
-from gputool_core.triton_runs.torch_cuda.devices import CPU
-
-_HOST_TENSORS_NOTE = (
-    "Kernels were given CPU tensors, which a GPU refuses. That is allowed until a program uses "
-    "`cuda`."
-)
 
 
 class Place(Enum):
@@ -89,6 +82,10 @@ def is_on_gpu(tensor: Any) -> bool:
         return (place_of(tensor) or call.place) is Place.GPU and tensor.is_cpu
 
 
+def place_of_storage(storage: Any) -> Place | None:
+    return _places.get(storage, call.place)  # type: ignore[no-any-return]
+
+
 def is_gpu_storage(storage: Any) -> bool:
     return _places.get(storage) is Place.GPU
 
@@ -142,17 +139,3 @@ def moved(tensor: Any, place: Place) -> Any:
                 lambda grads, _: tuple(g if g is None else moved(g, source) for g in grads)
             )
     return copy
-
-
-def check_reachable(storage: Any, name: str) -> None:
-    """Raise, as Triton's launcher does, if a kernel cannot be given a pointer to this storage."""
-    if storage.device != CPU:
-        problem = f"`{name}` is on {storage.device}, and not on the emulated GPU"
-        raise RuleError("arguments", f"{problem}; make it once the emulation has begun")
-    place = _places.get(storage, call.place)
-    if place in (Place.GPU, Place.PINNED) or in_compiled_graph() or not storage.nbytes():
-        return
-    if current().uses_cuda:
-        problem = f"Pointer argument `{name}` cannot be accessed from Triton (cpu tensor?)"
-        raise RuleError("arguments", f"{problem}; move it to `cuda`")
-    current().note(_HOST_TENSORS_NOTE)

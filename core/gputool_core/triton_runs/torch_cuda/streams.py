@@ -1,4 +1,8 @@
-"""`torch.cuda`'s streams and events. Work runs when it is issued, so they are always complete."""
+"""`torch.cuda`'s streams and events.
+
+Work runs when it is issued, so they are always complete, and to query one is to wait for it. What
+they order decides which work races.
+"""
 
 import itertools
 import math
@@ -7,6 +11,9 @@ from typing import Any, Self
 
 import torch
 
+from gputool_core import emulator
+from gputool_core.triton_runs.emulation import current
+from gputool_core.triton_runs.torch_cuda import work
 from gputool_core.triton_runs.torch_cuda.devices import check_gpu
 
 _CUDA_TYPE = 1  # c10::DeviceType::CUDA
@@ -41,7 +48,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
         self.wait_event(stream.record_event())
 
     def synchronize(self) -> None:
-        pass
+        work.wait_for(self.cuda_stream)
 
     def query(self) -> bool:
         self.synchronize()
@@ -61,16 +68,19 @@ class Stream(torch.Stream):  # type: ignore[misc]
 
 class Event:
     def __init__(self, enable_timing: bool = False, *_: bool, **__: bool) -> None:
-        self._is_timed, self._is_recorded = enable_timing, False
+        self._is_timed = enable_timing
+        self._recorded: emulator.Event | None = None
 
     def record(self, stream: Stream | None = None) -> None:
-        self._is_recorded = True
+        self._recorded = _emulated(stream).record()
 
     def wait(self, stream: Stream | None = None) -> None:
-        pass
+        if self._recorded:
+            _emulated(stream).wait(self._recorded)
 
     def synchronize(self) -> None:
-        pass
+        if self._recorded:
+            self._recorded.synchronize()
 
     def query(self) -> bool:
         self.synchronize()
@@ -80,7 +90,7 @@ class Event:
         """NaN, as the emulator's time says nothing of a GPU's."""
         if not (self._is_timed and end._is_timed):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
-        if not (self._is_recorded and end._is_recorded):
+        if not (self._recorded and end._recorded):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
         return math.nan
 
@@ -89,6 +99,17 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.stream = default_stream()
         self.outer: list[Stream] = []
+
+
+def _emulated(stream: Stream | None) -> emulator.Stream:
+    work.accesses().flush()
+    return current().stream((stream or current_stream()).cuda_stream)
+
+
+def wait_for_all_streams() -> None:
+    """The current stream does."""
+    for stream in list(current().streams.values()):
+        _emulated(None).wait(stream.record())
 
 
 def default_stream(device: Any = None) -> Stream:
@@ -106,6 +127,8 @@ def set_stream(stream: Stream | None) -> None:
 
 def synchronize(device: Any = None) -> None:
     check_gpu(device)
+    work.accesses().forget()
+    current().emulator.synchronize()
 
 
 _thread = _Thread()
