@@ -1,5 +1,7 @@
 """The TOML file that gives kernels their launches by name. docs/occupancy.md describes it."""
 
+import json
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
@@ -46,6 +48,16 @@ def read_launches(file: Input) -> dict[str, LaunchRequest]:
         )
         launches.setdefault(table.kernel, request)
     return launches
+
+
+def launches_text(launches: Mapping[str, LaunchRequest]) -> str:
+    """The file that `read_launches` reads back. What JSON writes of these values is TOML too."""
+    lines = [f"version = {LAUNCHES_VERSION}", *["launch = []"] * (not launches)]
+    for kernel, request in launches.items():
+        values = {"kernel": kernel} | request._asdict()
+        given = (name for name in _LaunchTable.__struct_fields__ if values[name] is not None)
+        lines += ["", "[[launch]]", *(f"{name} = {json.dumps(values[name])}" for name in given)]
+    return "\n".join(lines) + "\n"
 
 
 def _shape(value: _Shape) -> tuple[int, ...] | None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _REPORT = FileKind("a report of a run", rb'(?s)\W*"schema".{0,200}"launches"')
 _SARIF = FileKind("a SARIF log", rb"(?s)\W*.{0,200}sarif")
 _LCOV = FileKind("an lcov tracefile", rb"(TN|SF):")
+_LAUNCHES = FileKind("a launch file", rb"(?s).*launch(\]\]| = \[\])")
 _HTML = FileKind("a page that gputool wrote", rb'(?s).{0,200}"generator" content="gputool"')
 
 
@@ -30,9 +31,10 @@ class ReportFiles:
         sarif: str | None = None,
         coverage: str | None = None,
         html: str | None = None,
+        launches: str | None = None,
         inputs: Sequence[str] = (),
     ) -> None:
-        named = {_REPORT: report, _SARIF: sarif, _LCOV: coverage, _HTML: html}
+        named = {_REPORT: report, _SARIF: sarif, _LCOV: coverage, _HTML: html, _LAUNCHES: launches}
         # The program under test may change the current folder.
         self._paths = {kind: Path(name).absolute() for kind, name in named.items() if name}
         self._inputs = [Path(name).absolute() for name in inputs]
@@ -44,8 +46,14 @@ class ReportFiles:
                 raise OutputError(f"{path} is named for two outputs; give each its own file")
             check_output(path, self._inputs, kind)
 
-    def write(self, summary: Summary, report: Report, outcome: "RunOutcome | None" = None) -> None:
-        """`outcome` is for `run`, whose page also shows its one launch."""
+    def write(
+        self,
+        summary: Summary,
+        report: Report,
+        outcome: "RunOutcome | None" = None,
+        launches: str = "",
+    ) -> None:
+        """`outcome` is for `run`, whose page also shows its one launch. `launches` is TOML."""
 
         def page() -> str:
             from gputool.views.run.html import html_text
@@ -57,6 +65,7 @@ class ReportFiles:
             _SARIF: report.sarif,
             _LCOV: lambda: lcov_text(summary.coverage),
             _HTML: page,
+            _LAUNCHES: lambda: launches,
         }
         for kind, path in self._paths.items():
             save_text(path, texts[kind](), self._inputs, kind)

@@ -30,10 +30,10 @@ def _where(case: Case) -> str:
         if address < _NULL_PAGES:
             return f"goes through a null pointer, at offset {address:,}"
         if address in _HOST_ADDRESSES:
-            return f"follows {address:#x}, which looks like a pointer to the host's memory"
+            return f"follows {address:#x}, which looks like a host pointer"
         return f"is at address {address:#x}, in no allocation"
     if owner.kind is OwnerKind.FREED:
-        return f"is at byte {owner.offset:,} of {owner.name}, which was freed"
+        return f"is at byte {owner.offset:,} of {owner.name}, {owner.freed_text}"
     size = case["end"] - LOCAL_BASE if owner.kind is OwnerKind.LOCAL else owner.size
     whole = f"{owner.name} ({counted(size, 'byte')})"
     if owner.offset < 0:

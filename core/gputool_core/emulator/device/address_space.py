@@ -37,6 +37,7 @@ _Words = ctypes.c_int64 * (size_of(DeviceMemory) // 8)
 class _Freed(NamedTuple):
     size: int
     name: str
+    by: str
 
 
 class AddressSpace:
@@ -99,7 +100,7 @@ class AddressSpace:
             self._freed.pop(allocation.address, None)
         return allocation
 
-    def remove(self, allocation: Allocation) -> None:
+    def remove(self, allocation: Allocation, by: str = "") -> None:
         with self._lock:
             if self.allocations.get(allocation.address) is not allocation:
                 raise RuleError(
@@ -109,7 +110,7 @@ class AddressSpace:
             mappings.remove_from_device(self.native, allocation.mapping)
             self.shared_with_host -= allocation.is_shared_with_host
             allocation.is_freed, allocation.changes = True, None
-            self._freed[allocation.address] = _Freed(allocation.size, allocation.name)
+            self._freed[allocation.address] = _Freed(allocation.size, allocation.name, by)
             if len(self._freed) > _MOST_FREED:
                 self._freed.popitem(last=False)
             if self._held is None:
@@ -149,7 +150,9 @@ class AddressSpace:
         if start and distance(start) < _reach(start):
             item = known[start]
             if isinstance(item, _Freed):
-                return Owner(item.name, address - start, item.size, OwnerKind.FREED)
+                return Owner(
+                    item.name, address - start, item.size, OwnerKind.FREED, freed_by=item.by
+                )
             return Owner(item.name, address - start, item.size, symbol=item.symbol)
         if (
             ALLOCATION_BASE + _GAP

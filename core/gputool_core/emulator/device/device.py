@@ -27,7 +27,7 @@ from gputool_core.quantities import checked_integer
 
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_STACK_SIZE = 1024  # cudaLimitStackSize
-_MOST_STACK_SIZE = 512 << 10
+MOST_STACK_SIZE = 512 << 10
 _MOST_PARAMETER_BYTES = 32764
 
 
@@ -67,7 +67,7 @@ class EmulatedDevice(DeviceMemoryCalls):
         self.stack_size = DEFAULT_STACK_SIZE
         if stack_size is not None:
             self.stack_size = checked_integer(
-                "stack_size", stack_size, lowest=0, below=_MOST_STACK_SIZE + 1
+                "stack_size", stack_size, lowest=0, below=MOST_STACK_SIZE + 1
             )
         self._repeats = Repeats() if reuses_launches else None
         self._timeline, self._launching = Timeline(self.memory), threading.Lock()

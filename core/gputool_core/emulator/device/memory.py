@@ -73,8 +73,9 @@ class DeviceMemoryCalls:
             allocation.add_shadow(is_unwritten=True)
         return self.memory.add(allocation)
 
-    def free(self, allocation: Allocation) -> None:
-        self.memory.remove(allocation)
+    def free(self, allocation: Allocation, *, by: str = "") -> None:
+        """`by` is what a later finding says has freed it, such as `cudaFree at k.cu:9`."""
+        self.memory.remove(allocation, by)
 
     def write(self, target: Place, data: NDArray[Any] | bytes | bytearray | memoryview) -> None:
         if isinstance(data, np.ndarray):

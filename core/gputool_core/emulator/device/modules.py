@@ -1,5 +1,6 @@
 """PTX that is loaded on a device. Its variables are made when first used, and then last."""
 
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -47,7 +48,7 @@ class LoadedModule:
         self.constant_base = CONSTANT_BASE + (number << 32)
         self.function_base = FUNCTION_BASE + (number << 32)
         self.allocations: dict[Variable, Allocation] = {}
-        self._constants = 0
+        self._constants, self._lock = 0, threading.RLock()
 
     @property
     def kernels(self) -> list[str]:
@@ -63,9 +64,10 @@ class LoadedModule:
         self._initialize(self.declaration(name), allocation)
 
     def allocation_of(self, variable: Variable) -> Allocation:
-        if variable not in self.allocations:
-            self._initialize(variable, self._allocate(variable))
-        return self.allocations[variable]
+        with self._lock:  # The host may ask while a launch does.
+            if variable not in self.allocations:
+                self._initialize(variable, self._allocate(variable))
+            return self.allocations[variable]
 
     def declaration(self, name: str) -> Variable:
         declared = (item for item in self.code.homes if item.space in (".global", ".const"))

@@ -47,6 +47,11 @@ class Owner(NamedTuple):
     size: int
     kind: OwnerKind = OwnerKind.GLOBAL
     symbol: str = ""  # Of a variable.
+    freed_by: str = ""
+
+    @property
+    def freed_text(self) -> str:
+        return "which was freed" + f" by {self.freed_by}" * bool(self.freed_by)
 
 
 def ranges_text(numbers: Iterable[int]) -> str:

@@ -55,6 +55,22 @@ KINDS = {
         "instruction has operands that the ISA rules out.",
         "Keep to the allocated columns, and free them once every use has completed.",
     ),
+    "bad-free": Rule(
+        "Bad free",
+        "Memory is freed twice, by the wrong call, or through a pointer that no call returned.",
+        "Free each allocation once, with the call that goes with the one that made it.",
+    ),
+    "failed-launch": Rule(
+        "Failed launch",
+        "CUDA refuses a launch, so the kernel does not run. It is an error if the program never "
+        "reads the error, and else a warning.",
+        "Make the change that the message names, and check cudaGetLastError() after each launch.",
+    ),
+    "api-error": Rule(
+        "Failed CUDA call",
+        "A call returns an error, or is given an argument that is probably not meant.",
+        "The message names the argument. Suppress it if the program expects the error.",
+    ),
     "bank-conflicts": Rule(
         "Too many bank conflicts",
         "One warp's access to shared memory has more conflicts than the gate allows.",

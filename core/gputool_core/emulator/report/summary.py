@@ -81,6 +81,7 @@ class Summary(msgspec.Struct):
         findings: Those that count, each once, in the order in which they arose.
         suppressed: Likewise, those that the policy waived.
         used_suppressions: Which of the policy's entries have matched, from 0.
+        compiled_lines: For each source file, lines with code, whether or not any launch had them.
         notes: Sentences that a front end wants shown under the table.
     """
 
@@ -92,6 +93,7 @@ class Summary(msgspec.Struct):
     used_suppressions: set[int] = set()
     checked_races: bool = True
     unconfirmed: set[str] = set()
+    compiled_lines: dict[str, set[int]] = {}
     notes: set[str] = set()
 
     def add_launch(
@@ -138,6 +140,8 @@ class Summary(msgspec.Struct):
         self.checked_races &= other.checked_races
         self.unconfirmed |= other.unconfirmed
         self.notes |= other.notes
+        for file, lines in other.compiled_lines.items():
+            self.compiled_lines.setdefault(file, set()).update(lines)
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self, enc_hook=operator.index)  # For NumPy's integers.
@@ -164,7 +168,7 @@ class Summary(msgspec.Struct):
     @property
     def coverage(self) -> dict[str, dict[int, int]]:
         """For each source file and line, the threads that ran it in any kernel."""
-        total: dict[str, dict[int, int]] = {}
+        total = {file: dict.fromkeys(lines, 0) for file, lines in self.compiled_lines.items()}
         for kernel in self.kernels.values():
             _add_coverage(total, kernel.coverage)
         return total
