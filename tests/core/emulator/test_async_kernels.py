@@ -11,6 +11,8 @@ from gputool_core.tensormap import TensorMap
 from support import DATA
 from support.toolkit import portable_ptx
 
+pytestmark = pytest.mark.usefixtures("tier")
+
 SOURCES = DATA / "emulator" / "async"
 SEEDS = range(4)
 

@@ -10,6 +10,8 @@ from gputool_core.emulator import run_kernel
 from support import DATA
 from support.cuda_kernels import ptx_of
 
+pytestmark = pytest.mark.usefixtures("tier")
+
 FOLDER = DATA / "emulator" / "checked"
 CASES = json.loads((FOLDER / "cases.json").read_text())
 BUILDS = {
