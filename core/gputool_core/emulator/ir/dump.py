@@ -6,7 +6,7 @@ from enum import Enum
 import numpy as np
 
 from gputool_core.emulator.ir.operands import ConstantKey, ParameterWord, Role, SymbolWord
-from gputool_core.emulator.ir.ops import Compute, Op, field_roles
+from gputool_core.emulator.ir.ops import Compute, Op, Trait, field_roles
 from gputool_core.emulator.ir.program import Program
 from gputool_core.emulator.native.records import Record, declared_fields
 
@@ -22,7 +22,8 @@ def dump(program: Program) -> str:
         lines += [f"{entries[op.index]}:"] if op.index in entries else []
         guard = f"@{'!' * bool(op.guard_negation)}{names[op.guard]} " if op.guard else ""
         name = str(op.formula.key).partition(" ")[0] if isinstance(op, Compute) else None
-        text = f"{op.index:>5}  {guard}{name or type(op).__name__}({', '.join(_fields(op, names))})"
+        call = f"{name or type(op).__name__}({', '.join(_fields(op, names))})"
+        text = f"{op.index:>5}  {guard}{'nothing' if op.traits & Trait.NO_WORK else call}"
         lines.append(text if name == origin.mnemonic else f"{text}  // {origin.mnemonic}")
     return "\n".join(lines) + "\n"
 

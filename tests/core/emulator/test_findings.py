@@ -1,0 +1,53 @@
+"""Each kind of fault is found, under any schedule, and correct kernels that look alike pass."""
+
+import subprocess
+import tomllib
+
+import numpy as np
+import pytest
+
+from gputool_core.checks import Status
+from gputool_core.emulator import UnsupportedError, run_kernel
+from gputool_core.run_check.arguments import Arguments
+from support import DATA
+from support.cuda_kernels import ptx_of
+
+FOLDER = DATA / "emulator" / "findings"
+CASES = tomllib.loads((FOLDER / "cases.toml").read_text())
+
+
+def verdict(finding):
+    level = "undecided" if finding.status is Status.UNDECIDED else finding.severity
+    return f"{level} {finding.kind}"
+
+
+@pytest.mark.usefixtures("tier")
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_a_kernel_has_its_findings_and_no_others(case, monkeypatch):
+    monkeypatch.chdir(FOLDER)
+    source, arch, *flags = case["build"]
+    ptx = ptx_of(FOLDER / source, "-w", *flags, arch=arch)
+    for seed in range(4):
+        given = Arguments(case["args"], case.get("symbols", []))
+        options = {"args": given.values, "symbols": given.symbols, "seed": seed}
+        try:
+            result = run_kernel(ptx, **options, **case["launch"])
+        except UnsupportedError as error:
+            result = error.result
+        assert list(dict.fromkeys(map(verdict, result.findings))) == case["finds"]
+
+
+def test_printf_writes_what_the_c_library_does(tmp_path):
+    source, host = FOLDER / "printf.cu", tmp_path / "host"
+    subprocess.run(["g++", "-w", "-x", "c++", source, "-o", host], check=True)
+    args = [np.zeros(8, np.uint8), np.nan, np.inf, None]
+    result = run_kernel(ptx_of(source, "-w"), grid=1, block=1, args=args)
+    assert result.output == subprocess.check_output(host, encoding="utf-8")
+
+
+def test_an_offset_that_wrapped_at_32_bits_is_called_so():
+    source = "__global__ void k(char* rows, int row, int width) { rows[row * width] = 1; }"
+    args = [np.zeros(300_000 * 8960, np.uint8), 256_000, 8960]
+    (finding,) = run_kernel(ptx_of(source), grid=1, block=1, args=args).findings
+    assert finding.kind == "out-of-bounds"
+    assert "32" in finding.fix + finding.message + "".join(finding.details)
