@@ -88,3 +88,18 @@ PATTERNS = {
 def test_only_a_whole_release_and_acquire_orders(pattern):
     wanted, *roles = pattern
     assert verdicts(*roles) == {wanted}
+
+
+@pytest.mark.parametrize(
+    ("wait", "wanted"), [("", "clean"), (".read", "warning"), (None, "error")], ids=str
+)
+def test_a_bulk_load_of_what_its_thread_stored_needs_a_full_wait(wait, wanted):
+    role = f"""{{ .shared .align 16 .b32 out[4], in[4]; .shared .align 8 .b64 full;
+    st.shared.v4.u32 [out], {{1, 2, 3, 4}}; mbarrier.init.shared.b64 [full], 1; fence.proxy.async;
+    cp.async.bulk.global.shared::cta.bulk_group [data], [out], 16; cp.async.bulk.commit_group;
+    {"" if wait is None else f"cp.async.bulk.wait_group{wait} 0;"}
+    mbarrier.arrive.expect_tx.shared.b64 _, [full], 16;
+    cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [in], [data], 16, [full];
+    W: mbarrier.try_wait.parity.shared.b64 p, [full], 0; @!p bra W; cp.async.bulk.wait_group 0; }}
+    """
+    assert verdicts(role) == {wanted}

@@ -130,7 +130,7 @@ def _trace_bits(warp: Warp, op: Compute, changed: U32) -> None:
 
 
 def _propagate(warp: Warp, op: Compute, lanes: int) -> None:
-    unwritten = origin = is_computed = 0
+    unwritten, origin, is_computed = 0, 0, op.traits & Trait.ALTERS
     for source in op.data:
         if found := unwritten_lanes(warp, source) & lanes:
             unwritten, origin = unwritten | found, origin_of(warp, source)
@@ -182,6 +182,8 @@ def _is_more_than_padding(access: Access, lanes: int) -> bool:
 @CHECK.on(events.storing_unwritten)
 def _store(access: Access, origin: int, is_computed: bool) -> None:
     if access.region.space != Space.GLOBAL:
+        if is_computed:
+            access.region.computed_from = origin + 1
         return
     lanes, element_bytes = lanes_with_shadows(access), access.region.element_bytes
     if is_computed or element_bytes > 1 or (element_bytes and _is_more_than_padding(access, lanes)):
@@ -192,5 +194,9 @@ def _store(access: Access, origin: int, is_computed: bool) -> None:
 
 @CHECK.on(events.copying_unwritten)
 def _copy(task: Task, target: Region, address: int, source: Region) -> None:
-    if not source or (target.space == Space.GLOBAL and target.element_bytes):
-        report(task.warp, task.op, task.lanes, _STORED(other=task.op.index, address=address))
+    origin = source.computed_from - 1 if source and source.computed_from else task.op.index
+    is_stored = source and target.space == Space.GLOBAL
+    if not source or (is_stored and (target.element_bytes or source.computed_from)):
+        report(task.warp, task.op, task.lanes, _STORED(other=origin, address=address))
+    elif source.computed_from:
+        target.computed_from = source.computed_from

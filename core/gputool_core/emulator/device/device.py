@@ -1,7 +1,7 @@
 """`EmulatedDevice`: a GPU whose memory and modules last from launch to launch."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from gputool_core.checks import Status
 from gputool_core.devices import Device, find_device
 from gputool_core.emulator.device.execution import Attempt, Execution
+from gputool_core.emulator.device.findings import UnusedLoads
 from gputool_core.emulator.device.footprints import Touch
 from gputool_core.emulator.device.kernels import Kernel, kernel_for
 from gputool_core.emulator.device.memory import DeviceMemoryCalls
@@ -196,7 +197,7 @@ class EmulatedDevice(DeviceMemoryCalls):
         if repeats and (known := repeats.find(key)):
             return known._replace(result=replace(known.result, is_reused=True))
 
-        def finish(attempt: Attempt, unused_loads: Collection[int]) -> Outcome:
+        def finish(attempt: Attempt, unused_loads: UnusedLoads) -> Outcome:
             touches = (
                 [touch for found in attempt.touches for touch in found]
                 if job.wants_footprint

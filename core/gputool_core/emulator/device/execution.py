@@ -6,7 +6,7 @@ The shortcuts are the race filter, reads that go unmarked, and several cores. No
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, cached_property
@@ -19,6 +19,7 @@ from gputool_core.emulator.checks import CHECKS, load_uses
 from gputool_core.emulator.checks.profile import PROFILE
 from gputool_core.emulator.checks.race_filter import FILTER
 from gputool_core.emulator.device import undo
+from gputool_core.emulator.device.findings import UnusedLoads
 from gputool_core.emulator.device.footprints import FOOTPRINTS, Touch, touches
 from gputool_core.emulator.device.setups import setup_for
 from gputool_core.emulator.device.workers import Job, Worker
@@ -147,7 +148,7 @@ class Execution:
         self._may_signal_host = bool(features & _STRONG and job.memory.shared_with_host)
         self._is_repeatable = not (self._uses_heap or self._may_signal_host)
 
-    def run(self, finish: Callable[[Attempt, Collection[int]], Result]) -> Result:
+    def run(self, finish: Callable[[Attempt, UnusedLoads], Result]) -> Result:
         """`finish` gets the attempt that stands, and the racing loads of which nothing came."""
         job, kernel = self._job, self._job.kernel
         kernel.tiers.review_if_due()
@@ -215,28 +216,27 @@ class Execution:
             threads = (threads or 1) if steps >= _FEWEST_STEPS_TO_SHARE else 1
         return min(threads, job.clusters, _MOST_THREADS)
 
-    def _commit(self, attempt: Attempt) -> Sequence[int]:
+    def _commit(self, attempt: Attempt) -> UnusedLoads:
         attempt.commit()
         return ()
 
     def _can_follow_loads(self, attempt: Attempt) -> bool:
-        has_loads = any(
-            load_uses.racing_loads(worker.machine) is not None for worker in attempt.workers
-        )
+        has_loads = any(load_uses.racing_loads(worker.machine) for worker in attempt.workers)
         return has_loads and self._is_repeatable and attempt.has_finished
 
-    def _unused_loads(self, attempt: Attempt) -> Collection[int]:
+    def _unused_loads(self, attempt: Attempt) -> UnusedLoads:
         """Run it again with its racing loads marked, and once more to leave the right memory."""
-        job, loads = self._job, load_uses.racing_loads(attempt.machine)
-        assert loads is not None
+        job, unused = self._job, set[tuple[int, int]]()
+        observers = load_uses.LOAD_USES, *CHECKS, load_uses.CHOSEN_VALUES, undo.UNDO
         undo.undo(attempt.machine)
-        with Attempt(job, (load_uses.LOAD_USES, *CHECKS, undo.UNDO)) as marked:
-            load_uses.follow_loads(marked.machine, I64(loads.ctypes.data), len(loads))
-            marked.run(float("inf"))
-            machines = attempt.machine, marked.machine
-            candidates = load_uses.loads_of(job.kernel.program) if marked.has_finished else ()
-            unused = {n for n in candidates if not any(load_uses.is_used(m, n) for m in machines)}
-            undo.undo(marked.machine)
+        for cause, loads in load_uses.racing_loads(attempt.machine).items():
+            with Attempt(job, observers) as marked:
+                load_uses.follow_loads(marked.machine, I64(loads.ctypes.data), len(loads))
+                marked.run(float("inf"))
+                for load in load_uses.loads_of(job.kernel.program) if marked.has_finished else ():
+                    if not any(load_uses.is_used(run.machine, load) for run in (attempt, marked)):
+                        unused.add((cause, load))
+                undo.undo(marked.machine)
         with Attempt(job, CHECKS) as plain:
             plain.run(float("inf"))
             plain.commit()

@@ -15,6 +15,8 @@ from gputool_core.emulator.machine.wording import (
 )
 from gputool_core.emulator.result import Finding, own_place
 
+UnusedLoads = Collection[tuple[int, int]]  # A race's cause, and a load of which nothing came in it.
+
 _MOST_DETAILS = 3
 _MOST_OPS_FOR_DETAILS = 64
 _STATUSES = {
@@ -32,18 +34,18 @@ class _Found(NamedTuple):
         return self.case.text(text) if isinstance(text, str) else text(self.case)
 
 
-def _found_by(wording: Wording, unused_loads: Collection[int]) -> Iterator[_Found]:
+def _found_by(wording: Wording, unused_loads: UnusedLoads) -> Iterator[_Found]:
     found = wording.machine.first_occurrences
     while found:
         cause = CAUSES[found.cause]
         case = Case(wording, found, {name: found.values[n] for n, name in enumerate(cause.values)})
-        is_harmless = cause.needs_use and (found.op in unused_loads or found.other in unused_loads)
+        is_harmless = any((found.cause, op) in unused_loads for op in (found.op, found.other))
         if not is_harmless and (reviewed := cause.review(case) if cause.review else cause):
             yield _Found(reviewed, case)
         found = found.later
 
 
-def explain(wordings: Sequence[Wording], unused_loads: Collection[int]) -> list[Finding]:
+def explain(wordings: Sequence[Wording], unused_loads: UnusedLoads) -> list[Finding]:
     """The likely causes of others come first, and the rest in the order in which they arose."""
     groups: dict[tuple[str, Level, object], list[_Found]] = defaultdict(list)
     everything = [found for wording in wordings for found in _found_by(wording, unused_loads)]

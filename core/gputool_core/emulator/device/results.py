@@ -1,6 +1,6 @@
 """Makes the result of a launch from its machines."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -13,7 +13,7 @@ from gputool_core.checks import Status as Verdict
 from gputool_core.emulator.checks import hangs
 from gputool_core.emulator.checks.profile import line_profiles
 from gputool_core.emulator.device.execution import Attempt
-from gputool_core.emulator.device.findings import explain
+from gputool_core.emulator.device.findings import UnusedLoads, explain
 from gputool_core.emulator.device.workers import Worker, memory_limit
 from gputool_core.emulator.ir.program import Feature, Program
 from gputool_core.emulator.isa.printf import printed
@@ -54,7 +54,7 @@ def _counted(program: Program) -> _Counted:
     )
 
 
-def run_result(attempt: Attempt, unused_loads: Collection[int]) -> RunResult:
+def run_result(attempt: Attempt, unused_loads: UnusedLoads) -> RunResult:
     job, workers = attempt.job, attempt.workers
     program, launch, name = job.kernel.program, job.launch, job.kernel.name
     counted, size = _counted(program), 16 * len(program.ops)

@@ -24,6 +24,7 @@ class OpKind(IntEnum):
 class Trait(IntFlag):
     NONE = 0
     MOVES_BITS = auto()  # Each bit of a result depends on few bits of the sources.
+    ALTERS = auto()  # It moves bits, but no copy of a struct would do it.
     COPIES = auto()  # ptxas would make no instruction of it.
     IGNORES_NAN_BITS = auto()  # All NaNs among its f32 sources give the same result.
     NEEDS_WARP = auto()  # It waits until every living lane of the warp has come to it.

@@ -5,9 +5,9 @@ Such a copy lands as late as it may: in the wait that covers it.
 
 from typing import Annotated
 
-from gputool_core.emulator.ir.operands import Control, Controls
+from gputool_core.emulator.ir.operands import Control, Controls, Value
 from gputool_core.emulator.ir.ops import Mode, Space
-from gputool_core.emulator.isa.decoder import B32, PRED, Decoder
+from gputool_core.emulator.isa.decoder import B32, B64, PRED, Decoder, words
 from gputool_core.emulator.isa.families import instruction
 from gputool_core.emulator.isa.mbarriers import find_mbarrier, mbarrier_address, signal
 from gputool_core.emulator.machine import events
@@ -37,6 +37,7 @@ from gputool_core.emulator.native.lanes import each_lane, equal_to, increment, v
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64, U32, Struct
 from gputool_core.emulator.native.system import fill_bytes, move_bytes
+from gputool_core.emulator.native.vectors import Vector
 from gputool_core.ptx.operands import Name
 from gputool_core.ptx.syntax import Variable
 
@@ -113,6 +114,10 @@ class AsyncCopy(AsyncEffect):
         events.copy_landed(task, lanes, copies.targets, whole)
 
 
+def _if_any(length: Vector, word: Vector) -> Vector:
+    return length.equals(0).where(0, word)
+
+
 @instruction("cp.async")
 def _copy(decoder: Decoder) -> None:
     has_policy = decoder.has("L2::cache_hint")
@@ -129,6 +134,10 @@ def _copy(decoder: Decoder) -> None:
     target, source = map(decoder.place, decoder.operands, spaces)
     if (target.space, source.space) != spaces:
         decoder.refuse()
+    if length.rows[0] < 0:  # A lane that copies no bytes may have any address.
+        halves = words(Value(source.rows, B64))
+        used = (decoder.derive("if any", _if_any, B32, length, half).rows[0] for half in halves)
+        source = source._replace(rows=tuple(used))
     decoder.wait_advice = "wait with cp.async.wait_group, and for other threads then a barrier"
     references = {"target": target.reference(size, Mode.WRITE), "source": source.reference(size)}
     decoder.emit(AsyncCopy(**references, source_size=length.rows[0]))  # type: ignore[arg-type]

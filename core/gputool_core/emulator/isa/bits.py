@@ -9,6 +9,7 @@ from gputool_core.emulator.isa.families import instruction
 from gputool_core.emulator.native.vectors import FALSE, Vector
 
 LOGIC = {"and": and_, "or": or_, "xor": xor}
+_ALTERS = Trait.MOVES_BITS | Trait.ALTERS
 # For each value of a selector's two low bits, the byte that each mode puts in places 3 to 0.
 _PERMUTATIONS = {
     "f4e": 0x6543_5432_4321_3210,
@@ -27,12 +28,13 @@ def _low_bits(like: Vector, length: Vector) -> Vector:
 @instruction(*LOGIC)
 def _logic(decoder: Decoder) -> None:
     apply = LOGIC[decoder.opcode]
-    decoder.compute(lambda a, b: apply(a, b), *[decoder.type("bsup")] * 3, traits=Trait.MOVES_BITS)
+    traits = _ALTERS if decoder.opcode == "xor" else Trait.MOVES_BITS
+    decoder.compute(lambda a, b: apply(a, b), *[decoder.type("bsup")] * 3, traits=traits)
 
 
 @instruction("not")
 def _not(decoder: Decoder) -> None:
-    decoder.compute(lambda a: ~a, *[decoder.type("bsup")] * 2, traits=Trait.MOVES_BITS)
+    decoder.compute(lambda a: ~a, *[decoder.type("bsup")] * 2, traits=_ALTERS)
 
 
 @instruction("cnot")
@@ -60,9 +62,9 @@ def _lookup_logic(decoder: Decoder) -> None:
 @instruction("shl", "shr")
 def _shift(decoder: Decoder) -> None:
     kind, is_left = decoder.type("bsu"), decoder.opcode == "shl"
-    decoder.compute(
-        lambda a, n: a << n if is_left else a >> n, kind, kind, U32, traits=Trait.MOVES_BITS
-    )
+    splits_bytes = isinstance(count := decoder.operand(2), int) and count % 8
+    traits = _ALTERS if splits_bytes else Trait.MOVES_BITS
+    decoder.compute(lambda a, n: a << n if is_left else a >> n, kind, kind, U32, traits=traits)
 
 
 @instruction("shf")

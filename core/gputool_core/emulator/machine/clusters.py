@@ -121,7 +121,7 @@ def _start_warp(machine: Machine, warp: Warp) -> None:
     start = offset_of(Warp, "alive")
     fill_bytes(warp.address + start, 0, size_of(Warp) - start)
     warp.alive = warp.ready = (1 << min(setup.block_threads - 32 * warp.index, 32)) - 1
-    warp.registers = setup.registers
+    warp.registers, warp.local.computed_from = setup.registers, 0
     if len(program.callees) > 1 or program.features & Feature.CLUSTER_BARRIERS:
         splat(0).store(warp.call_depths)
         splat(0).store(warp.cluster_generations)
@@ -156,7 +156,7 @@ def _place_block(machine: Machine, block: Block, cluster_index: int) -> None:
 def _start_block(machine: Machine, block: Block) -> None:
     block.live_warps = (1 << machine.block_warps) - 1
     block.mbarrier_count = block.spare_registers = block.generation = block.barriers_in_use = 0
-    block.gave_up_permit = False
+    block.gave_up_permit, block.tensor_memory.computed_from = False, 0
     fill_bytes(block.columns, 0, 2 * TENSOR_COLUMNS // 32)
     events.point_cleared(block.exited)
     arrays = machine.setup.shared_arrays
@@ -164,7 +164,7 @@ def _start_block(machine: Machine, block: Block) -> None:
         region, size = block.regions[index], arrays[index].size
         if size:
             is_unwritten = not arrays[index].starts_zeroed
-            region.unwritten = 8 * size * is_unwritten
+            region.unwritten, region.computed_from = 8 * size * is_unwritten, 0
             fill_bytes(region.data + region.start, 0, size)
             fill_bytes(region.shadow + region.start, 0xFF * is_unwritten, size)
             events.memory_renewed(region, region.start, size)

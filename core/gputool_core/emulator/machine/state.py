@@ -89,6 +89,7 @@ class Region(Mapping):
     block: Block  # The owner of shared or tensor memory.
     mapping: Mapping  # The device's own, for an allocation.
     unwritten_before: int
+    computed_from: int  # The origin, plus one, of any unwritten bits here that are no mere copy.
     next_spare: Region
 
 

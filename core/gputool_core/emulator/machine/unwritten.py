@@ -55,7 +55,8 @@ def load_shadows(access: Access, rows: Rows) -> None:
         bits = words.at(32 * index)
         (vector(bits) ^ region.flip & low_bits(8 * access.size)).store(bits)
         if nonzero(bits) & access.lanes:
-            set_shadow(warp, rows[index], access.lanes, bits, access.op.index, False)
+            origin = region.computed_from - 1 if region.computed_from else access.op.index
+            set_shadow(warp, rows[index], access.lanes, bits, origin, region.computed_from != 0)
 
 
 @routine

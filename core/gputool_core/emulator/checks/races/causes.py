@@ -36,9 +36,7 @@ def _pair(
         )
 
     text.__qualname__ = message
-    return Cause(
-        options.pop("kind", "race"), text, fix, level, values=_VALUES, needs_use=True, **options
-    )
+    return Cause(options.pop("kind", "race"), text, fix, level, values=_VALUES, **options)
 
 
 def _barrier_fix(
@@ -127,6 +125,11 @@ PERHAPS_A_FLAG = _pair(
 MIXED_SIZES = _pair(
     _BOTH + " by {who}: both are strong, but the load is wider than the write",
     "give both the same size",
+    Level.WARNING,
+)
+AFTER_OWN_STORE = _pair(
+    _BOTH + ": this thread has waited only until that store had read its source",
+    _barrier_fix("wait with cp.async.bulk.wait_group, with no .read", "do that in a later launch"),
     Level.WARNING,
 )
 FREED_EARLY = _pair(

@@ -21,7 +21,7 @@ from gputool_core.emulator.checks.races.records import (
 from gputool_core.emulator.checks.races.releases import unreleased
 from gputool_core.emulator.ir.ops import Mode, Scope, Space
 from gputool_core.emulator.machine.faults import is_reported, numbered_fault, report
-from gputool_core.emulator.machine.state import Access, Machine, Warp
+from gputool_core.emulator.machine.state import Access, Machine, Task, Warp
 from gputool_core.emulator.native.lanes import at_least, each_lane, first, vector
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64
@@ -115,6 +115,15 @@ def _is_observer(entry: Entry) -> bool:
     return entry.mode & Mode.OBSERVES != 0 and not entry.facts & (Fact.IS_BLIND | Fact.READS_DATA)
 
 
+def _follows_own_store(warp: Warp, new: Entry, old: Entry) -> bool:
+    """A bulk copy after the same thread's bulk store has left shared memory, as Triton has it."""
+    task = Task(warp.tasks[0])
+    while task and task.ticket != old.ticket:
+        task = task.next
+    are_bulk = new.mode & old.mode & Mode.ASYNC_PROXY and old.mode & Mode.WRITE
+    return bool(are_bulk and task and task.moved >> new.issuer & 1)
+
+
 def _cause(warp: Warp, new: Entry, old: Entry, lane: int, old_lane: int) -> int:
     machine, modes, facts = warp.machine, new.mode | old.mode, new.facts | old.facts
     is_near, both_write = old.cluster == new.cluster, new.mode & old.mode & Mode.WRITE
@@ -122,7 +131,8 @@ def _cause(warp: Warp, new: Entry, old: Entry, lane: int, old_lane: int) -> int:
     if modes & Mode.FREES:
         return causes.FREED_EARLY.number
     if old.ticket:
-        return causes.IN_FLIGHT.number
+        is_own = is_same_warp and _follows_own_store(warp, new, old)
+        return causes.AFTER_OWN_STORE.number if is_own else causes.IN_FLIGHT.number
     if is_near and old.agent >= Detector.of(machine).threads:
         return causes.AFTER_ASYNC.number
     if _are_morally_strong(machine, new, old):
@@ -165,15 +175,15 @@ def _after_releases(access: Access, thread: int, old: Entry, others: int, cause:
 
 
 def _note_loads(
-    machine: Machine, line: Line, new: Entry, lane: int, old: Entry, others: int
+    machine: Machine, line: Line, new: Entry, lane: int, old: Entry, others: int, cause: int
 ) -> None:
     if new.facts & Fact.FILLS_REGISTERS:
-        note_racing_load(machine, new.order, 1 << lane)
+        note_racing_load(machine, new.order, 1 << lane, cause)
     elif old.facts & Fact.FILLS_REGISTERS:
         if line.dropped_reads[0] & new.low | line.dropped_reads[1] & new.high:
             note_used(machine, old.op.index)
         else:
-            note_racing_load(machine, old.order, others)
+            note_racing_load(machine, old.order, others, cause)
 
 
 @routine
@@ -195,7 +205,7 @@ def _judge(access: Access, line: Line, at: int, new: Entry, old: Entry, unordere
                 cause, old.op.index, address, old.agent + first(others), cluster, old.mode
             )
             report(warp, access.op, 1 << thread, fault)
-            _note_loads(warp.machine, line, new, lane, old, others)
+            _note_loads(warp.machine, line, new, lane, old, others, cause)
             at_fault |= 1 << lane
     return at_fault
 

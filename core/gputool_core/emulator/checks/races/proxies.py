@@ -60,9 +60,22 @@ def _until_use(case: Case) -> range:
     return range(case.other + 1, min((n for n in users if n > case.other), default=len(flow.ops)))
 
 
-def _review_overwrite(case: Case) -> Cause:
+def _stages_tensor_map(case: Case) -> bool:
+    """`tensormap.cp_fenceproxy` has read the map, and stored it elsewhere, before it ends."""
+    origins = case.wording.program.origins
+    earlier = origins[case.other]
+    return earlier.mnemonic.startswith("tensormap.") or any(
+        origin.mnemonic.startswith("tensormap.cp_fenceproxy")
+        for origin in origins[case.other :]
+        if earlier.location and origin.location == earlier.location
+    )
+
+
+def _review_overwrite(case: Case) -> Cause | None:
     """A load that nothing has needed by the arrival may truly still be in flight, as in DeepEP."""
     program = case.wording.program
+    if _stages_tensor_map(case):
+        return None
     for index in _until_use(case) if isinstance(program.ops[case.other], Load) else ():
         name = program.origins[index].mnemonic
         if name.startswith("mbarrier.arrive"):
