@@ -1,4 +1,4 @@
-"""Which findings count: the suppression file, and `strict`. docs/run.md describes the file."""
+"""Which findings count: the suppression file, and `strict`. docs/findings.md describes it."""
 
 import re
 from collections.abc import Iterable
