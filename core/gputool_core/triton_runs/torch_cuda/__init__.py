@@ -9,10 +9,18 @@ from gputool_core.triton_runs.patches import Patches
 
 
 def replace_cuda(patches: Patches) -> None:
-    from gputool_core.triton_runs.torch_cuda import api, autocast, compiler, mode, operators
+    from gputool_core.triton_runs.torch_cuda import (
+        api,
+        autocast,
+        compiler,
+        mode,
+        operators,
+        precision,
+    )
 
     api.install(patches)
     autocast.install(patches)
+    precision.install(patches)  # First, so that a kernel which the program registers overrides it.
     operators.install(patches)
     mode.install(patches)
     patches.after_import("torch._dynamo", compiler.install)

@@ -75,11 +75,11 @@ def _route(library: Any, registration: str) -> None:
     if cuda_key not in _CPU_KEYS or registration not in torch.library._impls:
         return
     operator, cpu_key = f"{namespace}::{name}", _CPU_KEYS[cuda_key]
-    cuda_kernel = _cuda_kernels.get(registration) or _registered_kernel(operator, cuda_key)
-    host_kernel = _registered_kernel(operator, cpu_key)
+    cuda_kernel = _cuda_kernels.get(registration) or registered_kernel(operator, cuda_key)
+    host_kernel = registered_kernel(operator, cpu_key)
 
     def kernel(keyset: Any, /, *args: Any, **keywords: Any) -> Any:
-        if not (running and _runs_on_gpu(tensors_in([*args, *keywords.values()]))):
+        if not (running and runs_on_gpu(tensors_in([*args, *keywords.values()]))):
             return host_kernel(keyset, *args, **keywords)
         if keywords.get("device") == CPU:
             keywords["device"] = CUDA
@@ -90,7 +90,7 @@ def _route(library: Any, registration: str) -> None:
         library.m.impl(name, cpu_key, kernel, True)
 
 
-def _registered_kernel(operator: str, key: str) -> Kernel:
+def registered_kernel(operator: str, key: str) -> Kernel:
     """The kernel that the dispatcher has now, even if another overrides it later."""
     try:
         found = torch.library.get_kernel(operator, key)
@@ -124,7 +124,7 @@ def _number_type(operands: tuple[Any, ...]) -> Any:
     return torch.float64 if has_same_array and result.is_floating_point else result
 
 
-def _runs_on_gpu(tensors: list[Any]) -> bool:
+def runs_on_gpu(tensors: list[Any]) -> bool:
     places = set(map(place_of, tensors))
     if call.place is None:
         return Place.GPU in places
