@@ -1,5 +1,6 @@
 import math
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch._subclasses import FakeTensorMode
 from gputool_core.triton_runs import emulate_triton
 from gputool_core.triton_runs.torch_cuda.generators import DRAWS
 from support.torch_programs import ones, scaled
+from support.triton_kernels import scale
 
 
 @pytest.mark.parametrize(
@@ -193,3 +195,33 @@ def test_a_library_can_replace_pytorchs_operators_for_cuda_alone(gpu):
             assert len(gpu.launches) == launches
     assert (-ones().square()).sum() == -128
     assert len(gpu.launches) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*[Oo]verrid", "ignore:Warning only once")
+def test_what_a_librarys_kernel_for_empty_wrote_is_kept(gpu):
+    x = ones()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("empty_permuted", lambda *_, **__: scaled(x, 0.0), "CUDA")
+        assert torch.empty_permuted([128], [0], device="cuda").tolist() == [0] * 128
+
+
+@pytest.mark.filterwarnings("ignore:.*[Oo]verrid", "ignore:Warning only once")
+def test_a_number_that_pytorch_wraps_in_a_tensor_is_the_hosts(gpu):
+    x, operands = ones(4), []
+
+    def to_copy(tensor, dtype, **_):
+        operands.append(tensor)
+        return torch.empty_like(tensor, dtype=dtype).copy_(tensor)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_to_copy", to_copy, "CUDA")
+        assert (x.int() + 1).tolist() == [2] * 4
+    assert [operand is x for operand in operands] == [True]
+
+
+def test_an_object_with_only_an_address_and_a_type_is_a_pointer(gpu):
+    x, y = torch.arange(8.0, device="cuda"), ones(4)
+    pointer = SimpleNamespace(dtype=x.dtype, data_ptr=x[4:].data_ptr)
+    pointer.untyped_storage = lambda: pointer  # As FlagGems' `TypedPtr` has.
+    scale[(1,)](pointer, y, 4, 2.0)
+    assert y.tolist() == [8, 10, 12, 14]

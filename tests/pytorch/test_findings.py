@@ -57,6 +57,9 @@ def assigned(x, index):
         lambda: half_by_kernel(empty()).clone(),
         lambda: torch.cat([ones(64), empty(64)]),
         lambda: empty().add_(1),
+        lambda: empty(dtype=torch.int32).clone(),
+        lambda: ones().copy_(half_by_kernel(empty())),
+        lambda: half_by_kernel(ones()).add_(half_by_kernel(empty())),
     ],
 )
 def test_unwritten_memory_is_followed_to_the_kernel_that_uses_it(gpu, make):
@@ -79,6 +82,8 @@ def filled_in_inference_mode():
         lambda: assigned(half_by_kernel(empty()), slice(64, None)),
         lambda: assigned(empty(), torch.arange(128)),
         lambda: torch.zeros_like(empty()),
+        lambda: half_by_kernel(ones()).copy_(half_by_kernel(empty())[:64].repeat(2)),
+        lambda: half_by_kernel(ones()).copy_(assigned(empty(256), slice(128))[:128]),
         lambda: torch.nn.init.ones_(empty()),
         # These write the very bits that stand for unwritten memory.
         lambda: empty(dtype=torch.int16).fill_(0x7FF5),
@@ -115,6 +120,15 @@ def test_a_table_of_addresses_works_until_a_tensor_is_freed_or_moved(gpu):
     rows[0].resize_(1 << 20)
     with pytest.raises(KernelError, match="freed"):
         gather_firsts[(1,)](table, firsts)
+
+
+def test_a_table_may_point_to_pinned_memory_at_the_hosts_own_address(gpu):
+    first = ones(1)
+    for value in range(20):  # The host soon uses an address again.
+        row = torch.full([4], float(value)).pin_memory()
+        assert row.data_ptr() == row.numpy().ctypes.data
+        gather_firsts[(1,)](torch.tensor([row.data_ptr()], device="cuda"), first)
+        assert first.item() == value
 
 
 @pytest.mark.parametrize(
@@ -159,6 +173,11 @@ ORDERS = {
     "item": lambda *_: ones(1).item(),
     "cpu": lambda *_: ones(1).cpu(),
     "cuda": lambda *_: torch.ones(1).cuda(),
+    "where": lambda *_: torch.where(ones(1) > 0),
+    "a list as an index": lambda *_: ones(2)[[1]],
+    "a tensor in a slice": lambda *_: ones(2)[: ones(1).long().sum()],
+    "a tensor as a size": lambda *_: torch.empty(ones(1).long().sum(), device="cuda"),
+    "an event for any device": lambda first, second: first.record_event(torch.Event()).wait(second),
 }
 
 
@@ -182,6 +201,24 @@ def test_work_on_two_streams_races_unless_something_orders_it(gpu, writer, reade
         hand_over(write, read, lambda first, second: first.wait_stream(second), starts_on_side)
     for order in ORDERS.values():
         hand_over(write, read, order, starts_on_side)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda x: x[1:, None],
+        lambda x: torch.where(x > 0, x, 0),
+        lambda x: torch.linalg.vector_norm(x),
+        lambda x: x.sum(0, True).view(1),
+        lambda x: x.to("cpu", non_blocking=True),
+        lambda _: torch.ones(1).pin_memory().cuda(non_blocking=True),
+    ],
+)
+def test_work_that_the_host_does_not_wait_for_orders_nothing(gpu, work):
+    work(x := ones())
+    with torch.Stream("cuda") as side, pytest.raises(KernelError, match="race"):
+        double(x)
+    assert (type(side), isinstance(side, torch.Stream)) == (torch.cuda.Stream, True)
 
 
 def test_streams_may_share_a_tensor_if_they_keep_to_their_parts_or_only_read(gpu):

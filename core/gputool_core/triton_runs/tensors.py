@@ -70,7 +70,7 @@ def pointer_to(tensor: Any, name: str) -> TensorPointer | Pointer | None:
         return Pointer(tensor) if tensor else None
     if isinstance(tensor, NumpyTensor):
         return _into_array(tensor.array, name)
-    if hasattr(tensor, "untyped_storage"):
+    if hasattr(tensor, "untyped_storage") and hasattr(tensor.untyped_storage(), "nbytes"):
         from gputool_core.triton_runs.torch_cuda.memory import pointer_into_storage
 
         return pointer_into_storage(tensor, name)

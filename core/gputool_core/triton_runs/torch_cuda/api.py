@@ -181,6 +181,7 @@ def install(patches: Patches) -> None:
     )
     patches.replace(torch.version, cuda=torch.version.cuda or _TOOLKIT)
     patches.replace(torch, Generator=generators.Generator)
+    patches.replace(torch, Stream=streams.AnyStream, Event=streams.AnyEvent)
     patches.replace(torch._subclasses.fake_tensor, init_gpu_context=_nothing)
     patches.replace(torch.UntypedStorage, data_ptr=_storage_address)
     _save_and_load_places(patches)

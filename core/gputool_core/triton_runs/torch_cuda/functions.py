@@ -28,6 +28,11 @@ from gputool_core.triton_runs.torch_cuda.placement import (
     running_on,
     tensors_in,
 )
+from gputool_core.triton_runs.torch_cuda.waits import (
+    assigned_part,
+    is_non_blocking,
+    makes_host_wait,
+)
 from gputool_core.triton_runs.torch_cuda.work import Operation
 
 # They neither touch a tensor's memory nor return a tensor.
@@ -113,43 +118,15 @@ def _operator(request: Call) -> Any:
         return _copied_to(place, result, request)
     mark(results := tensors_in([result]), place)
     if place is Place.GPU or operation.has_gpu_operands:
-        part = _assigned_part(request) if name == "__setitem__" else None
-        operation.finish(results, part=part, waits=_makes_host_wait(request, name, place))
+        part = assigned_part(*request.args[:2]) if name == "__setitem__" else None
+        waits = makes_host_wait(name, request.args, request.keywords, place)
+        operation.finish(results, part=part, waits=waits)
     return result
-
-
-def _assigned_part(request: Call) -> Any:
-    """The view that `x[index] = y` writes, unless the index has tensors or lists."""
-    tensor, index, _ = request.args
-    items = index if isinstance(index, tuple) else (index,)
-    if all(item is None or item is ... or type(item) in (int, slice) for item in items):
-        with DisableTorchFunction(), running_on(Place.HOST):
-            return tensor.detach()[index]
-    return None
-
-
-def _makes_host_wait(request: Call, name: str, place: Place) -> bool:
-    """A copy to or from the host does, and so does indexing that may need one."""
-    if _is_non_blocking(request):
-        return False
-    if name in ("__getitem__", "__setitem__"):
-        return len(request.tensors) > 1 + (name == "__setitem__") or not _all_on_gpu(request)
-    if name == "copy_":
-        return not _all_on_gpu(request)
-    return name in ("tensor", "new_tensor") or (place is not Place.GPU)
-
-
-def _all_on_gpu(request: Call) -> bool:
-    return all(map(is_on_gpu, request.tensors))
-
-
-def _is_non_blocking(request: Call) -> bool:
-    return bool(request.keywords.get("non_blocking")) or any(arg is True for arg in request.args)
 
 
 def _copied_to(place: Place, tensor: Any, request: Call) -> Any:
     operation, copy = Operation("to", [tensor]), moved(tensor, place)
-    operation.finish([copy], copies=True, waits=not _is_non_blocking(request))
+    operation.finish([copy], copies=True, waits=not is_non_blocking(request.args, request.keywords))
     return copy
 
 
@@ -267,7 +244,8 @@ def _backward(request: Call) -> Any:
 def _data_pointer(request: Call) -> int:
     address: int = request.run()
     tensor = request.args[0]
-    return device_address(memory_of(tensor), address) if is_on_gpu(tensor) else address
+    is_reachable = is_on_gpu(tensor) or place_of(tensor) is Place.PINNED
+    return device_address(memory_of(tensor), address) if is_reachable else address
 
 
 def _device(request: Call) -> Any:

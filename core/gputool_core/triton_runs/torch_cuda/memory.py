@@ -1,7 +1,8 @@
 """Puts torch's storages on the emulated device, and follows which of their bytes are unwritten.
 
 A storage is attached when its address is first needed, at an address of the device's choice, so a
-stray or stale pointer reaches no other tensor. `data_ptr()` gives that address.
+stray or stale pointer reaches no other tensor. `data_ptr()` gives that address. Pinned memory keeps
+its own, as the host and a GPU share one address space.
 
 `torch.empty` fills its result with a pattern. PyTorch's operators write behind the emulator's back,
 so before a launch, each element that no longer holds the pattern is marked as written.
@@ -66,8 +67,14 @@ class Storages:
             if known := self._known(storage):
                 return known.allocation
             address, width = _extent(storage)[0], self._patterned.pop(storage, None)
+            if is_pinned := place_of_storage(storage) is Place.PINNED:
+                self._catch_up()  # A freed storage may have had this address.
             allocation = self._device.attach(
-                _bytes_of(storage), name=name, unwritten=bool(width), element_bytes=0
+                _bytes_of(storage),
+                name=name,
+                address=address if is_pinned else None,
+                unwritten=bool(width),
+                element_bytes=0,
             )
             self._attached[id(storage)] = _Attached(
                 weakref.ref(storage), address, allocation, width or 8
@@ -86,7 +93,10 @@ class Storages:
         return known.allocation.has_unwritten if known and is_same else storage in self._patterned
 
     def fill_with_pattern(self, tensor: Any) -> None:
-        data = _bytes_of(tensor.untyped_storage())
+        storage = tensor.untyped_storage()
+        if self._known(storage) or storage in self._patterned:
+            return  # The program's own kernel for `empty` made it, and may have written it.
+        data = _bytes_of(storage)
         if data.size > _MOST_PATTERN_BYTES:
             current().note(f"Tensors of over {size_text(_MOST_PATTERN_BYTES)} counted as written.")
         elif data.size:
@@ -94,8 +104,14 @@ class Storages:
             self.expect_pattern(tensor)
 
     def expect_pattern(self, tensor: Any) -> None:
-        """The elements of this new tensor that hold the pattern are unwritten."""
-        self._patterned[tensor.untyped_storage()] = min(max(tensor.element_size(), 2), 8)
+        """The elements of this tensor's storage that hold the pattern are unwritten."""
+        storage, width = tensor.untyped_storage(), min(max(tensor.element_size(), 2), 8)
+        with self._lock:
+            if known := self._known(storage):
+                known.allocation.mark_unwritten()
+                known.width, known.may_be_written = width, True
+            else:
+                self._patterned[storage] = width
 
     def note_use(self, tensor: Any, *, is_written: bool) -> None:
         """An operator had this tensor, whose storage may have unwritten bytes."""
@@ -105,11 +121,7 @@ class Storages:
             if known:
                 known.may_be_written = True
             width = known.width if known else self._patterned.get(storage)
-            # A small integer can hold the pattern by chance, and so can part of a wider number.
-            is_telling = tensor.element_size() == width and (
-                width > 2 or tensor.is_floating_point()
-            )
-            if is_written and not is_telling:
+            if is_written and not (tensor.element_size() == width and shows_pattern(tensor)):
                 offset = tensor.storage_offset() * tensor.element_size()
                 _mark_written(self.allocation_of(storage), offset + edges_of_view(tensor))
 
@@ -133,6 +145,11 @@ class Storages:
             elif known.may_be_written and allocation.has_unwritten:
                 _mark_written(allocation, _overwritten(allocation, known.width))
                 known.may_be_written = False
+
+
+def shows_pattern(tensor: Any) -> bool:
+    """A small integer can hold the pattern by chance."""
+    return bool(tensor.element_size() >= (2 if tensor.is_floating_point() else 4))
 
 
 def _overwritten(allocation: Allocation, width: int) -> Edges:

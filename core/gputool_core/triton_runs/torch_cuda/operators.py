@@ -7,6 +7,7 @@ which passes calls that run on the GPU to the CUDA kernel, and others to the ker
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -79,7 +80,9 @@ def _route(library: Any, registration: str) -> None:
     host_kernel = registered_kernel(operator, cpu_key)
 
     def kernel(keyset: Any, /, *args: Any, **keywords: Any) -> Any:
-        if not (running and runs_on_gpu(tensors_in([*args, *keywords.values()]))):
+        tensors = tensors_in([*args, *keywords.values()])
+        has_only_numbers = not tensors and _leading_tensors(operator)  # Those are the host's.
+        if has_only_numbers or not (running and runs_on_gpu(tensors)):
             return host_kernel(keyset, *args, **keywords)
         if keywords.get("device") == CPU:
             keywords["device"] = CUDA
@@ -100,12 +103,16 @@ def registered_kernel(operator: str, key: str) -> Kernel:
     def kernel(keyset: Any, /, *args: Any, **keywords: Any) -> Any:
         if not found:
             raise NotImplementedError(f"Could not run '{operator}': it has no kernel for {key}")
-        parameters = torch._library.utils.lookup_op(operator)._schema.arguments
-        if len(args) > 1 and parameters[1].type == torch._C.TensorType.get():
-            args = (*_as_tensors(*args[:2]), *args[2:])
-        return found.call_boxed(keyset, *args, **keywords)
+        count = _leading_tensors(operator)
+        return found.call_boxed(keyset, *_as_tensors(*args[:count]), *args[count:], **keywords)
 
     return kernel
+
+
+def _leading_tensors(operator: str) -> int:
+    """How many of its first two parameters are tensors, before any that is not."""
+    parameters = torch._library.utils.lookup_op(operator)._schema.arguments[:2]
+    return len(list(takewhile(lambda p: p.type == torch._C.TensorType.get(), parameters)))
 
 
 def _as_tensors(*operands: Any) -> Iterator[Any]:
@@ -119,7 +126,7 @@ def _as_tensors(*operands: Any) -> Iterator[Any]:
 
 def _number_type(operands: tuple[Any, ...]) -> Any:
     """One that keeps the number's digits if it can, and the type of the result."""
-    result = torch.result_type(*operands)
+    result = torch.result_type(operands[0], operands[-1])
     has_same_array = any(tensor.dim() and tensor.dtype == result for tensor in tensors_in(operands))
     return torch.float64 if has_same_array and result.is_floating_point else result
 

@@ -14,13 +14,14 @@ import torch
 from gputool_core import emulator
 from gputool_core.triton_runs.emulation import current
 from gputool_core.triton_runs.torch_cuda import work
-from gputool_core.triton_runs.torch_cuda.devices import check_gpu
+from gputool_core.triton_runs.torch_cuda.devices import as_device, check_gpu
 
 _CUDA_TYPE = 1  # c10::DeviceType::CUDA
 _handles = itertools.count(1)
+_TorchStream, _TorchEvent = torch.Stream, torch.Event
 
 
-class Stream(torch.Stream):  # type: ignore[misc]
+class Stream(_TorchStream):  # type: ignore[misc, valid-type]
     priority: int
 
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Self:
@@ -93,6 +94,39 @@ class Event:
         if not (self._recorded and end._recorded):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
         return math.nan
+
+
+class _ForAnyDevice(type):
+    """Makes a class stand where `torch.Stream` or `torch.Event` does, which serve every device."""
+
+    own: type
+    emulated: type
+
+    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+        if "emulated" not in vars(cls):  # A program's subclass.
+            return super().__call__(*args, **keywords)
+        others = dict(keywords)
+        device = others.pop("device", args[0] if args else None)
+        is_gpu = len(args) <= 1 and (device is None or as_device(device).type == "cuda")
+        if is_gpu and others.get("device_type", _CUDA_TYPE) == _CUDA_TYPE:
+            return cls.emulated(**others)
+        return cls.own(*args, **keywords)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return issubclass(type(instance), cls)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        if "emulated" not in vars(cls):
+            return super().__subclasscheck__(kind)
+        return issubclass(kind, cls.own | cls.emulated)
+
+
+class AnyStream(_TorchStream, metaclass=_ForAnyDevice):  # type: ignore[misc, valid-type]
+    own, emulated = _TorchStream, Stream
+
+
+class AnyEvent(_TorchEvent, metaclass=_ForAnyDevice):  # type: ignore[misc, valid-type]
+    own, emulated = _TorchEvent, Event
 
 
 class _Thread(threading.local):

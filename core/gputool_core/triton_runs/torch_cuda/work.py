@@ -17,8 +17,9 @@ from gputool_core.emulator.device.footprints import Touch
 from gputool_core.emulator.ir.ops import Mode
 from gputool_core.triton_runs.emulation import TritonEmulation, current
 from gputool_core.triton_runs.footprints import view_edges
-from gputool_core.triton_runs.torch_cuda.memory import storages
+from gputool_core.triton_runs.torch_cuda.memory import shows_pattern, storages
 from gputool_core.triton_runs.torch_cuda.placement import is_gpu_storage
+from gputool_core.triton_runs.torch_cuda.waits import GIVES_A_VALUE
 from gputool_core.triton_runs.tracebacks import calling_line
 
 _ALLOCATES = re.compile(r"^(new_)?empty(_like|_strided|_permuted)?$")
@@ -27,12 +28,6 @@ _CHANGES_ONLY_THE_VIEW = re.compile(
 )
 _READS_NO_OPERAND = re.compile(r"_like$|^new(_|$)")
 _TOUCHES_A_PART = re.compile(r"index|scatter|gather|embedding|masked|take|^put|[gs]etitem|sample")
-_GIVES_A_VALUE = {
-    *("item", "tolist", "equal", "allclose", "is_nonzero", "__contains__", "__format__"),
-    *("__bool__", "__complex__", "__float__", "__index__", "__int__"),
-}
-# The host waits to learn the size of the result, or whether there was an error.
-_WAITS = re.compile(r"nonzero$|argwhere|unique|masked_select|bincount|repeat_interleave|^linalg_")
 _MOST_DEFERRED = 4096
 
 
@@ -137,16 +132,11 @@ class Operation:
             if _ALLOCATES.match(self._name):
                 for tensor in new:
                     storages().fill_with_pattern(tensor)
-                return
+                new = []
             pairs = zip(self._operands, self._versions, strict=True)
             uses = [(t, self._has_written(t, version, results)) for t, version in pairs]
-            waits |= self._name in _GIVES_A_VALUE or bool(_WAITS.search(self._name))
-            if (
-                new
-                or copies
-                or self._name in _GIVES_A_VALUE
-                or any(is_written for _, is_written in uses)
-            ):
+            has_result = bool(new) or copies or self._name in GIVES_A_VALUE
+            if has_result or any(is_written for _, is_written in uses):  # It is more than a view.
                 if part is not None:
                     uses = [(part if t is self._first else t, written) for t, written in uses]
                 self._follow_unwritten(uses, new)
@@ -170,9 +160,11 @@ class Operation:
         for tensor, is_written in suspects:
             memory.note_use(tensor, is_written=is_written)
         if suspects and not _READS_NO_OPERAND.search(self._name):
-            for tensor in new:  # A copy has the pattern too, and arithmetic keeps a NaN's bits.
-                if tensor.is_floating_point() and tensor.element_size() > 1:
-                    memory.expect_pattern(tensor)
+            # A copy has the pattern too, and arithmetic keeps a NaN's bits.
+            reads_suspect = not all(is_written for _, is_written in suspects)
+            changed = [tensor for tensor, is_written in uses if is_written and reads_suspect]
+            for tensor in filter(shows_pattern, (*new, *changed)):
+                memory.expect_pattern(tensor)
 
     def _add_to_stream(self, uses: list[tuple[Any, bool]], new: list[Any], is_exact: bool) -> None:
         if not current().races or torch._C._is_tracing():  # A trace would record these sizes.
