@@ -120,3 +120,27 @@ def test_the_plugin_is_idle_unless_asked_for(run, tmp_path):
     (tmp_path / "test_light.py").write_text(check)
     status, output = run("--noconftest", "test_light.py")
     assert (status, "gputool-" in output, "emulated" in output) == (0, True, False)
+
+
+SHARING = """
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+import torch
+from test_gpu import fill
+
+def filled(x, on_host):
+    fill[(1,)](x)
+    return x + 1, on_host
+
+def test_shared():
+    x = torch.zeros(128, device="cuda")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        y, on_host = pool.submit(filled, x, torch.ones(1)).result()
+    assert ((x + y).sum(), y.is_cuda, on_host.is_cuda) == (384, True, False)
+"""
+
+
+def test_a_tensor_that_goes_to_another_process_stays_on_the_gpu(run, tmp_path):
+    (tmp_path / "test_sharing.py").write_text(SHARING)
+    status, output = run("--gputool=H100", "test_sharing.py")
+    assert (status, "1 test passed with every launch checked" in output) == (0, True), output

@@ -15,6 +15,7 @@ def replace_cuda(patches: Patches) -> None:
         compiler,
         mode,
         operators,
+        pickling,
         precision,
     )
 
@@ -22,5 +23,6 @@ def replace_cuda(patches: Patches) -> None:
     autocast.install(patches)
     precision.install(patches)  # First, so that a kernel which the program registers overrides it.
     operators.install(patches)
+    pickling.install(patches)
     mode.install(patches)
     patches.after_import("torch._dynamo", compiler.install)

@@ -14,12 +14,10 @@ from gputool_core.devices import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gputool_core.triton_runs.emulation import current, running
 from gputool_core.triton_runs.patches import Patches
 from gputool_core.triton_runs.torch_cuda import generators, streams
-from gputool_core.triton_runs.torch_cuda.devices import CUDA, as_device, check_gpu
+from gputool_core.triton_runs.torch_cuda.devices import as_device, check_gpu
 from gputool_core.triton_runs.torch_cuda.memory import device_address
 from gputool_core.triton_runs.torch_cuda.placement import (
-    Place,
     is_gpu_storage,
-    mark_memory,
     usage,
 )
 
@@ -184,19 +182,3 @@ def install(patches: Patches) -> None:
     patches.replace(torch, Stream=streams.AnyStream, Event=streams.AnyEvent)
     patches.replace(torch._subclasses.fake_tensor, init_gpu_context=_nothing)
     patches.replace(torch.UntypedStorage, data_ptr=_storage_address)
-    _save_and_load_places(patches)
-
-
-def _save_and_load_places(patches: Patches) -> None:
-    def tag(storage: Any) -> str | None:
-        return str(CUDA) if is_gpu_storage(storage) else None
-
-    def restore(storage: Any, location: str) -> Any:
-        if not location.startswith("cuda"):
-            return None
-        check_gpu(location)
-        mark_memory(storage, Place.GPU)
-        return storage
-
-    patches.replace(torch.serialization, _package_registry=[*torch.serialization._package_registry])
-    torch.serialization.register_package(1, tag, restore)
