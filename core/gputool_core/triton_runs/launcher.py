@@ -16,7 +16,8 @@ from gputool_core.triton_runs import autotuning
 from gputool_core.triton_runs.emulation import current
 from gputool_core.triton_runs.kernels import CompiledKernel
 from gputool_core.triton_runs.launches import Request, launch
-from gputool_core.triton_runs.tensors import NumpyTensor, TensorPointer, pointer_to
+from gputool_core.triton_runs.pointers import TensorPointer
+from gputool_core.triton_runs.tensors import NumpyTensor, pointer_to
 
 # Triton 3.6 generates a launcher for each kernel, which reads arguments with `PyArg_ParseTuple`.
 _IS_GENERATED = hasattr(nvidia, "make_launcher")

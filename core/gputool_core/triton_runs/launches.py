@@ -17,7 +17,7 @@ from gputool_core.triton_runs import footprints
 from gputool_core.triton_runs.emulation import TritonEmulation, TritonLaunch
 from gputool_core.triton_runs.footprints import Edges
 from gputool_core.triton_runs.kernels import CompiledKernel
-from gputool_core.triton_runs.tensors import TensorPointer
+from gputool_core.triton_runs.pointers import TensorPointer
 
 
 class LaunchRefusedError(RuleError, RuntimeError):

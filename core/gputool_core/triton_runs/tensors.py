@@ -1,6 +1,6 @@
 """What a Triton kernel's pointers may point to: torch tensors, and NumPy arrays."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -10,11 +10,9 @@ from gputool_core.emulator import ArrayArgument
 from gputool_core.emulator.device.parameters import Pointer
 from gputool_core.emulator.native.structs import bytes_at
 from gputool_core.errors import RuleError
-from gputool_core.tensormap import TensorMap
 from gputool_core.triton_runs.emulation import current
-from gputool_core.triton_runs.footprints import Edges, view_edges
-
-_ALIGNMENT = 16
+from gputool_core.triton_runs.footprints import view_edges
+from gputool_core.triton_runs.pointers import TensorPointer, check_alignment
 
 
 class NumpyTensor:
@@ -50,20 +48,6 @@ class NumpyTensor:
         self.array[...] = other.array
 
 
-class TensorPointer(NamedTuple):
-    """A kernel's argument that points into a tensor's storage.
-
-    Attributes:
-        edges: The bytes of the view, from the pointer. None if the kernel may use any.
-        tensor_map: What is passed in the pointer's place, once it has the pointer's address.
-    """
-
-    name: str
-    target: ArrayArgument | Pointer
-    edges: Edges | None = None
-    tensor_map: TensorMap | None = None
-
-
 def pointer_to(tensor: Any, name: str) -> TensorPointer | Pointer | None:
     """Raises RuleError, which is a ValueError as Triton's is, if a kernel cannot reach it."""
     if tensor is None or isinstance(tensor, int):
@@ -93,9 +77,3 @@ def _into_array(view: NDArray[Any], name: str) -> TensorPointer:
         storage.flags.writeable = False
     target = ArrayArgument(storage, view.ctypes.data - start, name=name)
     return TensorPointer(name, target, view_edges(view.shape, view.strides, view.itemsize))
-
-
-def check_alignment(storage: int, view: int, name: str) -> None:
-    """Triton relies on the view's alignment, and the emulator aligns the storage, as a GPU does."""
-    if storage % _ALIGNMENT and not view % _ALIGNMENT:
-        raise RuleError("arguments", f"the storage of `{name}` is not aligned; pass a copy")

@@ -26,7 +26,7 @@ from gputool_core.errors import RuleError
 from gputool_core.quantities import size_text
 from gputool_core.triton_runs.emulation import TritonEmulation, current
 from gputool_core.triton_runs.footprints import Edges, edges_of, view_edges
-from gputool_core.triton_runs.tensors import TensorPointer, check_alignment
+from gputool_core.triton_runs.pointers import TensorPointer, check_alignment
 from gputool_core.triton_runs.torch_cuda.devices import CPU
 from gputool_core.triton_runs.torch_cuda.placement import Place, in_compiled_graph, place_of_storage
 from gputool_core.triton_runs.tracebacks import calling_line
