@@ -1,4 +1,4 @@
-// The three kernels that bench_run.py times.
+// The kernels that bench_run.py times.
 #define KERNEL extern "C" __global__ void
 
 KERNEL saxpy(int n, float a, const float* x, float* y) {
@@ -31,3 +31,20 @@ KERNEL reduce(int n, const float* x, float* sums) {
   }
   if (t == 0) sums[blockIdx.x] = partial[0];
 }
+
+KERNEL transpose(int n, const float* in, float* out) {
+  int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+  if (column < n && row < n) out[column * n + row] = in[row * n + column];
+}
+
+KERNEL histogram(int n, const unsigned char* x, int* bins) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) atomicAdd(&bins[x[i]], 1);
+}
+
+KERNEL scatter(int n, const int* places, unsigned char* out) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) out[places[i]] = i;
+}
+
+KERNEL one_thread(int* x) { ++*x; }
