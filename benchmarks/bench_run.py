@@ -124,9 +124,8 @@ def triton_matmuls(report):
 def scaling(report, ptx):
     large = {n: partial(run, ptx, reduce, launches(n)[reduce]) for n in (N, 10 * N)}
     contenders = {n: partial(timed, cpu_threads=1) for n, timed in large.items()}
-    seconds = median_seconds(
-        contenders | {"cores": partial(large[10 * N], cpu_threads=2)}, rounds=9
-    )
+    contenders["cores"] = partial(large[10 * N], cpu_threads=2)
+    seconds = median_seconds(contenders, rounds=9)
     report.figure("time for 10 times the grid", seconds[10 * N] / seconds[N], at_most=11)
     report.figure("  its gain from a second core", seconds[10 * N] / seconds["cores"], at_least=1.7)
     peaks = [

@@ -281,3 +281,11 @@ def test_deep_recursion_needs_a_larger_stack(folder):
     words = "k.ptx --kernel recurse --grid 1 --block 1 --arg s32:1 --arg 100"
     assert gputool("run", *words.split(), cwd=folder).status == 1
     assert gputool("run", *words.split(), "--stack-size", "64K", cwd=folder).status == 0
+
+
+def test_a_plain_kernel_runs_without_the_slow_imports():
+    launch = "--kernel saxpy --grid 1 --block 8 --arg 8 --arg 2 --arg f32:8=1 --arg f32:8=0"
+    env = {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = gputool("run", SAMPLES / "kernels.ptx", *launch.split(), "--profile", env=env)
+    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
+    assert (done.status, imported & {"numpy", "numba", "ml_dtypes"}) == (0, {"numpy"})

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gputool_core.errors import RuleError
-from gputool_core.jit import kernel
 from gputool_core.quantities import shape_text
 from gputool_core.stage.allocation import Allocation
 from gputool_core.stage.banks import BankConflicts
@@ -45,6 +44,8 @@ class TileRegion:
         self._move(buffers, lines.copy(), writes=True)
 
     def _move(self, buffers: NDArray[np.uint8], lines: NDArray[Any], writes: bool) -> None:
+        from gputool_core.stage.tile_moves import move_units  # The bank model needs no numba.
+
         placement, swizzle = self.placement, self.placement.config.swizzle
         unit = min(placement.vector_bytes, 8)
         places = self.place_offsets[:: unit // placement.element_bytes].copy()
@@ -55,29 +56,7 @@ class TileRegion:
             LINE_BYTES * swizzle.flip8,
         )
         units = buffers.view(f"u{unit}"), lines.view(f"u{unit}")
-        _move_units(*units, self.line_offsets, places, pattern, unit.bit_length() - 1, writes)
-
-
-@kernel
-def _move_units(
-    buffers: NDArray[Any],
-    lines: NDArray[Any],
-    line_offsets: Offsets,
-    place_offsets: Offsets,
-    pattern: tuple[int, int, int, int],
-    unit_shift: int,
-    writes: bool,
-) -> None:
-    source_bits, right, left, flip_bit = pattern
-    for buffer in range(len(buffers)):
-        for line in range(len(line_offsets)):
-            for place in range(len(place_offsets)):
-                byte = line_offsets[line] + place_offsets[place]
-                byte ^= (byte & source_bits) >> right << left | (byte & flip_bit) >> 4
-                if writes:
-                    buffers[buffer, byte >> unit_shift] = lines[buffer, line, place]
-                else:
-                    lines[buffer, line, place] = buffers[buffer, byte >> unit_shift]
+        move_units(*units, self.line_offsets, places, pattern, unit.bit_length() - 1, writes)
 
 
 class StridedTile:

@@ -6,7 +6,7 @@ requests. It knows nothing of caches, or of time.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from operator import itemgetter
 from typing import Annotated
 
 import numpy as np
@@ -160,14 +160,15 @@ def line_profiles(
     """
     size, columns = size_of(_Costs), [offset_of(_Costs, name) // 8 for name in _SUMMED]
     sums = np.zeros((len(program.ops), len(_SUMMED)), np.int64)
-    accesses: dict[Location, list[SharedAccess]] = defaultdict(list)
+    accesses: dict[Location, list[tuple[int, _Costs, int]]] = defaultdict(list)
     places, line_of_op = own_lines(program)
     for table in filter(None, map(_Costs.found_on, machines)):
         words = bytes_at(table.address, size * len(sums)).view(np.int64).reshape(len(sums), -1)
         sums += words[:, columns]
         for index in np.flatnonzero(words[:, columns[0]]).tolist():
-            is_matrix = program.origins[index].instruction.opcode in _MATRIX_OPCODES
-            accesses[places[line_of_op[index]]].append(_worst_access(table[index], is_matrix))
+            costs = _Costs(table.address + index * size)
+            conflicts = costs.worst_wavefronts - costs.worst_ideal
+            accesses[places[line_of_op[index]]].append((conflicts, costs, index))
     totals = np.zeros((len(places), 2 + len(_SUMMED)), np.int64)
     np.add.at(totals, line_of_op, np.hstack([counts, sums]))
     lines = []
@@ -175,16 +176,18 @@ def line_profiles(
         places, totals.tolist(), strict=True
     ):
         if threads or any(shared_and_global):
-            worst = max(accesses[place], key=attrgetter("conflicts"), default=None)
+            found = max(accesses[place], key=itemgetter(0), default=None)
+            worst = found and _worst_access(found[1], program.origins[found[2]].instruction.opcode)
             lines.append(
                 LineProfile._make([place, threads, *shared_and_global, worst, warps, local])
             )
     return tuple(lines)
 
 
-def _worst_access(costs: _Costs, is_matrix: bool) -> SharedAccess:
-    lanes, offsets = costs.worst_lanes, costs.worst_offsets
+def _worst_access(costs: _Costs, opcode: str) -> SharedAccess:
+    lanes = costs.worst_lanes
+    offsets = bytes_at(costs.worst_offsets.address, 128).view(np.uint32).tolist()
     addresses = tuple(offsets[lane] if lanes >> lane & 1 else None for lane in range(32))
     return SharedAccess(
-        addresses, costs.width, is_matrix, costs.worst_wavefronts, costs.worst_ideal
+        addresses, costs.width, opcode in _MATRIX_OPCODES, costs.worst_wavefronts, costs.worst_ideal
     )

@@ -39,6 +39,7 @@ from gputool_core.ptx.operands import Address, Group
 from gputool_core.stage.matrix_descriptor import swizzle_code
 
 _A, _B = range(2)
+_ROWS_TOGETHER = 16  # In every layout, so many rows of D lie in consecutive lanes.
 
 _NOT_DUPLICATED = Cause(
     "tensor-memory",
@@ -226,23 +227,21 @@ def _move_sums(op: TensorMemoryMma, task: Task, block: Block, to_cells: bool) ->
     work, sums = _Work(task.work.address), matrix(task.machine, Matrix.C)
     n, element = work.given.n, op.mma_kind.results[work.given.result]
     run, factor = n // 2 if op.is_split(work) else n, 1.0 / (1 << op.accumulator_shift)
-    for m in range(work.given.rows):
+    for m in range(0, work.given.rows, _ROWS_TOGETHER):
         for start in range(0, n, run):
             at, values = op.place(work, block, work.d, n, m, start), sums.at(m * n + start)
-            lane = (at - block.tensor_memory.start) % TENSOR_COLUMN_BYTES // 4 + 128 * (
-                block.rank & op.blocks - 1
-            )
-            if not to_cells:
-                for column in range(run):
-                    earlier = (
-                        _cell_value(block, at + column * TENSOR_COLUMN_BYTES, element, 0)
-                        if work.accumulates
-                        else 0
-                    )
-                    values[column] = as_bits(as_float(earlier) * factor)
-            elif not work.disabled[lane >> 5] >> (lane & 31) & 1:
-                for column in range(run):
-                    set_cell(block, at + column * TENSOR_COLUMN_BYTES, element, values[column])
+            lane = (at - block.tensor_memory.start) % TENSOR_COLUMN_BYTES // 4
+            lane += 128 * (block.rank & op.blocks - 1)
+            disabled = work.disabled[lane >> 5] >> (lane & 31)
+            for column in range(run):
+                for index in range(_ROWS_TOGETHER):
+                    place = at + column * TENSOR_COLUMN_BYTES + 4 * index
+                    value = values.at(index * n + column)
+                    if not to_cells:
+                        earlier = _cell_value(block, place, element, 0) if work.accumulates else 0
+                        value[0] = as_bits(as_float(earlier) * factor)
+                    elif not disabled >> index & 1:
+                        set_cell(block, place, element, value[0])
 
 
 @instruction("tcgen05.mma")
