@@ -11,6 +11,7 @@ from gputool_core.cuda_runs.process import Process, Thread
 from gputool_core.cuda_runs.protocol import ProtocolError, Request
 from gputool_core.cuda_runs.stand_ins.exports import EXPORTS, Api
 from gputool_core.emulator import Finding
+from gputool_core.names import brief
 
 
 @cache
@@ -68,11 +69,12 @@ def _failed(call: Call, error: CudaError) -> int:
         if error.code is not Code.NotReady:
             thread.last_error = error.code
     if error.message:
-        what = f"the launch of `{error.kernel}`" if error.kernel else call.name
+        what = f"the launch of `{brief(error.kernel)}`" if error.kernel else call.name
+        what = "a launch" if is_dropped and not error.kernel else what
         what += "" if call.site.place else call.site.suffix
         is_error = error.harm is Harm.ERROR or (is_dropped and error.harm is Harm.IF_UNREAD)
         finding = Finding(
-            "failed-launch" if error.kernel else error.kind,
+            "failed-launch" if error.kernel or is_dropped else error.kind,
             Status.FAILED if is_error else Status.PASSED,
             f"{what} failed with {result_name}: {error.message}",
             subject=error.kernel,

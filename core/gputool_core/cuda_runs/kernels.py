@@ -17,7 +17,7 @@ from gputool_core.devices import (
     WARP_SIZE,
     Device,
 )
-from gputool_core.emulator import LoadedModule
+from gputool_core.emulator import EmulatedDevice, LoadedModule
 from gputool_core.emulator.launch import MOST_BLOCKS, plan_launch
 from gputool_core.emulator.report.summary import Build
 from gputool_core.errors import RuleError
@@ -57,6 +57,19 @@ class Module(Handle):
     code: DeviceCode
     loaded: LoadedModule
     kernels: dict[str, "Kernel"] = field(default_factory=dict)
+
+    def reset(self, device: EmulatedDevice) -> None:
+        """Make it as when it was loaded. The host keeps managed variables' addresses."""
+        allocations = self.loaded.allocations
+        managed = [item for item in allocations if allocations[item].is_shared_with_host]
+        kept = {variable.name: allocations.pop(variable) for variable in managed}
+        device.unload(self.loaded)
+        self.loaded = device.load(self.code.modules)
+        for name, allocation in kept.items():
+            allocation.view(0, allocation.size)[:] = 0
+            self.loaded.place_variable(name, allocation)
+        for kernel in self.kernels.values():
+            kernel.settings = Settings()
 
     def declaration(self, name: str, if_missing: Code) -> Variable:
         if not self.code.modules:

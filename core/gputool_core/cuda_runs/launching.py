@@ -9,8 +9,9 @@ from gputool_core.cuda_runs.calls import Call
 from gputool_core.cuda_runs.errors import Code, CudaError, invalid
 from gputool_core.cuda_runs.graphs import Work
 from gputool_core.cuda_runs.kernels import Kernel, LaunchShape
-from gputool_core.cuda_runs.process import AbandonedError, Process
+from gputool_core.cuda_runs.process import Process
 from gputool_core.emulator import RunResult, Stream, UnsupportedError
+from gputool_core.emulator.device.execution import StopLaunchError
 from gputool_core.emulator.device.footprints import Touch
 from gputool_core.names import template_name
 from gputool_core.progress import Progress, no_progress
@@ -88,7 +89,7 @@ def _run(
     def progress(done: int, total: int) -> None:
         nonlocal show
         if not process.may_work:
-            raise AbandonedError
+            raise StopLaunchError
         if show is no_progress and session.showing_progress.acquire(blocking=False):
             bars.callback(session.showing_progress.release)
             description = f"Launch {session.summary.launches + 1:,}: {template_name(kernel.symbol)}"
@@ -120,8 +121,15 @@ def _run(
                 on_touches=forget_unwritten if memory.shared_with_host else None,
             )
         except UnsupportedError as error:
+            was_stopped = not process.may_work
             process.stop()
-            return error.result
+            return _as_stopped(error.result) if was_stopped else error.result
+
+
+def _as_stopped(result: RunResult) -> RunResult:
+    message = "the kernel was still running when its process ended"
+    findings = (replace(f, message=message) if f.kind == "limit" else f for f in result.findings)
+    return replace(result, findings=tuple(findings))
 
 
 def _conclude(

@@ -28,10 +28,6 @@ _SECONDS_TO_END = 2.0
 _SECONDS_FOR_WORK_LEFT = 3.0  # By a process that has crashed.
 
 
-class AbandonedError(Exception):
-    """Ends a launch that no process waits for."""
-
-
 @dataclass(eq=False)
 class Context(Handle):
     """All of a process's share one GPU, and one legacy stream."""
@@ -166,11 +162,12 @@ class Process:
         """Once the process has gone."""
         self.has_ended.set()
         self.has_callbacks.set()
-        if not self.queue.wait(self.queue.issued, _SECONDS_FOR_WORK_LEFT) and self.may_work:
-            message = "a process ended before its work on the GPU had, so the rest is unchecked"
-            self.session.add_findings([Finding("limit", Status.UNDECIDED, message)])
+        is_done = self.queue.wait(self.queue.issued, _SECONDS_FOR_WORK_LEFT) or not self.may_work
         self.is_abandoned = True
         self.queue.wait(self.queue.issued)
+        if not is_done and not self.is_refused:  # A launch that was stopped has said so itself.
+            message = "a process ended before its work on the GPU had, so the rest is unchecked"
+            self.session.add_findings([Finding("limit", Status.UNDECIDED, message)])
         self.queue.close()
         for thread in list(self.threads):
             self.end_thread(thread)
@@ -183,8 +180,8 @@ class Process:
     def _perform(self, task: Task) -> None:
         try:
             task()
-        except (AbandonedError, ConnectionError):
-            pass
+        except ConnectionError:
+            pass  # The process ended during a callback.
         except MemoryError:
             self.refuse(out_of_memory())
         except Exception as error:

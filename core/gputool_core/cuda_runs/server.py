@@ -46,14 +46,17 @@ class Server:
         self._accepting.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, interruption: object, *_: object) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._accepting.join()
         self._listener.close()
         with self._lock:
             remaining = list(self._processes.values())
             for process, lifeline, _thread in remaining:
-                if process.is_initialized and not process.is_refused and _is_open(lifeline):
+                is_at_work = (
+                    process.is_initialized and not process.is_refused and _is_open(lifeline)
+                )
+                if is_at_work and not interruption:
                     message = "a process still used CUDA when the command ended, and was stopped"
                     fix = "make the command wait for the processes that it starts"
                     self.session.add_findings(

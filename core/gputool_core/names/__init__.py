@@ -11,6 +11,7 @@ _ANONYMOUS = "(anonymous namespace)::"
 # These hold a hash of the source file's path. The number before each is its length.
 _HASHED = re.compile(r"([0-9]{1,4})(?=_GLOBAL__N_|_INTERNAL_)|__nv_static_([0-9]{1,4})_")
 _MAX_MANGLED_LENGTH = 16384  # The demangler recurses once per level of nesting.
+_LONGEST_BRIEF_NAME = 60
 _BRACKET = re.compile(r"[()]")
 _remembered = lru_cache(maxsize=1 << 17)
 
@@ -42,6 +43,12 @@ def short_name(symbol: str) -> str:
 def template_name(symbol: str) -> str:
     """`ns::scale` for `void ns::scale<float>(float*, int)`."""
     return short_name(symbol).partition("<")[0]
+
+
+def brief(name: str) -> str:
+    """A short name for a sentence: `ns::scale<...>` if its template arguments are long."""
+    stem, bracket, _ = name.partition("<")
+    return f"{stem}<...>" if bracket and len(name) > _LONGEST_BRIEF_NAME else name
 
 
 def spellings(symbol: str) -> tuple[str, ...]:

@@ -12,6 +12,8 @@ from gputool_core.checks import Status
 from gputool_core.cuda_runs.session import Leak, Session
 from gputool_core.quantities import counted, size_text
 
+_MOST_ADVICE = 3  # The JSON and the page have the rest.
+
 
 def cuda_report(session: Session, command: Sequence[str], program_status: int) -> Report:
     summary = session.summary
@@ -27,8 +29,9 @@ def cuda_report(session: Session, command: Sequence[str], program_status: int) -
             "notes": sorted(summary.notes),
         }
 
+    most_advice = _MOST_ADVICE if summary.status is Status.PASSED else 0
     report = summary_report(
-        msgspec.structs.replace(summary, notes=summary.notes | notes), command[0]
+        msgspec.structs.replace(summary, notes=summary.notes | notes), command[0], most_advice
     )
     ending = [f"{command[0]} ended with status {program_status}"] * bool(program_status)
     is_stopped = any(check.status is Status.UNDECIDED for check in report.checks)

@@ -22,6 +22,7 @@ from gputool_core.emulator.report.kinds import KINDS
 from gputool_core.emulator.report.summary import KernelSummary, Summary, Tally
 from gputool_core.emulator.report.waste import most_waste
 from gputool_core.emulator.result import Finding, place_text
+from gputool_core.names import brief
 from gputool_core.names.shortening import shortened
 from gputool_core.quantities import counted
 
@@ -40,7 +41,9 @@ _LEGENDS = {
 NO_LAUNCH = "no kernel was launched, so none was checked"
 
 
-def summary_report(summary: Summary, program: str | None = None) -> Report:
+def summary_report(
+    summary: Summary, program: str | None = None, most_advice: int | None = None
+) -> Report:
     """The exit status is `summary.exit_status`, as this report does not know the program's.
 
     SARIF puts a finding that has no source line at `program`.
@@ -54,7 +57,7 @@ def summary_report(summary: Summary, program: str | None = None) -> Report:
         yield from finding_sections(located_findings(summary), sources, medium)
         if summary.launches:
             yield from _kernel_sections(summary, medium)
-            wastes = most_waste(summary.kernels.values())
+            wastes = most_waste(summary.kernels.values())[:most_advice]
             yield from advice_sections(wastes, sources, names_kernels=len(summary.kernels) > 1)
             yield [verdict(findings, launches_text(summary.launches), summary)]
         yield unconfirmed_section(summary.unconfirmed)
@@ -87,7 +90,7 @@ def located_findings(summary: Summary) -> list[Finding]:
     def located(tally: Tally) -> Finding:
         if not tally.launches or summary.launches == 1:
             return tally.finding
-        where = f"In {launches_text(tally.launches)} of {tally.finding.subject}."
+        where = f"In {launches_text(tally.launches)} of {brief(tally.finding.subject or '')}."
         return replace(tally.finding, details=(*tally.finding.details, where))
 
     return list(map(located, summary.findings.values()))

@@ -6,7 +6,6 @@ from gputool_core.cuda_runs.api.devices import check_device
 from gputool_core.cuda_runs.api.memory import release_block
 from gputool_core.cuda_runs.calls import Call, Pointer, Unsigned, serves
 from gputool_core.cuda_runs.errors import Code, CudaError
-from gputool_core.cuda_runs.kernels import Module
 from gputool_core.cuda_runs.process import Context
 from gputool_core.cuda_runs.streams import CudaEvent, CudaStream
 from gputool_core.emulator.device.address_space import DEFAULT_HEAP_BYTES
@@ -27,9 +26,8 @@ def synchronize(call: Call) -> None:
 def reset(call: Call) -> None:
     process = call.process
     _free_memory(call, process.primary)
-    for fatbin in [item for item in process.modules if item not in process.registrations.managed]:
-        unload(call, process.modules.pop(fatbin))
-    process.kernels.clear()
+    for module in process.modules.values():
+        module.reset(process.device)
     if len(list(process.handles.all(Context))) == 1:
         for item in (*process.handles.all(CudaStream), *process.handles.all(CudaEvent)):
             process.handles.remove(item)
@@ -37,17 +35,6 @@ def reset(call: Call) -> None:
     process.device.stack_size = DEFAULT_STACK_SIZE
     process.device.memory.native.heap_limit = DEFAULT_HEAP_BYTES
     process.fault = process.sticky_error = call.thread.last_error = Code.Success
-
-
-def unload(call: Call, module: Module) -> None:
-    """The GPU must be idle."""
-    process = call.process
-    for block in process.blocks.live():
-        if block.owner is module:
-            release_block(call, block)
-    process.device.unload(module.loaded)
-    for item in (module, *module.kernels.values()):
-        process.handles.remove(item)
 
 
 def _free_memory(call: Call, context: Context) -> None:

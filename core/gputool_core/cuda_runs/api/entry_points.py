@@ -35,7 +35,7 @@ INTRODUCED = {
     "cuEventElapsedTime_v2": 12080,
     **dict.fromkeys(["cuCtxGetDevice_v2", "cuCtxSynchronize_v2"], 13000),
     **dict.fromkeys(["cuMemcpyBatchAsync_v2", "cuMemcpy3DBatchAsync_v2"], 13000),
-    "cuLaunchHostFunc_v2": 13020,
+    "cuLaunchHostFunc_v2": 13010,
 }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gputool_core.cuda_runs.api.contexts import unload
+from gputool_core.cuda_runs.api.memory import release_block
 from gputool_core.cuda_runs.calls import Call, Pointer, Size, serves
 from gputool_core.cuda_runs.device_code import DeviceCode, read_image
 from gputool_core.cuda_runs.errors import Code, CudaError
@@ -58,8 +58,14 @@ def load_file(call: Call, module: Pointer, name: Pointer) -> None:
 
 @serves("cuModuleUnload cuLibraryUnload cudaLibraryUnload")
 def unload_module(call: Call, module: Module) -> None:
-    call.wait(call.process.queue.issued)
-    unload(call, module)
+    process = call.process
+    call.wait(process.queue.issued)
+    for block in process.blocks.live():
+        if block.owner is module:
+            release_block(call, block)
+    process.device.unload(module.loaded)
+    for item in (module, *module.kernels.values()):
+        process.handles.remove(item)
 
 
 @serves("cuModuleGetFunction cuLibraryGetKernel cudaLibraryGetKernel")

@@ -23,6 +23,7 @@ from gputool_core.emulator.ir.dump import dump
 from gputool_core.emulator.launch import Shape, choose_kernel, plan_launch, with_sms
 from gputool_core.emulator.result import RunResult, UnsupportedError, finding_line
 from gputool_core.errors import RuleError
+from gputool_core.names import brief
 from gputool_core.ptx.syntax import Function, PtxModule
 from gputool_core.quantities import checked_integer
 
@@ -172,7 +173,7 @@ class EmulatedDevice(DeviceMemoryCalls):
         if on_touches:
             on_touches(touches)
         if stream and self.races:
-            races = stream.add_work(touches, f"`{result.kernel}`", is_dependent=dependent)
+            races = stream.add_work(touches, f"`{brief(result.kernel)}`", is_dependent=dependent)
             found = (replace(finding, subject=result.kernel) for finding in races)
             result = replace(result, findings=(*found, *result.findings)) if races else result
         for finding in result.findings:

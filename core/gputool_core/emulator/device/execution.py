@@ -50,6 +50,10 @@ def _exact_races() -> Observer:
     return observer
 
 
+class StopLaunchError(Exception):
+    """Raised by a `progress` function, it ends the launch as if its time had run out."""
+
+
 class Attempt:
     """One run of a launch, by one worker for each core. Leaving the `with` block frees them."""
 
@@ -105,7 +109,10 @@ class Attempt:
                 length = min(2 * length, _LONGEST_SLICE_NS)
                 if job.progress:
                     done = sum(worker.machine.schedule.finished for worker in workers)
-                    job.progress(done * prod(job.launch.cluster), prod(job.launch.grid))
+                    try:
+                        job.progress(done * prod(job.launch.cluster), prod(job.launch.grid))
+                    except StopLaunchError:
+                        return
 
     def failed_shortcut(self) -> Shortcut | None:
         for worker in self.workers:
