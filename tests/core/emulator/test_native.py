@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gputool_core.emulator
+from gputool_core.emulator.machine.faults import CAUSES
 from gputool_core.emulator.native import linker
 from gputool_core.emulator.native.routines import Routine
+from gputool_core.emulator.report.kinds import KINDS
 
 NUMBERS = st.integers(-(2**20), 2**20)
 
@@ -44,12 +46,13 @@ def test_a_routine_gives_what_python_gives(a, b):
 ROUTINES = [Routine(arithmetic), Routine(control)]
 
 
-def test_every_routine_compiles():
+def test_every_routine_compiles_and_every_cause_has_a_known_kind():
     """Most are compiled only when a kernel needs them, so a mistake could wait for a user."""
     for module in pkgutil.walk_packages(gputool_core.emulator.__path__, "gputool_core.emulator."):
         import_module(module.name)
     routines = [code for code in list(linker._NAMED.values()) if isinstance(code, Routine)]
     assert len(routines) > 150
+    assert {cause.kind for cause in CAUSES.values()} <= set(KINDS)
     for routine in routines:
         module, _ = routine.build()
         assert routine.symbol in str(module)

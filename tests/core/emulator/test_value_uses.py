@@ -57,6 +57,27 @@ def test_any_number_of_dropped_loads_is_no_fault():
     assert run_kernel(ptx, grid=9000, block=1024, args=[np.zeros(9000, np.uint32)]).findings == ()
 
 
+def test_each_of_many_warps_may_drop_several_loads():
+    again = "ld.global.u32 w, [x];" * 4
+    ptx = RACING.replace("ld.global.u32 v", again + "ld.global.u32 v").replace("BODY", "")
+    for seed in range(4):
+        args = [np.zeros(1, np.uint32)]
+        assert run_kernel(ptx, grid=1, block=1024, args=args, seed=seed).findings == ()
+
+
+@pytest.mark.parametrize("choice", CHOICES.values(), ids=CHOICES)
+@pytest.mark.parametrize(("storing_lap", "kinds"), [(0, ["uninitialized"]), (1, [])])
+def test_a_branch_on_an_unwritten_value_counts_if_what_it_chooses_does(choice, storing_lap, kinds):
+    """Only the first lap reads unwritten memory."""
+    ptx = f"""{RACING[: RACING.index("ld.global")]} mov.u32 t, 0;
+    LAP: ld.global.u32 v, [x]; setp.gt.u32 p, v, 42; mov.u32 w, 1; {choice}
+    setp.eq.u32 r, t, {storing_lap}; @r st.global.u32 [x+4], w; st.global.u32 [x], 0;
+    add.u32 t, t, 1; setp.lt.u32 r, t, 2; @r bra LAP; }}"""
+    device = EmulatedDevice("A100")
+    result = device.launch(device.load(ptx), grid=1, block=1, args=[device.allocate(8)])
+    assert [finding.kind for finding in result.findings] == kinds
+
+
 @pytest.mark.parametrize("array", ["__shared__ int", "int"], ids=["shared", "local"])
 @pytest.mark.parametrize("factor", ["", "* 3", "* 2", "^ 5"])
 def test_what_was_computed_from_unwritten_bits_stays_so_in_memory(array, factor):

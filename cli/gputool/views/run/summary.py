@@ -57,7 +57,8 @@ def summary_report(
         yield from finding_sections(located_findings(summary), sources, medium)
         if summary.launches:
             yield from _kernel_sections(summary, medium)
-            wastes = most_waste(summary.kernels.values())[:most_advice]
+            has_errors = any(finding.failed for finding in findings)  # Those come first.
+            wastes = [] if has_errors else most_waste(summary.kernels.values())[:most_advice]
             yield from advice_sections(wastes, sources, names_kernels=len(summary.kernels) > 1)
             yield [verdict(findings, launches_text(summary.launches), summary)]
         yield unconfirmed_section(summary.unconfirmed)

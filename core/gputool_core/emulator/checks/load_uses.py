@@ -7,28 +7,30 @@ branch counts as one unless it only chooses between values. So it cannot see tha
 value is harmless.
 """
 
-from typing import Annotated, cast
-
 import numpy as np
 from numpy.typing import NDArray
 
-from gputool_core.emulator.checks.choosing_branches import JOINS, PARTS, Part
+from gputool_core.emulator.checks.choosing_branches import (
+    chooser_of,
+    is_chosen,
+    only_chooses,
+    skipped_by,
+)
 from gputool_core.emulator.ir.operands import Rows
-from gputool_core.emulator.ir.ops import Compute, Mode, Op, OpKind, Trait
+from gputool_core.emulator.ir.ops import Mode, Op, OpKind, Trait
 from gputool_core.emulator.ir.program import Program
 from gputool_core.emulator.isa.memory_ops import MemoryOp
 from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.arena import take
 from gputool_core.emulator.machine.observers import Observer, OpState, State
-from gputool_core.emulator.machine.registers import origin_of, row, set_unwritten, unwritten_lanes
+from gputool_core.emulator.machine.registers import origin_of, set_unwritten, unwritten_lanes
 from gputool_core.emulator.machine.state import Access, Machine, Warp
-from gputool_core.emulator.native.lanes import ALL, each_lane, nonzero
-from gputool_core.emulator.native.routines import invoke, routine
-from gputool_core.emulator.native.structs import I64, U32, bytes_at
+from gputool_core.emulator.native.lanes import ALL
+from gputool_core.emulator.native.routines import routine
+from gputool_core.emulator.native.structs import I64, bytes_at
 from gputool_core.emulator.native.system import move_bytes
 
-LOAD_USES = Observer(tables=[JOINS, PARTS])  # It must listen before `uninitialized` does,
-CHOSEN_VALUES = Observer(tables=[JOINS, PARTS])  # and this after.
+LOAD_USES = Observer()  # It must listen before `uninitialized` does.
 
 _FIRST_CAPACITY = 1 << 10
 
@@ -45,11 +47,6 @@ class _Use(OpState):
 
     parent: int  # Plus one.
     is_used: bool
-    decided_by: int  # For a branch, one of the loads that have decided it, plus one.
-
-
-class _Choices(State, on=Warp):
-    branches: Annotated[U32, 32]  # For each lane, the outermost that such a value decided.
 
 
 def loads_of(program: Program) -> list[int]:
@@ -150,60 +147,19 @@ def _loaded(access: Access) -> None:
         )
 
 
+def _united(warp: Warp, operand: int, origin: int) -> int:
+    if origin >= 0:
+        _unite(warp.machine, origin, origin_of(warp, operand))
+    return origin_of(warp, operand)
+
+
 @routine
 def _joined(warp: Warp, rows: Rows, lanes: int, origin: int) -> int:
     """Unite `origin`, unless that is negative, with those of these rows. Return one of them."""
     for operand in rows:
         if unwritten_lanes(warp, operand) & lanes:
-            if origin >= 0:
-                _unite(warp.machine, origin, origin_of(warp, operand))
-            origin = origin_of(warp, operand)
+            origin = _united(warp, operand, origin)
     return origin
-
-
-def _is_skippable(machine: Machine, branch: int, op: Op) -> bool:
-    return bool(branch < op.index < JOINS.of(machine)[branch])
-
-
-@routine
-def _only_chooses(warp: Warp, branch: Op, lanes: int, origin: int) -> bool:
-    """Whether neither way has an effect for these lanes. What either way computes gets `origin`."""
-    machine, join = warp.machine, JOINS.of(warp.machine)[branch.index]
-    for index in range(branch.index + 1, join):
-        op, part = machine.ops[index], PARTS.of(machine)[index]
-        if part & Part.MAKES_GUARD:
-            if _joined(warp, op.data, lanes, -1) >= 0:
-                return False
-            invoke(cast(Compute, op).code, warp.frame, warp.constants, op.results, op.data, lanes)
-        elif op.kind == OpKind.EFFECT and not op.traits & Trait.NO_WORK:
-            running = nonzero(row(warp, op.guard)) ^ op.guard_negation
-            if (running | unwritten_lanes(warp, op.guard)) & lanes:
-                return False
-        if part & Part.OUTLIVES:
-            _joined(warp, op.results, ALL, origin)
-            for result in op.results:
-                set_unwritten(warp, result, lanes, origin, True)
-    branches, use = _Choices.of(warp).branches, _Use.at(machine, branch)
-    _unite(machine, origin, use.decided_by - 1 if use.decided_by else origin)
-    use.decided_by = origin + 1
-    for lane in each_lane(lanes):
-        if _is_skippable(machine, branches[lane], branch):
-            _unite(machine, origin, _Use.at(machine, machine.ops[branches[lane]]).decided_by - 1)
-        else:
-            branches[lane] = branch.index
-    return bool(join)
-
-
-@CHOSEN_VALUES.on(events.marked_operands)
-def _chosen(warp: Warp, op: Op, lanes: int) -> None:
-    """What is computed on the way that such a value chose depends on that value."""
-    for lane in each_lane(lanes if PARTS.of(warp.machine)[op.index] & Part.OUTLIVES else 0):
-        if _is_skippable(warp.machine, branch := _Choices.of(warp).branches[lane], op):
-            origin = _Use.at(warp.machine, warp.machine.ops[branch]).decided_by - 1
-            for result in op.results:
-                if unwritten_lanes(warp, result):
-                    _unite(warp.machine, origin, origin_of(warp, result))
-                set_unwritten(warp, result, 1 << lane, origin, True)
 
 
 @LOAD_USES.on(events.marked_operands)
@@ -211,8 +167,16 @@ def _used(warp: Warp, op: Op, lanes: int) -> None:
     passes_on = op.kind == OpKind.COMPUTE or op.traits & Trait.SETS_SHADOWS
     doubtful = unwritten_lanes(warp, op.guard) & warp.active
     guard = origin_of(warp, op.guard) if doubtful else -1
-    if doubtful and op.kind == OpKind.BRANCH and _only_chooses(warp, op, doubtful, guard):
+    if doubtful and op.kind == OpKind.BRANCH and only_chooses(warp, op, doubtful):
+        for index in range(op.index + 1, op.index + 1 + skipped_by(warp.machine, op)):
+            if is_chosen(warp.machine, skipped := warp.machine.ops[index]):
+                _joined(warp, skipped.results, ALL, guard)
         return
+    chooser = chooser_of(warp.machine, op)
+    while chooser.index and op.kind == OpKind.COMPUTE and is_chosen(warp.machine, op):
+        if unwritten_lanes(warp, chooser.guard) & lanes:
+            guard = _united(warp, chooser.guard, guard)
+        chooser = chooser_of(warp.machine, chooser)
     control = _joined(warp, op.controls, lanes, guard)
     if control >= 0 and op.kind != OpKind.COMPUTE:
         note_used(warp.machine, control)

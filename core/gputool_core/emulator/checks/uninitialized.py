@@ -2,7 +2,7 @@
 
 Algorithm: each bit of memory and of a register has a shadow bit. Reading unwritten memory is no
 fault, as correct kernels read padding and drop it, and nor is copying it, as compilers copy a
-struct's padding. The fault is to branch on such bits, to make an address of them, to store what was
+struct's padding. The fault is to let such bits decide an effect or an address, to store what was
 computed from them in global memory, or to copy them into an array of numbers.
 
 An op that moves bits is run again with the unwritten ones flipped, to see which results change.
@@ -11,6 +11,13 @@ Any other makes all of a lane's results unwritten. So it cannot see that `0 * x`
 
 from typing import cast
 
+from gputool_core.emulator.checks.choosing_branches import (
+    TABLES,
+    chooser_of,
+    is_chosen,
+    only_chooses,
+    skipped_by,
+)
 from gputool_core.emulator.ir.operands import ROW_BYTES
 from gputool_core.emulator.ir.ops import Compute, Op, OpKind, Space, Trait
 from gputool_core.emulator.isa.decoder import MOST_TRACED_ROWS
@@ -38,7 +45,7 @@ from gputool_core.emulator.native.structs import I64, U32
 from gputool_core.emulator.native.system import on_stack
 from gputool_core.emulator.result import own_place
 
-CHECK = Observer()
+CHECK = Observer(tables=TABLES)
 
 _LONGER_THAN_PADDING = 16  # Bytes.
 _TRACED_WORDS = MOST_TRACED_ROWS * ROW_BYTES // 8
@@ -137,6 +144,11 @@ def _propagate(warp: Warp, op: Compute, lanes: int) -> None:
             is_computed |= marks(warp, source) & Mark.COMPUTED
     doubtful = unwritten_lanes(warp, op.guard) & warp.active if op.guard else 0
     guard_origin = origin_of(warp, op.guard) if doubtful else 0
+    chooser = chooser_of(warp.machine, op)
+    while chooser.index and is_chosen(warp.machine, op):
+        if chosen := unwritten_lanes(warp, chooser.guard) & lanes:
+            doubtful, guard_origin = doubtful | chosen, origin_of(warp, chooser.guard)
+        chooser = chooser_of(warp.machine, chooser)
     changed: U32 = on_stack(U32, _TRACED_WORDS)
     is_traced = unwritten and op.traits & Trait.MOVES_BITS
     if is_traced:
@@ -157,10 +169,24 @@ def _check_control(warp: Warp, op: Op, operand: int, lanes: int) -> None:
         report(warp, op, lanes, _DECIDES(other=origin_of(warp, operand)))
 
 
+def _passes_on(warp: Warp, branch: Op) -> bool:
+    """A branch that only chooses between values is no use yet. Those values become unwritten."""
+    machine, lanes = warp.machine, unwritten_lanes(warp, branch.guard) & warp.active
+    if not lanes or not only_chooses(warp, branch, lanes):
+        return False
+    for index in range(branch.index + 1, branch.index + 1 + skipped_by(machine, branch)):
+        if is_chosen(machine, machine.ops[index]):
+            for result in machine.ops[index].results:
+                set_unwritten(warp, result, lanes, origin_of(warp, branch.guard), True)
+    return True
+
+
 @CHECK.on(events.marked_operands)
 def _follow(warp: Warp, op: Op, lanes: int) -> None:
     if op.kind == OpKind.COMPUTE:
         _propagate(warp, cast(Compute, op), lanes)
+        return
+    if op.kind == OpKind.BRANCH and _passes_on(warp, op):
         return
     _check_control(warp, op, op.guard, warp.active)
     for control in op.controls:

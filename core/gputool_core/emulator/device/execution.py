@@ -234,7 +234,7 @@ class Execution:
     def _unused_loads(self, attempt: Attempt) -> UnusedLoads:
         """Run it again with its racing loads marked, and once more to leave the right memory."""
         job, unused = self._job, set[tuple[int, int]]()
-        observers = load_uses.LOAD_USES, *CHECKS, load_uses.CHOSEN_VALUES, undo.UNDO
+        observers = load_uses.LOAD_USES, *CHECKS, undo.UNDO
         undo.undo(attempt.machine)
         for cause, loads in load_uses.racing_loads(attempt.machine).items():
             with Attempt(job, observers) as marked:

@@ -21,6 +21,7 @@ from gputool_core.emulator.native.system import fill_bytes, low_bits, move_bytes
 
 _FEWEST_TO_COMPACT = 64
 _FEWEST_CLOSED_TO_COMPACT = 6
+_KEPT_FOR_EACH_WARP = 12  # A load that has been dropped counts as used, should it race.
 _MOST_CLOSED_TO_COMPARE = 8
 
 
@@ -203,7 +204,8 @@ def add_entry(machine: Machine, line: Line, role: int, new: Entry) -> None:
     entry.next, line.lists[role] = head, entry.address
     line.added += 1
     is_closed = head and head.cluster.is_closed
-    if line.added > line.kept + (_FEWEST_CLOSED_TO_COMPACT if is_closed else _FEWEST_TO_COMPACT):
+    fewest = max(_FEWEST_TO_COMPACT, _KEPT_FOR_EACH_WARP * machine.block_warps)
+    if line.added > line.kept + (_FEWEST_CLOSED_TO_COMPACT if is_closed else fewest):
         line.added = line.kept = 0
         for each in range(ROLES):
             _compact(machine, line, each, new.cluster)
