@@ -53,8 +53,8 @@ class Launch:
         return tuple(size // part for size, part in zip(self.grid, self.cluster, strict=True))
 
     @property
-    def registers_at_entry(self) -> int:
-        """What `setmaxnreg` starts from; 0 where no directive says, and so ptxas ignores it."""
+    def register_cap(self) -> int:
+        """0 where no directive gives one, and so ptxas ignores `setmaxnreg`."""
         bounds = self.kernel.bounds
         if bounds.maxnreg or not bounds.max_threads:
             return (bounds.maxnreg or 0) // 8 * 8

@@ -1,5 +1,6 @@
 """Each kind of fault is found, under any schedule, and correct kernels that look alike pass."""
 
+import os
 import subprocess
 import tomllib
 
@@ -10,7 +11,8 @@ from gputool_core.checks import Status
 from gputool_core.emulator import UnsupportedError, run_kernel
 from gputool_core.run_check.arguments import Arguments
 from support import DATA
-from support.cuda_kernels import ptx_of
+from support.cuda_kernels import line_of, ptx_of
+from support.toolkit import run_tool
 
 FOLDER = DATA / "emulator" / "findings"
 CASES = tomllib.loads((FOLDER / "cases.toml").read_text())
@@ -51,3 +53,30 @@ def test_an_offset_that_wrapped_at_32_bits_is_called_so():
     (finding,) = run_kernel(ptx_of(source), grid=1, block=1, args=args).findings
     assert finding.kind == "out-of-bounds"
     assert "32" in finding.fix + finding.message + "".join(finding.details)
+
+
+@pytest.mark.parametrize("is_guessed", [False, True])
+def test_a_finding_says_when_the_ptx_leaves_its_call_open(is_guessed):
+    source = """
+    __device__ void put(volatile int* p) { *p = 1; }
+    __device__ void through(int* p) { put(p); }
+    __global__ void k(int* a, int* b) {
+    #pragma unroll
+      for (int i = 0; i < 8; i++) {
+        through(a + i);
+        through(b + i);
+      }
+    }"""
+    args = [np.zeros(4 * is_guessed, np.int32), np.zeros(8, np.int32)]
+    findings = run_kernel(ptx_of(source), grid=1, block=1, args=args).findings
+    assert ("which call" in "".join(findings[0].details)) == is_guessed
+    assert is_guessed or findings[0].chains[0][-1].line == line_of(source, "a + i")
+
+
+@pytest.mark.parametrize(("threads", "wanted"), [(256, 120), (256, 248), (384, 120)])
+def test_setmaxnreg_starts_from_the_count_that_ptxas_gives(threads, wanted):
+    ptx = f""".version 8.3\n.target sm_90a\n.address_size 64
+    .entry k() .maxntid {threads} .minnctapersm 1 {{ setmaxnreg.inc.sync.aligned.u32 {wanted}; }}"""
+    log = run_tool("ptxas", "-arch=sm_90a", "-v", "-", "-o", os.devnull, stdin=ptx.encode()).stderr
+    assert f"Used {wanted} registers" in log.decode()
+    assert run_kernel(ptx, grid=1, block=threads).findings == ()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gputool_core.emulator import EmulatedDevice, run_kernel
+from support import DATA
 from support.cuda_kernels import ptx_of
 
 # Thread 0 reads the word and then writes it. The other warp's reads race with that write.
@@ -98,3 +99,49 @@ def test_the_address_of_a_copy_of_no_bytes_is_not_used(size, kinds):
         :: "r"((int)__cvta_generic_to_shared(&tile)), "l"(x + (size / zero & 1)), "r"(size)); }"""
     result = run_kernel(ptx_of(source), grid=1, block=1, args=[np.zeros(2, np.int32), size, 0])
     assert {finding.kind for finding in result.findings} == kinds
+
+
+# The second warpgroup writes A's last row, with nothing to order that with the MMA.
+PADDED = r"""
+#include "common.h"
+__global__ void k(float* out, int used_rows) {
+  __shared__ __align__(128) uint32_t a[1024], b[128], base;
+  __shared__ uint64_t done;
+  int t = threadIdx.x;
+  for (int i = t; i < 1024; i += 256) a[i] = b[t % 128] = 0x3c003c00;
+#if __CUDA_ARCH__ == 900
+  proxy_fence(); __syncthreads();
+  if (t == 128) a[511] = 0x40004000;
+  if (t >= 128) return;
+  float d[4] = {};
+  wg_fence(); wg_mma(d, desc(a), desc(b)); wg_commit(); wg_wait();
+  if (t / 2 < used_rows) out[t] = d[2];
+#else
+  if (t < 32) t_alloc(&base, 32);
+  if (t == 0) bar_init(&done, 1);
+  proxy_fence(); t_sync();
+  if (t == 128) a[1023] = 0x40004000;
+  if (t == 0) {
+    ASM("tcgen05.mma.cta_group::1.kind::f16 [%0], %1, %2, %3, 0;" :: "r"(base),
+        "l"(desc(a) | 1ull << 46), "l"(desc(b) | 1ull << 46), "r"(kF16_128x16) : "memory");
+    t_commit(&done);
+  }
+  bar_wait(&done, 0); t_after();
+  uint32_t v = t_ld(base + my_lanes());
+  t_wait_ld();
+  if (t < 2 * used_rows) out[t] = __uint_as_float(v);
+  t_sync();
+  if (t < 32) t_free(base, 32);
+#endif
+}
+"""
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize(("used_rows", "passes"), [(32, True), (64, False)])
+def test_rows_that_only_pad_an_mma_may_race(arch, used_rows, passes):
+    ptx = ptx_of(PADDED, "-w", "-I", DATA / "emulator" / "findings", arch=arch)
+    for seed in range(6):
+        args = [np.zeros(128, np.float32), used_rows]
+        result = run_kernel(ptx, grid=1, block=256, args=args, seed=seed)
+        assert {f.kind for f in result.findings if f.failed} == (set() if passes else {"race"})

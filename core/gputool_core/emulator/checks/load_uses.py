@@ -1,11 +1,13 @@
 """Tells whether anything comes of a load that is in a race.
 
-Correct kernels have such loads: a loop's last prefetch, or Triton's spare threads. Algorithm: the
-race check notes each by its place in the order of accesses. A second run for each cause, with the
-same schedule, makes their values unwritten, and sees whether those reach an op with an effect. A
-branch counts as one unless it only chooses between values. So it cannot see that a loop on such a
-value is harmless.
+Correct kernels have such loads: a loop's last prefetch, Triton's spare threads, or the rows that
+pad an MMA. Algorithm: the race check notes each by its place in the order of accesses. A second run
+for each cause, with the same schedule, makes their values unwritten, and sees whether those reach
+an op with an effect. A branch counts as one unless it only chooses between values. So it cannot see
+that a loop on such a value is harmless.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +19,15 @@ from gputool_core.emulator.checks.choosing_branches import (
     skipped_by,
 )
 from gputool_core.emulator.ir.operands import Rows
-from gputool_core.emulator.ir.ops import Mode, Op, OpKind, Trait
+from gputool_core.emulator.ir.ops import Mode, Op, OpKind, Space, Trait
 from gputool_core.emulator.ir.program import Program
 from gputool_core.emulator.isa.memory_ops import MemoryOp
+from gputool_core.emulator.isa.shared_matrices import doubt_line
 from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.arena import take
 from gputool_core.emulator.machine.observers import Observer, OpState, State
 from gputool_core.emulator.machine.registers import origin_of, set_unwritten, unwritten_lanes
-from gputool_core.emulator.machine.state import Access, Machine, Warp
+from gputool_core.emulator.machine.state import Access, Effect, Machine, Warp
 from gputool_core.emulator.native.lanes import ALL
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.structs import I64, bytes_at
@@ -33,6 +36,7 @@ from gputool_core.emulator.native.system import move_bytes
 LOAD_USES = Observer()  # It must listen before `uninitialized` does.
 
 _FIRST_CAPACITY = 1 << 10
+_MMAS = ("wgmma.mma_async", "tcgen05.mma")
 
 
 class _Loads(State, on=Machine):
@@ -49,10 +53,21 @@ class _Use(OpState):
     is_used: bool
 
 
-def loads_of(program: Program) -> list[int]:
-    """The ops that fill registers from memory, and do nothing else."""
-    ops = (op for op in program.ops if isinstance(op, MemoryOp) and op.results)
-    return [op.index for op in ops if not op.memory.mode & Mode.WRITE]
+def multiplies(program: Program, op: Op) -> bool:
+    """Whether it is an MMA that reads shared memory."""
+    return isinstance(op, Effect) and program.origins[op.index].mnemonic.startswith(_MMAS)
+
+
+def loads_of(program: Program) -> Iterator[list[int]]:
+    """The ops that read memory and make nothing but values of it, in groups that share their fate.
+
+    Tensor cores are one group, as their sums pass from one to the next.
+    """
+    for op in program.ops:
+        if isinstance(op, MemoryOp) and op.results and not op.memory.mode & Mode.WRITE:
+            yield [op.index]
+    names = enumerate(origin.mnemonic for origin in program.origins)
+    yield [index for index, name in names if name.startswith((*_MMAS, "tcgen05.ld"))]
 
 
 def next_order(machine: Machine) -> int:
@@ -125,17 +140,25 @@ def _unite(machine: Machine, index: int, other: int) -> None:
         kept.is_used, joined.parent = kept.is_used or joined.is_used, root + 1
 
 
+def _racing_lanes(machine: Machine) -> int:
+    """Of the latest access."""
+    loads, lanes = _Loads.of(machine), 0
+    while loads.count and loads.pairs[0] <= loads.order:
+        lanes |= loads.pairs[1] & ALL if loads.pairs[0] == loads.order else 0
+        loads.pairs, loads.count = loads.pairs.at(2), loads.count - 1
+    return lanes
+
+
 @LOAD_USES.on(events.reading, events.writing)
 def _count(access: Access) -> None:
     next_order(access.machine)
+    if access.unit and not access.size and access.region.space == Space.SHARED:
+        doubt_line(access, _racing_lanes(access.machine) != 0)
 
 
 @LOAD_USES.on(events.loaded)
 def _loaded(access: Access) -> None:
-    loads, lanes, warp = _Loads.of(access.machine), 0, access.warp
-    while loads.count and loads.pairs[0] <= loads.order:
-        lanes |= loads.pairs[1] & ALL if loads.pairs[0] == loads.order else 0
-        loads.pairs, loads.count = loads.pairs.at(2), loads.count - 1
+    lanes, warp = _racing_lanes(access.machine), access.warp
     if not lanes:
         return
     for result in access.op.results:
@@ -182,6 +205,8 @@ def _used(warp: Warp, op: Op, lanes: int) -> None:
         note_used(warp.machine, control)
     if (origin := _joined(warp, op.data, lanes, control)) < 0:
         return
+    if passes_on and op.kind != OpKind.COMPUTE:  # It may name itself as its results' origin.
+        _unite(warp.machine, origin, op.index)
     if passes_on:  # A register has one origin for all its lanes.
         _joined(warp, op.results, ~lanes, origin)
     else:

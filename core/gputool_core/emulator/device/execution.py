@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, cached_property
 from importlib import import_module
-from itertools import combinations
+from itertools import combinations, product, starmap
 from math import prod
 from typing import Self, TypeVar
 
@@ -240,9 +240,10 @@ class Execution:
             with Attempt(job, observers) as marked:
                 load_uses.follow_loads(marked.machine, I64(loads.ctypes.data), len(loads))
                 marked.run(float("inf"))
-                for load in load_uses.loads_of(job.kernel.program) if marked.has_finished else ():
-                    if not any(load_uses.is_used(run.machine, load) for run in (attempt, marked)):
-                        unused.add((cause, load))
+                machines = attempt.machine, marked.machine
+                for group in load_uses.loads_of(job.kernel.program) if marked.has_finished else ():
+                    if not any(starmap(load_uses.is_used, product(machines, group))):
+                        unused.update((cause, load) for load in group)
                 undo.undo(marked.machine)
         with Attempt(job, CHECKS) as plain:
             plain.run(float("inf"))

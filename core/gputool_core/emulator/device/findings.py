@@ -14,11 +14,13 @@ from gputool_core.emulator.machine.wording import (
     source_line,
 )
 from gputool_core.emulator.result import Finding, own_place
+from gputool_core.ptx.locations import is_guessed
 
 UnusedLoads = Collection[tuple[int, int]]  # A race's cause, and a load of which nothing came in it.
 
 _MOST_DETAILS = 3
 _MOST_OPS_FOR_DETAILS = 64
+_GUESSED = "The PTX does not say which call this is, so it may be another of the same function."
 _STATUSES = {
     Level.ERROR: Status.FAILED,
     Level.WARNING: Status.PASSED,
@@ -67,17 +69,24 @@ def _finding(group: list[_Found]) -> Finding:
     cause, message = shown.cause, shown.text(shown.cause.message)
     chains = {source_line(own_place(chain)): chain for chain in reversed(shown.case.chains)}
     are_apart = len({tuple(map(source_line, chain)) for chain in shown.case.chains}) > len(chains)
+    overruns = _other_overruns(group, message) if cause.kind == "out-of-bounds" else ()
+    is_unsure = all(_has_guessed_place(case) for _, case in group)
     return Finding(
         cause.kind,
         _STATUSES[cause.level],
         message,
         fix=shown.text(cause.fix) or None,
-        details=_other_overruns(group, message) if cause.kind == "out-of-bounds" else (),
+        details=(*overruns, *[_GUESSED] * is_unsure),
         is_warning=cause.level is Level.WARNING,
         count=sum(case.found.threads for _, case in group),
         threads=_threads([shown.case, *(case for _, case in group)]),
         **Finding.located(shown.case.chains if are_apart else reversed(chains.values())),
     )
+
+
+def _has_guessed_place(case: Case) -> bool:
+    origins = case.wording.program.origins
+    return any(is_guessed(origins[op].location) for op in (case.op, case.other) if op >= 0)
 
 
 def _other_overruns(group: list[_Found], message: str) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gputool_core.emulator.device.kernels import Kernel
 from gputool_core.emulator.ir.operands import ROW_BYTES
 from gputool_core.emulator.ir.program import Program, SharedArray
+from gputool_core.emulator.isa.barriers import SetRegisters
 from gputool_core.emulator.isa.special_registers import BLOCK_REGISTERS
 from gputool_core.emulator.launch import Launch
 from gputool_core.emulator.machine.addresses import PARAMETER_BASE, SHARED_LINES, slot_address
@@ -43,7 +44,7 @@ def setup_for(kernel: Kernel, launch: Launch, observers: tuple[Observer, ...]) -
         cluster=launch.cluster,
         block_threads=prod(launch.block),
         sm_count=launch.device.sm_count or 1,
-        registers=launch.registers_at_entry,
+        registers=_registers_at_entry(launch, program),
         constants=constants,
         constant_bytes=constants.nbytes,
         launch_rows=kernel.launch_rows,
@@ -66,6 +67,12 @@ def _check_shared_memory(launch: Launch, program: Program) -> None:
             f"a block needs {static:,} static and {launch.dynamic_smem:,} dynamic bytes of shared "
             f"memory, and {launch.device.full_name} gives it at most {most:,}",
         )
+
+
+def _registers_at_entry(launch: Launch, program: Program) -> int:
+    """ptxas gives a kernel its cap, or else the most that a `setmaxnreg.inc` asks for."""
+    counts = [op.count for op in program.ops if isinstance(op, SetRegisters) and op.is_increase]
+    return min(launch.register_cap, max(counts, default=launch.register_cap))
 
 
 def _shape_registers(launch: Launch, program: Program) -> dict[str, int]:

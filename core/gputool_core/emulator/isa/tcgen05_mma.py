@@ -146,6 +146,7 @@ class TensorMemoryMma(TensorCoreOp):
                 read_operand(
                     warp,
                     self,
+                    task,
                     operand,
                     matrix(machine, Matrix.B).at(half * operand.count),
                     1,
@@ -153,7 +154,7 @@ class TensorMemoryMma(TensorCoreOp):
                 )
             if len(self.a) == 2:
                 read_operand(
-                    warp, self, self.operand(work, _A, block), matrix(machine, Matrix.A), k, 1
+                    warp, self, task, self.operand(work, _A, block), matrix(machine, Matrix.A), k, 1
                 )
             else:
                 a = kind.in_tensor_memory[given.types[_A]]

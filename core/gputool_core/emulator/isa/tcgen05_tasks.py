@@ -52,6 +52,7 @@ def begin_reads(task: Task, mode: Mode) -> Access:
     """While the task is being issued."""
     access = begin_ranges(task.warp, task.op, first(task.lanes), mode, Task(0))
     access.unit, access.unit_time = _unit(task.warp), task.warp.tcgen05_issued
+    access.unit_task = task
     return access
 
 
@@ -145,7 +146,7 @@ class CopyToCells(TensorCoreOp):
         words = matrix(warp.machine, Matrix.A)
         for part in range(self.blocks):
             block = self.block(warp, part)
-            read_operand(warp, self, self._operand(work, block), words, columns, 1)
+            read_operand(warp, self, task, self._operand(work, block), words, columns, 1)
             for lane in range(128):
                 for column in range(columns):
                     at = cell(block, lane, (work.target & 0xFFFF) + column)

@@ -98,9 +98,8 @@ def _read_factor(op: WarpgroupMma, warp: Warp, is_b: bool) -> bool:
     if not announce_operand(access, operand):
         return False
     stride, k_stride = (1, product.n) if is_b else (product.k, 1)
-    read_operand(
-        warp, op, operand, matrix(warp.machine, Matrix.B if is_b else Matrix.A), stride, k_stride
-    )
+    values = matrix(warp.machine, Matrix.B if is_b else Matrix.A)
+    read_operand(warp, op, Task(0), operand, values, stride, k_stride)
     return True
 
 

@@ -315,7 +315,7 @@ def begin_ranges(warp: Warp, op: Op, lane: int, mode: Mode, task: Task) -> Acces
     access = warp.machine.access
     access.warp, access.op, access.lanes, access.mode = warp, op, 1 << lane, mode
     access.scope, access.task, access.low, access.high = Scope.GRID, task, -1, -1
-    access.size = access.unit = access.swizzle = 0
+    access.size, access.unit, access.unit_task, access.swizzle = 0, 0, Task(0), 0
     return access
 
 

@@ -119,8 +119,13 @@ class State(Struct):
         return cls(owner.states[cls.slot])
 
     @classmethod
+    def held_by(cls, owner: Any) -> Self:
+        """In a routine. It is null if none has asked for it."""
+        return cls(owner.states[cls.slot])
+
+    @classmethod
     def found_on(cls, owner: Any) -> Self:
-        """In Python. It is null if no routine has asked for it."""
+        """The same in Python."""
         return cls(owner.states[cls.slot.value])
 
 

@@ -110,6 +110,7 @@ class Access(Struct):
     task: Task  # If it goes on until a wait.
     unit: int  # If a tensor core makes it: the number in the cluster of that core's warp, plus one.
     unit_time: int  # Then, how much work the core had been given.
+    unit_task: Task  # And the task that will move the data, unless that is done at once.
     low: int  # Of a range: a bit for each byte that it touches in every 128.
     high: int
     swizzle: int  # Of a range in shared memory: tcgen05's code plus one, if it has a swizzle.

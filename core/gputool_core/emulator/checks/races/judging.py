@@ -174,12 +174,20 @@ def _after_releases(access: Access, thread: int, old: Entry, others: int, cause:
     return cause if others else causes.NO_ACQUIRE.number
 
 
+def _may_go_unused(access: Access, entry: Entry) -> bool:
+    if entry.facts & (Fact.MULTIPLIES | Fact.MOVES_CELLS) and access.region.space != Space.SHARED:
+        note_used(access.machine, entry.op.index)
+        return False
+    return entry.facts & (Fact.FILLS_REGISTERS | Fact.MULTIPLIES) != 0
+
+
 def _note_loads(
-    machine: Machine, line: Line, new: Entry, lane: int, old: Entry, others: int, cause: int
+    access: Access, line: Line, new: Entry, lane: int, old: Entry, others: int, cause: int
 ) -> None:
-    if new.facts & Fact.FILLS_REGISTERS:
+    machine, is_old_a_load = access.machine, _may_go_unused(access, old)
+    if _may_go_unused(access, new):
         note_racing_load(machine, new.order, 1 << lane, cause)
-    elif old.facts & Fact.FILLS_REGISTERS:
+    elif is_old_a_load:
         if line.dropped_reads[0] & new.low | line.dropped_reads[1] & new.high:
             note_used(machine, old.op.index)
         else:
@@ -205,7 +213,7 @@ def _judge(access: Access, line: Line, at: int, new: Entry, old: Entry, unordere
                 cause, old.op.index, address, old.agent + first(others), cluster, old.mode
             )
             report(warp, access.op, 1 << thread, fault)
-            _note_loads(warp.machine, line, new, lane, old, others, cause)
+            _note_loads(access, line, new, lane, old, others, cause)
             at_fault |= 1 << lane
     return at_fault
 

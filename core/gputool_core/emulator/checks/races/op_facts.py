@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from enum import IntFlag, auto
 
+from gputool_core.emulator.checks.load_uses import multiplies
 from gputool_core.emulator.ir.flow import Flow, row_set
 from gputool_core.emulator.ir.operands import row_number
 from gputool_core.emulator.ir.ops import Compute, Mode, Op, Space, Trait
@@ -19,6 +20,7 @@ _SUMMING = ("add", "fma", "cvt", "mov", "prmt")
 class Fact(IntFlag):
     NONE = 0
     FILLS_REGISTERS = auto()  # A load, whose value may turn out unused.
+    MULTIPLIES = auto()  # An MMA, of whose reads of shared memory the same is true.
     READS_DATA = auto()  # A volatile load that is no poll, and decides more than a branch.
     LEAVES_SIGHT = auto()  # Its value goes to another function, and so it may be a poll after all.
     IS_BLIND = auto()  # An atomic whose result is unused.
@@ -37,6 +39,8 @@ def _facts(program: Program) -> Iterator[int]:
         elif isinstance(op, MemoryOp) and op.results:
             facts |= Fact.FILLS_REGISTERS
             facts |= _volatile_use(program, op) if op.memory.mode & Mode.VOLATILE else Fact.NONE
+        elif multiplies(program, op):
+            facts |= Fact.MULTIPLIES
         elif name.startswith("tcgen05."):
             facts |= Fact.GIVES_COLUMNS if name.startswith("tcgen05.alloc") else Fact.NONE
             facts |= (
