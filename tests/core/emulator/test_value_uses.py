@@ -17,6 +17,7 @@ BODY
 CHOICES = {
     "skips": "@p bra JOIN; mov.u32 w, 2; JOIN:",
     "has two ways": "@p bra ELSE; mov.u32 w, 2; bra JOIN; ELSE: mov.u32 w, 3; JOIN:",
+    "loads": "@p bra JOIN; ld.global.u32 v, [x]; add.u32 w, v, 2; JOIN:",
     "nests": "@p bra JOIN; setp.eq.u32 r, v, 7; @r bra JOIN; mov.u32 w, 2; JOIN:",
 }
 

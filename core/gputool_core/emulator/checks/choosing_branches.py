@@ -1,8 +1,8 @@
 """Finds the branches that only choose between values, as a guard on each op between would.
 
-Up to where its ways join, such a branch skips nothing but arithmetic, and effects with guards that
-can be worked out beforehand. `logf` and a tuple's `min` have the first kind, and Triton puts the
-second around what only one thread does.
+Up to where its ways join, such a branch skips nothing but arithmetic, the loads for it, and effects
+with guards that can be worked out beforehand. `logf` and a tuple's `min` have such branches, and
+Triton puts them around what only one thread does.
 """
 
 from collections import Counter, defaultdict
@@ -11,8 +11,9 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 from gputool_core.emulator.ir.flow import Flow, row_set
-from gputool_core.emulator.ir.ops import Branch, Compute, Op, OpKind, Trait
+from gputool_core.emulator.ir.ops import Branch, Compute, Mode, Op, Trait
 from gputool_core.emulator.ir.program import Program
+from gputool_core.emulator.isa.memory_ops import Load
 from gputool_core.emulator.machine.observers import OpTable
 from gputool_core.emulator.machine.registers import row, unwritten_lanes
 from gputool_core.emulator.machine.state import Machine, Warp
@@ -28,6 +29,7 @@ class _Part(IntFlag):
 
     OUTLIVES = auto()  # Its result may be read after the join.
     MAKES_GUARD = auto()
+    HAS_EFFECT = auto()
 
 
 class _Tables(NamedTuple):
@@ -37,7 +39,8 @@ class _Tables(NamedTuple):
 
 
 def _has_effect(op: Op) -> bool:
-    return not (isinstance(op, Compute | Branch) or op.traits & Trait.NO_WORK)
+    is_plain_load = isinstance(op, Load) and op.memory.mode == Mode.READ
+    return not (is_plain_load or isinstance(op, Compute | Branch) or op.traits & Trait.NO_WORK)
 
 
 def _skipped(flow: Flow, branch: Branch) -> list[Op] | None:
@@ -51,7 +54,8 @@ def _skipped(flow: Flow, branch: Branch) -> list[Op] | None:
             return None
         if branch.guard in op.results:
             return None
-    return ops if index == join else None
+    loaded = row_set(result for op in ops if isinstance(op, Load) for result in op.results)
+    return ops if index == join and not loaded & flow.live[join] else None
 
 
 def _guard_makers(flow: Flow, branch: Branch, ops: list[Op]) -> list[Op] | None:
@@ -87,6 +91,7 @@ def _tables(program: Program) -> _Tables:
             for op in ops:
                 outlives = row_set(op.results) & flow.live[span.stop]
                 tables.parts[op.index] |= _Part.OUTLIVES if outlives else 0
+                tables.parts[op.index] |= _Part.HAS_EFFECT if _has_effect(op) else 0
                 tables.outer[op.index] = branch.index
             for op in makers:
                 tables.parts[op.index] |= _Part.MAKES_GUARD
@@ -134,7 +139,7 @@ def only_chooses(warp: Warp, branch: Op, lanes: int) -> bool:
                 if unwritten_lanes(warp, source) & lanes:
                     return False
             invoke(cast(Compute, op).code, warp.frame, warp.constants, op.results, op.data, lanes)
-        elif op.kind == OpKind.EFFECT and not op.traits & Trait.NO_WORK:
+        elif _PARTS.of(machine)[index] & _Part.HAS_EFFECT:
             running = nonzero(row(warp, op.guard)) ^ op.guard_negation
             if (running | unwritten_lanes(warp, op.guard)) & lanes:
                 return False

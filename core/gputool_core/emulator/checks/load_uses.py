@@ -44,6 +44,7 @@ class _Loads(State, on=Machine):
     count: int
     pairs: I64  # Each racing load's order, and `cause << 32 | lanes`. A second run has them sorted.
     capacity: int
+    keeps_more: bool
 
 
 class _Use(OpState):
@@ -73,6 +74,16 @@ def loads_of(program: Program) -> Iterator[list[int]]:
 def next_order(machine: Machine) -> int:
     _Loads.of(machine).order += 1
     return _Loads.of(machine).order
+
+
+@routine
+def keep_more_loads(machine: Machine) -> None:
+    """Before a run. A racing load that the race check has let go of counts as used."""
+    _Loads.of(machine).keeps_more = True
+
+
+def keeps_more_loads(machine: Machine) -> bool:
+    return _Loads.of(machine).keeps_more
 
 
 def current_order(machine: Machine) -> int:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, cached_property
 from importlib import import_module
-from itertools import combinations, product, starmap
+from itertools import combinations
 from math import prod
 from typing import Self, TypeVar
 
@@ -154,6 +154,7 @@ class Execution:
         # What the host has seen cannot be undone. The filter gives up before it sees anything.
         self._may_signal_host = bool(features & _STRONG and job.memory.shared_with_host)
         self._is_repeatable = not (self._uses_heap or self._may_signal_host)
+        self._keeps_more_loads = False
 
     def run(self, finish: Callable[[Attempt, UnusedLoads], Result]) -> Result:
         """`finish` gets the attempt that stands, and the racing loads of which nothing came."""
@@ -165,16 +166,19 @@ class Execution:
             with Attempt(
                 job, self._observers(uses_filter, cores), cores, is_last=is_last
             ) as attempt:
+                if self._keeps_more_loads:
+                    load_uses.keep_more_loads(attempt.machine)
                 attempt.run(self._deadline)
                 failed = attempt.failed_shortcut()
-                if not failed:
-                    has_loads = job.races and not uses_filter and self._can_follow_loads(attempt)
-                    if not (has_loads and cores > 1):
-                        return finish(
-                            attempt,
-                            self._unused_loads(attempt) if has_loads else self._commit(attempt),
-                        )
+                if not failed and (uses_filter or not self._can_follow_loads(attempt)):
+                    attempt.commit()
+                    return finish(attempt, ())
                 undo.undo(attempt.machine)
+                if not failed and cores == 1:
+                    if (unused := self._unused_loads(attempt)) is not None:
+                        return finish(attempt, unused)
+                    self._keeps_more_loads = True
+                    continue
             if failed is Shortcut.UNMARKED:
                 retries += 1
             elif failed is Shortcut.FILTER:
@@ -223,28 +227,28 @@ class Execution:
             threads = (threads or 1) if steps >= _FEWEST_STEPS_TO_SHARE else 1
         return min(threads, job.clusters, _MOST_THREADS)
 
-    def _commit(self, attempt: Attempt) -> UnusedLoads:
-        attempt.commit()
-        return ()
-
     def _can_follow_loads(self, attempt: Attempt) -> bool:
-        has_loads = any(load_uses.racing_loads(worker.machine) for worker in attempt.workers)
-        return has_loads and self._is_repeatable and attempt.has_finished
+        may_follow = self._job.races and self._is_repeatable and attempt.has_finished
+        return may_follow and any(load_uses.racing_loads(w.machine) for w in attempt.workers)
 
-    def _unused_loads(self, attempt: Attempt) -> UnusedLoads:
-        """Run it again with its racing loads marked, and once more to leave the right memory."""
+    def _unused_loads(self, attempt: Attempt) -> UnusedLoads | None:
+        """Run it again with its racing loads marked, and once more to leave the right memory.
+
+        None means that the answer rests on loads that the race check did not keep.
+        """
         job, unused = self._job, set[tuple[int, int]]()
-        observers = load_uses.LOAD_USES, *CHECKS, undo.UNDO
-        undo.undo(attempt.machine)
         for cause, loads in load_uses.racing_loads(attempt.machine).items():
-            with Attempt(job, observers) as marked:
+            with Attempt(job, (load_uses.LOAD_USES, *CHECKS, undo.UNDO)) as marked:
                 load_uses.follow_loads(marked.machine, I64(loads.ctypes.data), len(loads))
                 marked.run(float("inf"))
-                machines = attempt.machine, marked.machine
-                for group in load_uses.loads_of(job.kernel.program) if marked.has_finished else ():
-                    if not any(starmap(load_uses.is_used, product(machines, group))):
-                        unused.update((cause, load) for load in group)
                 undo.undo(marked.machine)
+                for group in load_uses.loads_of(job.kernel.program) if marked.has_finished else ():
+                    if any(load_uses.is_used(marked.machine, load) for load in group):
+                        continue
+                    if not any(load_uses.is_used(attempt.machine, load) for load in group):
+                        unused.update((cause, load) for load in group)
+                    elif not self._keeps_more_loads:
+                        return None
         with Attempt(job, CHECKS) as plain:
             plain.run(float("inf"))
             plain.commit()

@@ -1,5 +1,6 @@
 """Each line's entries: the accesses to it that a later one could race with, the latest first."""
 
+from gputool_core.emulator.checks.load_uses import keeps_more_loads
 from gputool_core.emulator.checks.races.records import (
     ROLES,
     Detector,
@@ -21,7 +22,7 @@ from gputool_core.emulator.native.system import fill_bytes, low_bits, move_bytes
 
 _FEWEST_TO_COMPACT = 64
 _FEWEST_CLOSED_TO_COMPACT = 6
-_KEPT_FOR_EACH_WARP = 12  # A load that has been dropped counts as used, should it race.
+_FEWEST_WHEN_KEEPING_MORE = 8192
 _MOST_CLOSED_TO_COMPARE = 8
 
 
@@ -197,15 +198,16 @@ def add_entry(machine: Machine, line: Line, role: int, new: Entry) -> None:
     line.touched[1] |= new.high
     is_plain = not new.ticket and not new.mode & Mode.OBSERVES
     may_drop = is_plain and (role != Role.WRITE or new.unchanged == new.lanes)
-    if may_drop and _is_covered_by_closed(head, new):
+    keeps_more = keeps_more_loads(machine)
+    if may_drop and not keeps_more and _is_covered_by_closed(head, new):
         _note_dropped(line, new)
         return
     entry = copy_of(machine, new)
     entry.next, line.lists[role] = head, entry.address
     line.added += 1
     is_closed = head and head.cluster.is_closed
-    fewest = max(_FEWEST_TO_COMPACT, _KEPT_FOR_EACH_WARP * machine.block_warps)
-    if line.added > line.kept + (_FEWEST_CLOSED_TO_COMPACT if is_closed else fewest):
+    fewest = _FEWEST_CLOSED_TO_COMPACT if is_closed else _FEWEST_TO_COMPACT
+    if line.added > line.kept + (_FEWEST_WHEN_KEEPING_MORE if keeps_more else fewest):
         line.added = line.kept = 0
         for each in range(ROLES):
             _compact(machine, line, each, new.cluster)

@@ -190,8 +190,7 @@ def _note_loads(
     elif is_old_a_load:
         if line.dropped_reads[0] & new.low | line.dropped_reads[1] & new.high:
             note_used(machine, old.op.index)
-        else:
-            note_racing_load(machine, old.order, others, cause)
+        note_racing_load(machine, old.order, others, cause)
 
 
 @routine
