@@ -4,6 +4,7 @@ The process is a file that stands for its memory. It prints how many functions e
 how many are served. An exception that the server did not expect ends it.
 """
 
+import fcntl
 import os
 import random
 import socket
@@ -53,8 +54,9 @@ class Obedient:
 
 class Program:
     def __init__(self, session, rng):
-        memory, shared = os.memfd_create("memory"), os.memfd_create("shared")
+        memory, shared = os.memfd_create("memory", os.MFD_ALLOW_SEALING), os.memfd_create("shared")
         os.ftruncate(memory, SIZE)
+        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
         os.ftruncate(shared, 1 << 48)
         self.rng, self.lifeline = rng, socket.socket(socket.AF_UNIX)
         self.process = Process(session, HostMemory(os.getpid(), memory, shared), self.lifeline)

@@ -7,7 +7,8 @@ import subprocess
 import threading
 from collections import OrderedDict
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -23,7 +24,9 @@ from gputool_core.names import template_name
 _MOST_OPEN_FILES = 8
 _MOST_LINKS = 4
 # No frame of these is the program's own, and some have large debug files.
-_SYSTEM_FILE = re.compile(r"(lib(c|dl|ffi|gomp|pthread|stdc\+\+|python\d)|ld-|_ctypes|python\d)\b")
+_SYSTEM_FILE = re.compile(
+    r"(lib(c|dl|ffi|gomp|pthread|stdc\+\+|python\d)|ld-|python\d|\w+\.cpython)\b"
+)
 _LIBRARY_FUNCTION = re.compile(r"(_|cuda[A-Z]|(std|cuda|thrust|cub|cutlass)::)")
 _LIBRARY_HEADER = re.compile(
     r"^/usr/(lib|include)/|/include/(cccl|thrust|cub|cuda|crt|cutlass|cute|c\+\+)/"
@@ -44,19 +47,20 @@ class Frame(NamedTuple):
         return not self.function or bool(_LIBRARY_FUNCTION.match(self.function))
 
 
-class CallSite(NamedTuple):
+@dataclass(frozen=True)
+class CallSite:
     """The program's own part of a call's stack."""
 
     chain: tuple[Location, ...] = ()  # The innermost first. Empty without line tables.
-    function: str = ""
+    function: str = ""  # And the one that called it, as in `upload under main`.
 
-    @property
+    @cached_property
     def place(self) -> Location | None:
         """A helper in a header serves many callers, so a line of a source file says more."""
         sources = (place for place in self.chain if (place.file or "").endswith(_SOURCE_SUFFIXES))
         return next(sources, self.chain[0] if self.chain else None)
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """` at k.cu:12`, ` in main` or nothing, to follow the name of a call."""
         if self.place:
@@ -91,7 +95,9 @@ class Symbols:
     def _frames_at(self, path: str, version: int, offset: int) -> tuple[Frame, ...]:
         """The function at that offset of the file, after those that are inlined into it there."""
         with self._lock, suppress(OSError, InputError):
-            for extent in Elf(Region(PathBytes(path), path)).extents() if self._program else ():
+            elf = Elf(Region(PathBytes(path), path))
+            # In a stripped file, addr2line would name whichever exported function is nearest.
+            for extent in elf.extents() if self._program and elf.find(".symtab") else ():
                 if extent.offset <= offset < extent.offset + extent.file_size:
                     address = offset - extent.offset + extent.address
                     return _ask(self._reader(path, version), address)
@@ -163,7 +169,9 @@ class CallSites:
         while kernel and own and _last_name(own[0].function) == _last_name(template_name(kernel)):
             del own[0]
         chain = tuple(dict.fromkeys(frame.place for frame in own if frame.place))
-        return CallSite(chain, own[0].function if own else "")
+        # The innermost is often a helper that every call goes through.
+        functions = list(dict.fromkeys(frame.function for frame in own))[:2]
+        return CallSite(chain, " under ".join(functions))
 
     def _frames(self, return_address: int) -> tuple[Frame, ...]:
         mapping = self._mapping(return_address) if return_address else None

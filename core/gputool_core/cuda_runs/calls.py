@@ -10,7 +10,7 @@ import platform
 import re
 from collections.abc import Callable, Sequence
 from ctypes import sizeof
-from functools import cached_property
+from functools import cache
 from inspect import signature
 from struct import Struct as Packing
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
@@ -42,25 +42,23 @@ _INT, _WORD = Packing("I"), Packing("Q")
 _LOW, _ALL = (1 << 32) - 1, (1 << 64) - 1
 
 
+@cache
+def _source_name(export: str) -> str:
+    return _DECORATION.sub("", export)
+
+
 class Call:
-    """One call by one thread of the program."""
+    """One call by one thread of the program. Its `name` is as the program's source spells it."""
 
     def __init__(self, process: Process, thread: Thread, export: Export, stack: bytes) -> None:
         self.process, self.thread, self.export, self.stack = process, thread, export, stack
-        self.host = process.host
+        self.host, self.name = process.host, _source_name(export.name)
+        self.is_driver = export.library.api is Api.DRIVER
+        self._kernel = ""
 
     @property
-    def name(self) -> str:
-        """As the program's source spells it."""
-        return _DECORATION.sub("", self.export.name)
-
-    @property
-    def is_driver(self) -> bool:
-        return self.export.library.api is Api.DRIVER
-
-    @cached_property
     def site(self) -> CallSite:
-        return self.process.sites.find(self.stack)
+        return self.process.sites.find(self.stack, self._kernel)
 
     @property
     def origin(self) -> str:
@@ -76,7 +74,7 @@ class Call:
 
     def leave_out_launcher(self, symbol: str) -> CallSite:
         """Make `site` the caller of the host function that nvcc has made for this kernel."""
-        self.site = self.process.sites.find(self.stack, symbol)
+        self._kernel = symbol
         return self.site
 
     def set_int(self, address: int, value: int) -> None:

@@ -26,6 +26,7 @@ _WRAPPER = struct("__fatBinC_Wrapper_t", "int magic version; pointer data filena
 _WRAPPER_MAGIC, _LINKED_VERSION = 0x466243B1, 2  # fatbinary_section.h
 _LAST_LOC = re.compile(r"\.loc\s[^\n]*\n(?!\s*\.loc\s)")
 _FILE_AND_LINE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)")
+_MANAGED = re.compile(r"\.attribute\(\.managed\)[^;=\[]*\s([\w$]+)\s*[;=\[]")
 _PTXAS = RegisterOptions()
 
 
@@ -61,6 +62,9 @@ class DeviceCode:
                 for file, line in _FILE_AND_LINE.findall(directive):
                     if int(line) and int(file) in module.files:
                         yield module.files[int(file)], int(line)
+
+    def managed_symbols(self) -> list[str]:
+        return list(dict.fromkeys(s for item in self.modules for s in _MANAGED.findall(item.text)))
 
     def home(self, symbol: str) -> PtxModule | None:
         return next((module for module in self.modules if symbol in module.kernels), None)

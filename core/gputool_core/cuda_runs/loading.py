@@ -1,5 +1,7 @@
 """Loads device code, and finds the kernels and variables that a program names."""
 
+import re
+
 from gputool_core.cuda_runs.blocks import MemoryKind
 from gputool_core.cuda_runs.calls import FINDERS, Call
 from gputool_core.cuda_runs.device_code import device_code, read_image
@@ -8,6 +10,10 @@ from gputool_core.cuda_runs.kernels import Kernel, Module
 from gputool_core.emulator import Allocation
 from gputool_core.emulator.machine.wording import variable_name
 from gputool_core.names import short_name
+from gputool_core.ptx.syntax import PtxModule
+
+_SWAP = re.compile(r"\batom(\.[\w:]+)*\.(cas|exch)\.")
+_OTHER_ORDERS = "Threads contend with atomicCAS or atomicExch; other seeds let others win."
 
 
 def load_module(call: Call, files: tuple[bytes, ...]) -> Module:
@@ -49,9 +55,15 @@ def kernel_of(call: Call, module: Module, symbol: str) -> Kernel:
             raise code.without_ptx(symbol)
         if note := code.check_target(symbol, home):
             process.session.add_note(note)
+        if not process.session.seed and _takes_locks(home, symbol):
+            process.session.add_note(_OTHER_ORDERS)
         kernel = Kernel(module, home, symbol, process.session.gpu)
         module.kernels[symbol] = process.handles.add(kernel)
     return module.kernels[symbol]
+
+
+def _takes_locks(home: PtxModule, symbol: str) -> bool:
+    return bool(_SWAP.search(home.source.text, *(home.kernels[symbol].body_span or (0, 0))))
 
 
 def find_kernel(call: Call, pointer: int) -> Kernel:

@@ -202,7 +202,8 @@ def copy_work(
             for number, (to, origin) in enumerate(rows):
                 copy_row(number, to, origin)
         except CudaError as error:
-            accessor.report("out-of-bounds", f"{accessor.name} failed: {error.message}")
+            if host.mappings():  # Otherwise the process was killed meanwhile.
+                accessor.report("out-of-bounds", f"{accessor.name} failed: {error.message}")
 
     return work
 

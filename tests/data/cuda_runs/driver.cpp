@@ -76,6 +76,19 @@ CASE(a_library_and_its_attributes) {
   EXPECT(grid * block == 132 * 2048 && stored(function, 1) == 2);
 }
 
+CASE(a_managed_variable_is_the_hosts_too) {
+  start();
+  CUmodule module;
+  CUfunction kernel;
+  CUdeviceptr more;
+  OK(cuModuleLoadData(&module, STORE_KERNEL(".global .attribute(.managed) .align 4 .u32 more = 7;\n",
+                                            "ld.u32 w, [more]; add.u32 v, v, w;")));
+  OK(cuModuleGetFunction(&kernel, module, "store"));
+  OK(cuModuleGetGlobal(&more, nullptr, module, "more"));
+  *(int*)more *= 2;
+  EXPECT(stored(kernel, 1) == 15);
+}
+
 CASE(the_linker_joins_modules) {
   start();
   CUlinkState link;

@@ -27,6 +27,7 @@ from gputool_core.names.shortening import shortened
 from gputool_core.quantities import counted
 
 _MOST_SCREEN_ROWS = 40
+_LONGEST_PIPED_NAME = 160  # CUB's have thousands of characters.
 _COLUMNS = (
     Column("Kernel", folds=True),
     *numeric("Runs", "Reused", "Regs", "Occupancy"),
@@ -126,7 +127,8 @@ def _labels(kernels: Sequence[KernelSummary], shortens: bool) -> Iterator[str]:
     shared: dict[tuple[str, str], list[set[tuple[str, str]]]] = defaultdict(list)
     for kernel in kernels:
         shared[kernel.name, kernel.build.configuration].append(set(kernel.build.constants))
-    names = shortened(kernel.name for kernel in kernels) if shortens else {}
+    is_vast = any(len(kernel.name) > _LONGEST_PIPED_NAME for kernel in kernels)
+    names = shortened(kernel.name for kernel in kernels) if shortens or is_vast else {}
     common = {key: set.intersection(*constants) for key, constants in shared.items()}
     for kernel in kernels:
         build = kernel.build

@@ -6,6 +6,7 @@ Which of them make the host wait is from "API synchronization behavior", in the 
 from enum import IntEnum
 from typing import Annotated, NamedTuple
 
+from gputool_core.cuda_runs.api.devices import check_device
 from gputool_core.cuda_runs.api.memory import EXTENT, PITCHED_POINTER
 from gputool_core.cuda_runs.calls import Call, Pointer, Size, Unsigned, serves
 from gputool_core.cuda_runs.errors import Code, CudaError, invalid, memory_error
@@ -118,6 +119,14 @@ def copy(
 def driver_copy(call: Call, target: Pointer, source: Pointer, size: Size, stream: Pointer) -> None:
     direction = _DRIVER_DIRECTIONS.get(call.name.removeprefix("cuMemcpy")[:4], Direction.Default)
     copy(call, target, source, size, direction, stream)
+
+
+@serves("cudaMemcpyPeer cudaMemcpyPeerAsync")
+def copy_between_devices(
+    call: Call, target: Pointer, to: int, source: Pointer, origin: int, size: Size, stream: Pointer
+) -> None:
+    check_device(to or origin)
+    copy(call, target, source, size, Direction.DeviceToDevice, stream)
 
 
 @serves("cudaMemcpy2D cudaMemcpy2DAsync")

@@ -14,6 +14,9 @@ _EXPORTED = frozenset(Api.DRIVER.names)
 _PER_THREAD_DEFAULT_STREAM = 2
 _MOST_VERSIONS = 4
 _COMPILERS = re.compile(r"libnv(rtc|JitLink|vm|fatbin)")
+_CLOSED_LIBRARIES = re.compile(
+    r"lib(cu(blas|dart|dnn|fft|rand|solver|sparse|tensor)|nccl|npp|nvjpeg)"
+)
 
 # The release in which a name came to mean this export, from cudaTypedefs.h. For any that is not
 # here, that was before the first release with cuGetProcAddress.
@@ -90,6 +93,8 @@ def export_table(call: Call) -> None:
     file = call.process.sites.file_of(call.stack)
     if _COMPILERS.match(file):
         raise CudaError(Code.NotSupported)
+    if _CLOSED_LIBRARIES.match(file):
+        raise RefusalError(f"{file} is not emulated, and works only with NVIDIA's driver")
     raise RefusalError(
         f"{file} has NVIDIA's own CUDA runtime in it, which works only with NVIDIA's driver",
         "link it to the shared libcudart, with `nvcc -cudart shared`, or build it under run-cuda",

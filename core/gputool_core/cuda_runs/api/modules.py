@@ -32,6 +32,8 @@ def _load(call: Call, target: int, files: tuple[bytes, ...]) -> None:
     module = load_module(call, files)
     if not module.code.modules:
         raise module.code.without_ptx()
+    for symbol in module.code.managed_symbols():
+        place_managed(call, module, symbol, module.declaration(symbol, Code.InvalidPtx).size or 1)
     call.give(target, module)
 
 
@@ -96,13 +98,8 @@ def module_of_library(call: Call, module: Pointer, library: Module) -> None:
 def get_variable(
     call: Call, address: Pointer, size: Pointer, module: Module, name: Pointer
 ) -> None:
-    symbol = call.host.read_text(name)
-    declared = module.declaration(symbol, Code.SymbolNotFound)
-    if call.name.endswith("Managed") and declared not in module.loaded.allocations:
-        place_managed(call, module, symbol, declared.size or 1)
+    declared = module.declaration(call.host.read_text(name), Code.SymbolNotFound)
     variable = module.loaded.allocation_of(declared)
-    if call.name.endswith("Managed") and not variable.is_shared_with_host:
-        raise call.refusal("after the variable's first use", "ask for it before any launch")
     for target, value in ((address, variable.address), (size, variable.size)):
         if target:
             call.set_word(target, value)

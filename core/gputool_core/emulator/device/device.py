@@ -8,6 +8,7 @@ from typing import Any
 
 from gputool_core.checks import Status
 from gputool_core.devices import Device, find_device
+from gputool_core.emulator.device.allocations import Allocation
 from gputool_core.emulator.device.execution import Attempt, Execution
 from gputool_core.emulator.device.findings import UnusedLoads
 from gputool_core.emulator.device.footprints import Touch
@@ -94,6 +95,11 @@ class EmulatedDevice(DeviceMemoryCalls):
             if not allocation.is_freed:
                 self.free(allocation)
         module.allocations.clear()
+
+    def free(self, allocation: Allocation, *, by: str = "") -> None:
+        super().free(allocation, by=by)
+        with self._timeline.lock:  # Any later access is a fault of its own.
+            self._timeline.records.pop(allocation.address, None)
 
     def new_stream(self, name: str | None = None) -> Stream:
         return Stream(self._timeline, name)

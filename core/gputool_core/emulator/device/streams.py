@@ -21,6 +21,7 @@ from gputool_core.emulator.result import Finding, place_text
 
 Clock = dict[int, int]  # By a stream's number, how much of its work is known to be done.
 
+_SMALL_CLOCK = 8
 _MOST_RECORDS = 4096  # For each allocation and stream.
 
 
@@ -84,6 +85,10 @@ class Stream:
 
     def record(self) -> Event:
         with self._timeline.lock:
+            if len(self._clock) > _SMALL_CLOCK:  # What the host has waited for needs no entry.
+                host, own = self._timeline.host, self._number
+                entries = self._clock.items()
+                self._clock = {n: time for n, time in entries if n == own or time > host.get(n, 0)}
             return Event(dict(self._clock), self._timeline.host_waited)
 
     def wait(self, event: Event) -> None:
@@ -111,9 +116,10 @@ class Stream:
         """
         if not size * rows or not (allocation := self._timeline.memory.find(address)):
             return []
-        if pitch <= size:
-            size, rows = size + (rows - 1) * pitch, 1
-        edges = np.add.outer(address + pitch * np.arange(rows), [0, size]).ravel()
+        if pitch <= size or rows == 1:
+            edges = np.array([address, address + size + (rows - 1) * pitch])
+        else:
+            edges = np.add.outer(address + pitch * np.arange(rows), [0, size]).ravel()
         touch = Touch(allocation.address, edges, Mode.WRITE if is_write else Mode.READ, place)
         return self.add_work([touch], what)
 

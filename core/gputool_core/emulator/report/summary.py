@@ -13,6 +13,7 @@ from gputool_core.emulator.result import Finding, LineProfile, RunResult
 
 # A finding with no source line is told from others by its message, which may hold an address.
 _MOST_MESSAGES = 200
+_IS_COUNT = [name not in ("location", "worst_access") for name in LineProfile._fields]
 
 
 class Build(msgspec.Struct, frozen=True):
@@ -229,12 +230,8 @@ def _conflicts(line: LineProfile) -> int:
 def summed(first: LineProfile, second: LineProfile) -> LineProfile:
     """The worse access of the two, and the sum of every count."""
     worse = second if _conflicts(second) > _conflicts(first) or not first.worst_access else first
-    counts = {
-        name: getattr(first, name) + getattr(second, name)
-        for name in LineProfile._fields
-        if name not in ("location", "worst_access")
-    }
-    return worse._replace(**counts)
+    columns = zip(_IS_COUNT, first, second, worse, strict=True)
+    return LineProfile._make([a + b if is_count else kept for is_count, a, b, kept in columns])  # type: ignore[operator]
 
 
 def _add_coverage(total: dict[str, dict[int, int]], more: Mapping[str, Mapping[int, int]]) -> None:
