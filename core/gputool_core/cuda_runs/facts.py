@@ -20,6 +20,7 @@ DRIVER_VERSION = 13000
 RUNTIME_VERSIONS = {12: 12090, 13: 13000}
 TOTAL_BYTES = MACHINE_BYTES // 4 >> 20 << 20  # Following unwritten bits takes as much again.
 UUID = b"gputool-emulated"
+TEXTURE_PITCH_ALIGNMENT = 32
 PITCH_ALIGNMENT = 512
 LAST_ATTRIBUTE = 161  # In CUDA 13.5.
 
@@ -103,7 +104,7 @@ def facts_of(gpu: Device) -> Mapping[str, Fact]:
         "accessPolicyMaxWindowSize": _fact(109, (128 << 20) * (major >= 8)),
         "textureAlignment": _fact(14, PITCH_ALIGNMENT),
         "surfaceAlignment": _fact(30, PITCH_ALIGNMENT),
-        "texturePitchAlignment": _fact(51, 32),
+        "texturePitchAlignment": _fact(51, TEXTURE_PITCH_ALIGNMENT),
         "maxTexture1D": _fact(21, 131072),
         "maxTexture2D": _fact(22, 131072, 65536),
         "maxTexture3D": _fact(24, 16384, 16384, 16384),

@@ -19,7 +19,7 @@ from gputool_core.cuda_runs.protocol import Channel
 from gputool_core.cuda_runs.session import Session
 from gputool_core.cuda_runs.streams import CudaStream, Streams
 from gputool_core.cuda_runs.work_queue import Task, WorkQueue
-from gputool_core.emulator import Finding
+from gputool_core.emulator import Allocation, Finding
 from gputool_core.emulator.report.summary import finding_key
 from gputool_core.errors import GputoolError
 
@@ -107,6 +107,7 @@ class Process:
         self.registrations = Registrations()
         self.modules: dict[int, Module] = {}
         self.kernels: dict[int, Kernel] = {}  # By the address of the host's function.
+        self.texture_objects: dict[int, Allocation] = {}  # Surfaces too, by their handles.
         self.limits: dict[int, int] = {}
         self.texts: dict[str, int] = {}  # The addresses of those that the process was given.
         self.threads: set[Thread] = set()

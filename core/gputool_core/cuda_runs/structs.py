@@ -3,10 +3,10 @@
 import ctypes
 import re
 from collections.abc import Callable
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any, ClassVar, TypeVar
 
-_DECLARATOR = re.compile(r"(\w+)(?:\[(\d+)\])?")
+_DECLARATOR = re.compile(r"([\w.]+)(?:\[(\d+)\])?")
 _TYPES: dict[str, Any] = {
     "char": ctypes.c_char,
     "int": ctypes.c_int32,
@@ -46,8 +46,8 @@ def struct(c_name: str, members: str, releases: tuple[int, ...] = (12, 13)) -> t
     return declared
 
 
-Enum = TypeVar("Enum", bound=type[IntEnum])
-ENUMS: dict[type[IntEnum], str] = {}
+Enum = TypeVar("Enum", bound=type[IntEnum | IntFlag])
+ENUMS: dict[type[IntEnum | IntFlag], str] = {}
 
 
 def c_enum(prefix: str) -> Callable[[Enum], Enum]:

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 
 from gputool_core.cuda_runs.api.devices import check_device
 from gputool_core.cuda_runs.api.memory import EXTENT, PITCHED_POINTER
+from gputool_core.cuda_runs.arrays import CudaArray
 from gputool_core.cuda_runs.calls import Call, Pointer, Size, Unsigned, serves
 from gputool_core.cuda_runs.errors import Code, CudaError, invalid, memory_error
 from gputool_core.cuda_runs.graphs import NodeType, Work, no_work
@@ -157,13 +158,20 @@ def driver_copy_box(call: Call, parameters: Pointer, stream: Pointer) -> None:
 
 def read_runtime_copy(call: Call, address: int) -> Copy:
     given = call.host.read_struct(_RUNTIME_3D, address)
-    if given.srcArray or given.dstArray:
-        raise call.refusal("with a CUDA array")
-    target, source = (
-        _rows_from(pitched.ptr, pitched.pitch, pitched.ysize, (place.x, place.y, place.z))
-        for pitched, place in ((given.dstPtr, given.dstPos), (given.srcPtr, given.srcPos))
-    )
-    return Copy(target, source, _extent(given.extent), given.kind)
+    handles = given.dstArray, given.srcArray
+    arrays = [call.process.handles.get(handle, CudaArray) if handle else None for handle in handles]
+    texel_bytes = next(
+        (array.format.size for array in arrays if array), 1
+    )  # An array counts those.
+    extent = _extent(given.extent)._replace(width=given.extent.width * texel_bytes)
+
+    def rows(array: CudaArray | None, pitched: Struct, place: Struct) -> Rows:
+        if array:
+            return array.rows((place.x * array.format.size, place.y, place.z), extent)
+        return _rows_from(pitched.ptr, pitched.pitch, pitched.ysize, (place.x, place.y, place.z))
+
+    target, source = map(rows, arrays, (given.dstPtr, given.srcPtr), (given.dstPos, given.srcPos))
+    return Copy(target, source, extent, given.kind)
 
 
 def read_driver_copy(call: Call, address: int, *, has_slices: bool = True) -> Copy:
@@ -175,7 +183,8 @@ def read_driver_copy(call: Call, address: int, *, has_slices: bool = True) -> Co
             for member in ("MemoryType", "Host", "Device", "Pitch", "Height", "XInBytes", "Y", "Z")
         )
         if kind == DriverMemory.ARRAY:
-            raise call.refusal("with a CUDA array")
+            array = call.process.handles.get(getattr(given, f"{side}Array"), CudaArray)
+            return array.rows(tuple(place), extent)
         return _rows_from(
             host if kind == DriverMemory.HOST else device, pitch, height, tuple(place)
         )

@@ -57,7 +57,7 @@ def _build(folder: Path, links: dict[str, str]) -> None:
 
     def build_library(library: Library) -> None:
         own = ((n, export.name) for n, export in enumerate(EXPORTS) if export.library == library)
-        lines = [f"EXPORT({number}, {name})" for number, name in own if name.isidentifier()]
+        lines = [_definition(number, name) for number, name in own if name.isidentifier()]
         flags = [f"-L{folder}", f"-l:{_STUB}", "-Wl,-rpath,$ORIGIN"]
         if library != DRIVER:  # NVIDIA's other libraries version each symbol by their own name.
             flags.append("-Wl,--default-symver")
@@ -67,6 +67,10 @@ def _build(folder: Path, links: dict[str, str]) -> None:
         list(pool.map(build_library, LIBRARIES))
     for name, target in links.items():
         (folder / name).symlink_to(target)
+
+
+def _definition(number: int, name: str) -> str:
+    return "EXPORT_CHANNEL_DESC" if name == "cudaCreateChannelDesc" else f"EXPORT({number}, {name})"
 
 
 def _compile(output: Path, source: str, *flags: str) -> None:

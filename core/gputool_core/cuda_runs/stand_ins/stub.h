@@ -16,3 +16,10 @@ word gputool_forward(word function, word first, va_list *rest, void *caller);
     va_end(rest);                                                                 \
     return result;                                                                \
   }
+
+// This one only returns its arguments as a struct, which the calling conventions treat apart.
+#define EXPORT_CHANNEL_DESC                                                       \
+  struct channel_desc { int x, y, z, w, kind; };                                  \
+  struct channel_desc cudaCreateChannelDesc(int x, int y, int z, int w, int kind) { \
+    return (struct channel_desc){x, y, z, w, kind};                               \
+  }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gputool_core.emulator.ir.flow import row_set
 from gputool_core.emulator.ir.operands import Data, Results, Rows
 from gputool_core.emulator.ir.ops import Mode
 from gputool_core.emulator.isa.decoder import Decoder
@@ -24,7 +25,7 @@ class Load(MemoryOp):
         if try_select(warp, self, self.memory, lanes):
             _load_selected(self, warp)
         else:
-            _load_in_parts(self, warp, lanes)
+            load_in_parts(self, warp, lanes)
 
 
 def _load_selected(op: Load, warp: Warp) -> None:
@@ -37,7 +38,7 @@ def _load_selected(op: Load, warp: Warp) -> None:
 
 
 @routine
-def _load_in_parts(op: Load, warp: Warp, lanes: int) -> None:
+def load_in_parts(op: Load, warp: Warp, lanes: int) -> None:
     while lanes:
         lanes &= ~select_lanes(warp, op, op.memory, lanes)
         if warp.machine.access.lanes:
@@ -52,7 +53,7 @@ class Store(MemoryOp):
         if try_select(warp, self, self.memory, lanes):
             _store_selected(self, warp)
         else:
-            _store_in_parts(self, warp, lanes)
+            store_in_parts(self, warp, lanes)
 
 
 def _store_selected(op: Store, warp: Warp) -> None:
@@ -63,7 +64,7 @@ def _store_selected(op: Store, warp: Warp) -> None:
 
 
 @routine
-def _store_in_parts(op: Store, warp: Warp, lanes: int) -> None:
+def store_in_parts(op: Store, warp: Warp, lanes: int) -> None:
     while lanes:
         lanes &= ~select_lanes(warp, op, op.memory, lanes)
         if warp.machine.access.lanes:
@@ -75,6 +76,10 @@ class Update(MemoryOp):
 
     old: Results  # None if nothing reads them.
     corrects_stale_read: bool  # A compare-and-swap, minimum or maximum, after a plain load.
+
+    def without_unused(self, live: int) -> Effect:
+        """Compilers write `atom` where `red` would do."""
+        return self if row_set(self.old) & live else self.replace(old=())
 
 
 def emit_access(decoder: Decoder, rows: Rows, memory: Reference, **fields: Any) -> None:

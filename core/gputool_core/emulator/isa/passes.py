@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from gputool_core.emulator.ir.flow import Flow, read_rows, row_set
-from gputool_core.emulator.ir.operands import ROW_BYTES, row_number
+from gputool_core.emulator.ir.operands import ROW_BYTES
 from gputool_core.emulator.ir.ops import Compute, Mode, Op, Space, Trait
 from gputool_core.emulator.ir.program import Feature
 from gputool_core.emulator.isa.memory_ops import MemoryOp, Update
@@ -52,12 +52,9 @@ def _copies_whole_words(op: Op) -> bool:
 
 
 def drop_unused_results(flow: Flow) -> Iterator[Op]:
-    """Compilers write `atom` where `red` would do."""
     for op in flow.ops:
-        if isinstance(op, Update):
-            live = flow.live_after(op.index)
-            if not any(live >> row_number(row) & 1 for row in op.old):
-                yield op.replace(old=())
+        if isinstance(op, Effect) and op.results:
+            yield op.without_unused(flow.live_after(op.index))
 
 
 def features_of(ops: Iterable[Op]) -> Feature:

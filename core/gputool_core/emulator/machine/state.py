@@ -59,6 +59,10 @@ class Effect(Op):
     def run(self, warp: Warp, lanes: int) -> None:
         pass
 
+    def without_unused(self, live: int) -> Effect:
+        """The same op, knowing the `row_set` of registers that may be read after it."""
+        return self
+
     def serve(self, request: Request) -> None:
         """In Python, after `run` has called `ask_python`."""
 

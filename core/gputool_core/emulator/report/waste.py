@@ -8,6 +8,7 @@ from gputool_core.emulator.report.summary import KernelSummary
 from gputool_core.emulator.result import LineProfile, SharedAccess
 from gputool_core.stage.remedies import remedies
 
+_FEWEST_FOR_IDLE_LANES = 100  # Instructions of warps. A launch of a few threads is no waste.
 _LEAST_SHARE = 0.01  # Of all the warps' instructions, wavefronts and sectors.
 
 
@@ -74,10 +75,11 @@ def most_waste(kernels: Iterable[KernelSummary], count: int = 5) -> list[Waste]:
 
 
 def _wastes(kernel: str, line: LineProfile) -> Iterator[Waste]:
+    is_busy = line.warp_instructions >= _FEWEST_FOR_IDLE_LANES
     counts = (
         (line.wavefronts, line.ideal_wavefronts),
         (line.sectors, line.ideal_sectors),
-        (WARP_SIZE * line.warp_instructions, line.instructions),
+        (WARP_SIZE * line.warp_instructions * is_busy, line.instructions),
         (line.local_accesses, 0),
     )
     for (cause, measure), (actual, ideal) in zip(_MEASURES.items(), counts, strict=True):

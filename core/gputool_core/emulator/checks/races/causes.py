@@ -151,11 +151,19 @@ NO_ACQUIRE = _pair(
     kind="missing-fence",
 )
 
+
+def _stale_fix(case: Case) -> str:
+    is_load = case.wording.mnemonic(case.op).startswith("ld")
+    return (
+        "read it without __ldg, const or __restrict__" if is_load else "read it in a later launch"
+    )
+
+
 STALE_CACHE = Cause(
     "race",
     "{op} reads {address:address} through the read-only cache, but {other_op} at {other} has "
     "written it",
-    "read it without __ldg, const or __restrict__",
+    _stale_fix,
 )
 LANES_COLLIDE = Cause(
     "race",
