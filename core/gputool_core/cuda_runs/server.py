@@ -1,5 +1,6 @@
 """Accepts the connections of a program's processes and threads, and gives each a thread here."""
 
+import gc
 import os
 import secrets
 import select
@@ -85,6 +86,7 @@ class Server:
             hello, cookie = HELLO.unpack(message) if len(message) == HELLO.size else (None, 0)
             if hello == Hello.NEW_PROCESS and len(files) == 2:
                 self._watch_process(HostMemory(pid, *files), connection, cookie)
+                gc.collect()  # A few objects that refer to each other hold all of its memory.
                 return
             for file in files:
                 os.close(file)

@@ -1,5 +1,7 @@
 """Copies and fills of one to three dimensions: their checks, and the work that does them."""
 
+import time
+import zlib
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -18,6 +20,7 @@ from gputool_core.emulator.machine.wording import OwnerKind
 from gputool_core.quantities import counted
 
 _SCAN_BYTES = 1 << 24
+_LATE_SECONDS = 0.05
 
 
 class Extent(NamedTuple):
@@ -58,6 +61,11 @@ class Side(NamedTuple):
     @property
     def is_device_only(self) -> bool:
         return bool(self.allocation and not self.allocation.is_shared_with_host)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Or managed: both the host and the GPU see it."""
+        return bool(self.allocation and self.allocation.is_shared_with_host)
 
     def view(self, address: int, size: int) -> NDArray[np.uint8]:
         assert self.allocation
@@ -206,6 +214,29 @@ def copy_work(
                 accessor.report("out-of-bounds", f"{accessor.name} failed: {error.message}")
 
     return work
+
+
+def started_late(call: Call, work: Work, source: Side, extent: Extent) -> Work:
+    """An asynchronous copy of memory that the host sees, which shows up a host that does not wait.
+
+    One that reads the destination gets the old bytes. One that changes the source is reported, if
+    no earlier work could have changed it instead.
+    """
+    accessor, queue, due = Accessor(call), call.process.queue, time.monotonic() + _LATE_SECONDS
+    is_watched = source.is_pinned and source.rows.is_dense(extent) and queue.done == queue.issued
+    watched = source.view(source.rows.address, extent.size).data if is_watched else b""
+    checksum = zlib.crc32(watched)
+
+    def late_work(stream: Stream) -> None:
+        queue.pause(due - time.monotonic())
+        if source.allocation and call.process.session.races and zlib.crc32(watched) != checksum:
+            message = (
+                f"the host writes {source.allocation.name} while {accessor.name} is to read it"
+            )
+            accessor.report("race", message, "wait for the copy first, or use another buffer")
+        work(stream)
+
+    return late_work
 
 
 def _check_written(accessor: Accessor, source: Side, extent: Extent) -> None:

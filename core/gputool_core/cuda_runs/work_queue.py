@@ -22,6 +22,7 @@ class WorkQueue:
         self._pending: deque[Task] = deque()
         lock = threading.Lock()
         self._has_work, self._has_progressed = threading.Condition(lock), threading.Condition(lock)
+        self._has_waiter = threading.Condition(lock)
         self._is_busy = self._has_worker = self._is_closed = False
         self.issued = self.done = self.waiters = 0
 
@@ -52,9 +53,15 @@ class WorkQueue:
         if self.done < ticket:
             with self._has_progressed:
                 self.waiters += 1
+                self._has_waiter.notify()
                 self._has_progressed.wait_for(lambda: self.done >= ticket, seconds)
                 self.waiters -= 1
         return self.done >= ticket
+
+    def pause(self, seconds: float) -> None:
+        """A running task lets this time pass, unless some thread waits for the queue."""
+        with self._has_waiter:
+            self._has_waiter.wait_for(lambda: self.waiters, seconds)
 
     def close(self) -> None:
         """Its thread ends once nothing is pending."""

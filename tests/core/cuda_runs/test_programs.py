@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from gputool_core.checks import Status
+from gputool_core.cuda_runs import transfers
 from gputool_core.cuda_runs.session import Leak
 from gputool_core.emulator.machine.addresses import ALLOCATION_BASE
 from gputool_core.emulator.report.kinds import KINDS
@@ -30,6 +31,7 @@ FAULTS = {
     "event_recorded_too_early": ("error race", "cudaMemsetAsync .* `fill`"),
     "fill_on_the_default_stream": ("error race", "`add` .* cudaMemset .* the default stream"),
     "two_blocking_streams": ("error race", "`add` .* `fill`"),
+    "source_changes_under_a_copy": ("error race", "the host writes allocation 2"),
     "free_on_another_stream": ("error race", "cudaFreeAsync .* `fill`"),
     "graph_lacks_an_edge": ("error race", "branch 2 of a graph .* branch 1"),
     "capture_is_not_joined": ("warning api-error", "cudaErrorStreamCaptureUnjoined"),
@@ -64,7 +66,8 @@ def test_a_correct_program_gets_its_results_and_no_finding(file, case, capfd):
 
 
 @pytest.mark.parametrize("case", FAULTS)
-def test_a_fault_is_found_and_its_mended_twin_is_clean(case):
+def test_a_fault_is_found_and_its_mended_twin_is_clean(case, monkeypatch):
+    monkeypatch.setattr(transfers, "_LATE_SECONDS", 30)  # However busy the machine is.
     file, (label, pattern) = file_of(case), FAULTS[case]
     status, session = run(built(file), case)
     findings = findings_of(session)

@@ -109,6 +109,18 @@ CASE(two_blocking_streams) {
   add<<<1, 32, 0, new_stream(cudaStreamDefault)>>>(a, b, 1);
 }
 
+CASE(source_changes_under_a_copy) {
+  int *a = zeros(), *pinned;
+  cudaStream_t stream = new_stream();
+  cudaMallocHost(&pinned, 128);
+  for (int round = 0; round < 2; round++) {
+    *pinned = round;
+    cudaMemcpyAsync(a, pinned, 128, cudaMemcpyHostToDevice, stream);  // here
+    if (mended) cudaStreamSynchronize(stream);
+  }
+  cudaDeviceSynchronize();
+}
+
 CASE(free_on_another_stream) {
   int* a;
   cudaStream_t one = new_stream(), other = new_stream();

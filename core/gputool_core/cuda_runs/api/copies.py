@@ -14,7 +14,15 @@ from gputool_core.cuda_runs.errors import Code, CudaError, invalid, memory_error
 from gputool_core.cuda_runs.graphs import NodeType, Work, no_work
 from gputool_core.cuda_runs.loading import find_variable
 from gputool_core.cuda_runs.structs import Struct, c_enum, struct
-from gputool_core.cuda_runs.transfers import Extent, Rows, Side, checked_side, copy_work, fill_work
+from gputool_core.cuda_runs.transfers import (
+    Extent,
+    Rows,
+    Side,
+    checked_side,
+    copy_work,
+    fill_work,
+    started_late,
+)
 
 struct("cudaPos", "size_t x y z")
 _RUNTIME_3D = struct(
@@ -101,7 +109,10 @@ class Copy(NamedTuple):
         else:
             waits = not (target.is_device_only and source.is_device_only)
         work = copy_work(call, target, source, self.extent, stages=not (waits or stream.capture))
-        call.process.streams.submit(stream, NodeType.Memcpy, work, is_brief=True)
+        is_late = (source.is_pinned or target.is_pinned) and not (waits or stream.capture)
+        if is_late:
+            work = started_late(call, work, source, self.extent)
+        call.process.streams.submit(stream, NodeType.Memcpy, work, is_brief=not is_late)
         if waits:
             call.synchronize(stream)
 
