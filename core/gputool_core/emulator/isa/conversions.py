@@ -10,6 +10,7 @@ from gputool_core.emulator.isa.decoder import B32, F32, Decoder, type_named
 from gputool_core.emulator.isa.families import instruction
 from gputool_core.emulator.isa.float_formats import FORMATS, ROUNDINGS, flush, narrow, widen
 from gputool_core.emulator.isa.integers import saturated
+from gputool_core.emulator.isa.stochastic_rounding import convert_stochastically
 from gputool_core.emulator.native.vectors import Vector
 from gputool_core.ptx.types import Type
 
@@ -103,6 +104,9 @@ def _convert_integers(decoder: Decoder) -> None:
 
 @instruction("cvt", floats=True)
 def _convert(decoder: Decoder) -> None:
+    if decoder.has("rs"):
+        convert_stochastically(decoder)
+        return
     result, source = (decoder.type("suf", (4, 6, 8, 16, 32, 64)) for _ in range(2))
     to_whole, rounding = decoder.take(*_TO_WHOLE), decoder.take(*ROUNDINGS)
     if source.kind == "f" and source.element not in (*FORMATS, "f64", _SCALE):

@@ -61,17 +61,26 @@ def widen(code: Vector, name: str) -> Vector:
     return (bits | code >> form.bits - 1 << 31).as_float().resized(64)
 
 
-def narrow(value: Vector, name: str, rounding: str = "rn", *, saturates: bool = False) -> Vector:
-    """The code, in 32 bits, to which each f64 rounds. It `saturates` at the largest finite one."""
+def narrow(
+    value: Vector, name: str, rounding: str | Vector = "rn", *, saturates: bool = False
+) -> Vector:
+    """The code, in 32 bits, to which each f64 rounds. It `saturates` at the largest finite one.
+
+    `rounding` is a mode, or else a fraction of the last place to add before the rest is cut off.
+    """
     form, bits = FORMATS[name], value.as_bits()
     sign, lowest = bits.field(63, 32), 1023 + 1 - form.bias
     exponent = (bits.field(52, 32) & 0x7FF).clamp(lowest, lowest + (1 << form.exponent_bits) - 2)
     scale = ((2046 + form.mantissa_bits - exponent).resized(64) << 52).as_float()
-    units = abs((value * scale).intrinsic(ROUNDINGS[rounding])).min(2.0 ** (form.mantissa_bits + 1))
+    if isinstance(rounding, str):
+        units = abs((value * scale).intrinsic(ROUNDINGS[rounding]))
+        away = {"rz": sign & 0, "rm": sign, "rp": sign ^ 1}.get(rounding, sign | 1)
+    else:
+        units, away = (abs(value * scale) + rounding).intrinsic("trunc"), sign | 1
+    units = units.min(2.0 ** (form.mantissa_bits + 1))
     code = (exponent - lowest << form.mantissa_bits) + units.to_integer(32).signed(False)
     ceiling = code.like(form.largest)
     if form.has_infinity and not saturates:
-        away = {"rz": sign & 0, "rm": sign, "rp": sign ^ 1}.get(rounding, sign | 1)
         ceiling += away | abs(value).equals(float("inf")).resized(32)
     return value.is_nan().where(form.nan, code.min(ceiling) | sign << form.bits - 1)
 
