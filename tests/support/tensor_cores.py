@@ -53,6 +53,42 @@ def pack(codes, bits):
     return (codes << np.arange(codes.shape[-1], dtype=np.uint64) * np.uint64(bits)).sum(axis=-1)
 
 
+def slot_bits(name, is_packed=False):
+    """In a register, a narrow float takes a byte unless the MMA's kind packs it."""
+    return max(bits_of(name), 8) if name in FLOATS and not is_packed else bits_of(name)
+
+
+def per_register(name, is_packed=False):
+    return max(32 // slot_bits(name, is_packed), 1)
+
+
+def registers(matrix, name, layout, is_packed=False):
+    """Indexed [register, lane]. In a byte of its own, a 4-bit float lies in bits 2 to 5."""
+    shift = np.uint64(2 * (name == "e2m1" and not is_packed))
+    return pack(encode(matrix, name)[layout] << shift, slot_bits(name, is_packed))
+
+
+def sparse_matrix(chance, stored, element_bits, codes=(4, 8, 9, 12, 13, 14)):
+    """Spreads each row of `stored` at random. Returns that matrix, and the metadata's codes."""
+    rows, count = stored.shape
+    if element_bits == 32:  # One of every two.
+        places = chance.integers(0, 2, (rows, count, 1))
+        metadata, units = np.where(places[..., 0], 0b1110, 0b0100), stored.reshape(rows, -1, 1, 1)
+    else:  # Two of every four values, or of every four pairs.
+        units = stored.reshape(rows, -1, 2, 2 if element_bits == 4 else 1)
+        metadata = chance.choice(codes, units.shape[:2])
+        places = np.stack([metadata % 4, metadata // 4], axis=-1)
+    whole = np.zeros_like(np.concatenate([units, units], axis=2))
+    np.put_along_axis(whole, places[..., None], units, axis=2)
+    return whole.reshape(rows, -1), metadata.astype(np.uint64)
+
+
+def scale_lanes(count, thread):
+    """The lane with the factors of each of A's 16 rows, or of B's 8 columns, in an `mma`."""
+    index = np.arange(count)
+    return 4 * (index % 8) + index // 8 + thread * count // 8
+
+
 def vector(prefix, first, count):
     return "{" + ", ".join(f"%{prefix}{first + index}" for index in range(count)) + "}"
 
@@ -166,13 +202,24 @@ class Probe:
 # What follows is for tcgen05. Cells are (lane, column); CuTe judges both functions.
 
 
-def matrix_cells(blocks, rows, columns):
-    """Where each element of one block's rows of an accumulator lies."""
+def matrix_cells(groups, rows, columns):
+    """Where each element of one block's rows of an accumulator lies.
+
+    With fewer than 128 rows, two or four `groups` of lanes may share out the columns.
+    """
     m, n = np.indices((rows, columns))
     if rows == 128:
         return m, n
-    half = columns // 2
-    return (m + 64 * (n // half), n % half) if blocks == 2 else (m % 16 + m // 16 * 32, n)
+    part = columns // groups
+    return (m + rows * (n // part), n % part) if groups > 1 else (m % 16 + m // 16 * 32, n)
+
+
+def metadata_cells(element_bits):
+    """The lane and the nibble, counted along the lane, of each code of 128 sparse rows."""
+    row, code = np.indices((128, 8 if element_bits >= 16 else 16))
+    if element_bits < 16:
+        return row, code
+    return row // 16 * 16 + row % 8 + 8 * (code // 4), code % 4 + 4 * (row // 8 % 2)
 
 
 def scale_cells(count, is_split=False):

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 
 from gputool_core.emulator.isa import fragments
 from support import DATA
@@ -93,6 +94,7 @@ def check_wgmma(cute):
 
 def check_matrix_moves(cute):
     names = [name.removesuffix(".source") for name in cute if name.endswith(".source")]
+    names = [name for name in names if not name.startswith("SM100")]
     assert len(names) == 12
     for name in names:
         is_store = "STSM" in name
@@ -115,6 +117,70 @@ def check_matrix_moves(cute):
             body = f"{address} ldmatrix.{form} {vector('y', 0, count)}, [%t+496];"
             loaded = Probe(body, "sm_90", 0 * registers, count, images).clean_outputs()
             assert np.array_equal(loaded, registers), name
+
+
+def check_byte_matrix_moves(cute):
+    for name in ("U8x8_LDSM", "U8x16_LDSM", "U8x4_STSM", "U8x8_STSM", "U8x16_STSM"):
+        source, target = (
+            cute[f"SM100_{name}_T.{side}"][:, ::8] // 8 for side in ("source", "target")
+        )
+        in_rows, held = (target, source) if "STSM" in name else (source, target)
+        count, values = held.shape[1] // 4, np.random.default_rng(0).integers(0, 256, 512)
+        image, images = values[in_rows[: 8 * count]].ravel(), new_images()
+        address = "mad.lo.u32 %t, %thread, 16, %base;"
+        if "STSM" in name:
+            given = pack(values[held].reshape(32, count, 4).astype(np.uint64), 8).T[None]
+            form = f"stmatrix.sync.aligned.m16n8.x{count}.trans.shared.b8"
+            body = f"{address} {form} [%t], {vector('x', 0, count)};"
+            Probe(body, "sm_120a", given, 0, images).clean_outputs()
+            assert np.array_equal(images[0, : image.size], image), name
+            continue
+        # CuTe swaps the middle halves of each two registers after the instruction.
+        held = held.reshape(32, -1, 2, 2, 2).swapaxes(2, 3).reshape(32, count, 4)
+        images[0, : image.size] = image
+        form = f"ldmatrix.sync.aligned.m16n16.x{count // 2}.trans.shared.b8"
+        body = f"{address} {form} {vector('y', 0, count)}, [%t];"
+        loaded = Probe(body, "sm_120a", np.zeros((1, 1, 32)), count, images).clean_outputs()
+        assert np.array_equal(loaded[0], pack(values[held].astype(np.uint64), 8).T), name
+
+
+def check_scaled_and_sparse_mma(cute):
+    row, depth = fragments.a_layout(16, 64, 8)
+    assert np.array_equal(by_lane(row + 16 * depth), cute["scaled.a"])
+    depth, column = fragments.b_layout(64, 8, 8)
+    assert np.array_equal(by_lane(column + 8 * depth), cute["scaled.b"])
+    for side, count in [("a", 16), ("b", 8)]:
+        held = cute[f"scaled.{side}_factors"][:, 0]
+        for thread in range(32 // count):
+            assert np.array_equal(held[cores.scale_lanes(count, thread)], np.arange(count))
+    for bits in (4, 8):
+        k, count = 512 // bits, 32 // bits
+        row, depth = fragments.a_layout(16, k // 2, count)
+        assert np.array_equal(by_lane(row + 32 * depth), cute[f"sparse{bits}.a"][:, ::2])
+        depth, column = fragments.b_layout(k, 8, count)
+        assert np.array_equal(by_lane(column + 8 * depth), cute[f"sparse{bits}.b"])
+
+
+def check_metadata(cute):
+    """CuTe has a place for each element of A, of which 2, 4 or 8 share a code."""
+    for name, m in [
+        ("mma.4", 16),
+        ("mma.8", 16),
+        ("wgmma.8", 64),
+        ("wgmma.16", 64),
+        ("wgmma.32", 64),
+    ]:
+        bits = int(name.partition(".")[2])
+        codes, span = (8 if bits >= 16 else 16), {32: 2, 4: 8}.get(bits, 4)
+        for selector in range(16 // codes):
+            row, code = (by_lane(part) for part in fragments.metadata_layout(codes, bits, selector))
+            is_held, expected = row < 16, cute[f"metadata.{name}"][:32, ::span]
+            assert is_held.sum() == 16 * codes
+            assert np.array_equal((row + m * span * code)[is_held], expected[is_held]), name
+    for bits, span in [(32, 2), (16, 4), (8, 4), (4, 8)]:
+        lane, nibble = cores.metadata_cells(bits)
+        expected = cute[f"metadata.tcgen05.{bits}"][:, ::span] // span
+        assert np.array_equal(lane << 19 | nibble, expected), bits
 
 
 def check_tensor_memory_moves(cute):
@@ -172,6 +238,9 @@ def check_cells_that_the_mma_tests_use(cute):
         for rows in (64, 128):
             lane, column = cores.matrix_cells(blocks, rows, 32)
             assert np.array_equal(lane << 16 | column, cute[f"matrix.{blocks}.{rows}"])
+    for rows in (32, 64):
+        lane, column = cores.matrix_cells(128 // rows, rows, 64)
+        assert np.array_equal(lane << 16 | column, cute[f"stationary.{rows}"])
     lane, column = cores.matrix_cells(1, 128, 32)
     assert np.array_equal(lane << 16 | column, cute["matrix.duplicated"])
     for name, is_split in [("scales", False), ("scales.split", True)]:
@@ -187,6 +256,9 @@ def test_cute_agrees_on_every_fragment(tmp_path):
     check_volta(cute)
     check_wgmma(cute)
     check_matrix_moves(cute)
+    check_byte_matrix_moves(cute)
+    check_scaled_and_sparse_mma(cute)
+    check_metadata(cute)
     check_tensor_memory_moves(cute)
     check_tensor_memory_copies(cute)
     check_cells_that_the_mma_tests_use(cute)
@@ -197,3 +269,32 @@ def test_movmatrix_transposes():
     body = "movmatrix.sync.aligned.m8n8.trans.b16 %y0, %x0;"
     got = Probe(body, "sm_80", [[pack(matrix.reshape(32, 2), 16)]], 1).clean_outputs()
     assert np.array_equal(got[0, 0], pack(matrix.T.reshape(32, 2), 16))
+
+
+@pytest.mark.parametrize("packing", ["b4x16_p64", "b6x16_p32"])
+@pytest.mark.parametrize("shape", ["m8n16.x1", "m8n16.x4", "m16n16.x1.trans", "m16n16.x2.trans"])
+def test_ldmatrix_gives_each_packed_value_a_byte(shape, packing, tier):
+    """CUTLASS's `fp4_shift_A` says that a value takes the low bits."""
+    bits, side = int(packing[1]), 16 if "trans" in shape else 8
+    count = int(shape.partition("x")[2][0]) * side // 8
+    values = np.random.default_rng(0).integers(0, 1 << bits, (8 * count, 16), np.uint8)
+    in_bits = np.unpackbits(values[..., None], -1, bits, "little").reshape(len(values), -1)
+    images = new_images() + 0xFF
+    images[0].reshape(-1, 16)[: len(values), : 2 * bits] = np.packbits(in_bits, -1, "little")
+    body = f"""mad.lo.u32 %t, %thread, 16, %base;
+        ldmatrix.sync.aligned.{shape}.shared.b8x16.{packing} {vector("y", 0, count)}, [%t];"""
+    got = Probe(body, "sm_120a", np.zeros((1, 1, 32)), count, images).clean_outputs()
+    rows = values.reshape(-1, 16, 16).swapaxes(1, 2) if side == 16 else values
+    assert np.array_equal(got[0], pack(rows.reshape(count, 32, 4).astype(np.uint64), 8))
+
+
+@pytest.mark.parametrize(
+    ("written", "start", "kinds"),
+    [("b64", 0, []), ("b32", 0, ["uninitialized"]), ("b64", 8, ["misaligned"])],
+)
+def test_a_packed_ldmatrix_is_checked_but_for_its_padding(written, start, kinds):
+    body = f""".shared .align 16 .b8 rows[528]; mov.u32 %t, rows; mad.lo.u32 %t, %thread, 16, %t;
+        st.shared.{written} [%t], 1; bar.sync 0;
+        ldmatrix.sync.aligned.m16n16.x1.trans.shared.b8x16.b4x16_p64 {{%y0, %y1}}, [%t+{start}];"""
+    findings = Probe(body, "sm_120a", np.zeros((1, 1, 32)), 2).result.findings
+    assert [finding.kind for finding in findings] == kinds

@@ -5,35 +5,22 @@ from functools import cache
 import numpy as np
 import pytest
 
-from gputool_core.emulator import UnsupportedError, run_kernel
+from gputool_core.emulator import run_kernel
 from gputool_core.emulator.isa import fragments
 from support import DATA
 from support.tensor_cores import (
-    FLOATS,
     Probe,
     bits_of,
     describe,
     encode,
     new_images,
-    pack,
+    per_register,
     place_operand,
     random_values,
+    registers,
     vector,
 )
 from support.toolkit import CUTLASS_INCLUDES, portable_ptx
-
-
-def slot_bits(name):
-    return max(bits_of(name), 8) if name in FLOATS else bits_of(name)
-
-
-def per_register(name):
-    return max(32 // slot_bits(name), 1)
-
-
-def registers(matrix, name, layout):
-    """Indexed [register, lane]. In its byte, a 4-bit float lies in bits 2 to 5."""
-    return pack(encode(matrix, name)[layout] << np.uint64(2 * (name == "e2m1")), slot_bits(name))
 
 
 def mma(form, target, matrices, types, layouts, **options):
@@ -151,13 +138,6 @@ def test_tf32_ignores_the_low_13_bits_and_special_values_pass_through():
     assert dot("H100", {0: (np.inf, -1), 1: (2, 3)}, 1) == -np.inf
     assert np.isnan(dot("H100", {0: (np.inf, 1)}, -np.inf))
     assert np.isnan(dot("A100", {0: (np.inf, 0)}, 1))
-
-
-def test_a_sparse_mma_is_refused_by_name():
-    body = """mma.sp::ordered_metadata.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16
-        {%y0, %y1}, {%x0, %x1}, {%x2, %x3}, {%x4, %x5}, %x6, 0;"""
-    with pytest.raises(UnsupportedError, match=r"\.sp"):
-        Probe(body, "sm_80", np.zeros((1, 7, 32)), 2)
 
 
 @cache

@@ -2,6 +2,8 @@
 // last index fastest.
 #include <cstdio>
 #include <cute/tensor.hpp>
+#include <cute/atom/mma_traits_sm120_sparse.hpp>
+#include <cute/atom/mma_traits_sm90_gmma_sparse.hpp>
 
 using namespace cute;
 
@@ -63,6 +65,19 @@ void show_in_tensor_memory(const char* name) {
   show(name, "", layout<0>(all));
 }
 
+template <int Rows>
+void show_weight_stationary(const char* name) {
+  const auto all = UMMA::tmem_frg_ws_1sm<float>::make(Shape<Shape<Int<Rows>, _64>, _1, _1>{});
+  show(name, "", layout<0>(all.layout()));
+}
+
+// From (m, k) to a place in tensor memory, in units that are the metadata's bits for an element.
+template <class Element, int K>
+void show_metadata(const char* name) {
+  const auto all = UMMA::tmem_e_frg<Element>::make(Shape<Shape<_128, Int<K>>, _1, _1>{});
+  show(name, "", layout<0>(all.layout()));
+}
+
 // From a row with its copies, and a part of K, to `lane << 18 | byte`.
 template <bool IsA, UMMA::TmemAllocMode Mode>
 void show_scales(const char* name) {
@@ -109,6 +124,35 @@ int main() {
   show("wgmma.a16", "", GMMA::ALayout_64x16{});
   show("wgmma.a32", "", GMMA::ALayout_64x32{});
 
+  using E2M1 = float_e2m1_t;
+  using Scaled = MMA_Traits<
+      SM120::BLOCKSCALED::SM120_16x8x64_TN_VS<E2M1, E2M1, float, float_ue8m0_t, 32>>;
+  show("scaled.a", "", Scaled::ALayout{});
+  show("scaled.b", "", Scaled::BLayout{});
+  show("scaled.a_factors", "", Scaled::SFALayout{});
+  show("scaled.b_factors", "", Scaled::SFBLayout{});
+  using Sparse8 = MMA_Traits<SM120::SPARSE::SM120_SPARSE_16x8x64_TN<E2M1, E2M1, float>>;
+  using Sparse4 = MMA_Traits<SM120::BLOCKSCALED::SPARSE::SM120_SPARSE_16x8x128_TN_VS<
+      E2M1, E2M1, float, float_ue8m0_t, 64>>;
+  show_mma<Sparse8>("sparse8");
+  show_mma<Sparse4>("sparse4");
+  show("metadata.mma.8", "", Sparse8::ELayout{});
+  show("metadata.mma.4", "", Sparse4::ELayout{});
+  show("metadata.wgmma.8", "", GMMA::ELayout_64x64{});
+  show("metadata.wgmma.16", "", GMMA::ELayout_64x32{});
+  show("metadata.wgmma.32", "", GMMA::ELayout_64x16{});
+  show_metadata<float, 16>("metadata.tcgen05.32");
+  show_metadata<half_t, 32>("metadata.tcgen05.16");
+  show_metadata<uint8_t, 64>("metadata.tcgen05.8");
+  show_metadata<E2M1, 128>("metadata.tcgen05.4");
+  show_weight_stationary<32>("stationary.32");
+  show_weight_stationary<64>("stationary.64");
+
+  MATRIX_MOVE(SM100_U8x8_LDSM_T);
+  MATRIX_MOVE(SM100_U8x16_LDSM_T);
+  MATRIX_MOVE(SM100_U8x4_STSM_T);
+  MATRIX_MOVE(SM100_U8x8_STSM_T);
+  MATRIX_MOVE(SM100_U8x16_STSM_T);
   MATRIX_MOVE(SM75_U32x1_LDSM_N);
   MATRIX_MOVE(SM75_U32x2_LDSM_N);
   MATRIX_MOVE(SM75_U32x4_LDSM_N);

@@ -35,6 +35,21 @@ def accumulator_layout(m: int, n: int, per_register: int) -> Layout:
     return group + 8 * down, 2 * member + column + 8 * across
 
 
+def metadata_layout(codes: int, element_bits: int, selector: int) -> Layout:
+    """Which of a sparse row's 4-bit `codes` each lane holds, and in which of 16 rows.
+
+    One, two or four lanes of every four hold them, and `selector` says which. The others get row
+    16, which is none.
+    """
+    _, group, member, nibble = _indices(1, 8)
+    chosen, member = np.divmod(member, codes // 4)
+    if element_bits >= 16:
+        half, code = nibble // 4, 4 * member + nibble % 4
+    else:
+        half, code = member % 2, 8 * (member // 2) + nibble
+    return np.where(chosen == selector, group + 8 * half, 16), code
+
+
 def volta_layouts(
     is_a_row: bool, is_b_row: bool, per_register: int
 ) -> tuple[Layout, Layout, Layout]:

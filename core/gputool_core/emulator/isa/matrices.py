@@ -35,10 +35,12 @@ _ONE = 0x3FF << 52
 
 
 class Matrix(IntEnum):
-    """Where each lies in scratch memory, row-major, in elements. Powers follow A and B."""
+    """Where each lies in scratch memory, row-major, in elements. Powers follow the factors."""
 
     A = 1 << 13
     B = 1 << 15
+    CHOSEN_ROWS = 2 << 15  # Of B, by one row of a sparse A.
+    METADATA = 3 << 15  # A sparse A's codes, or scale factors.
     C = 2 * POWERS
 
 
@@ -186,7 +188,18 @@ def write_fragment(warp: Warp, rows: Rows, fragment: Fragment) -> None:
             set_shadow(warp, rows[word], ALL, unwritten, UnwrittenOrigin.of(warp.machine).op, True)
 
 
-def _set_powers(values: I64, count: int, least: int) -> None:
+def scale_values(values: I64, count: int, stride: int, factor: int) -> None:
+    for index in range(0, count * stride, stride):
+        values[index] = as_bits(as_float(values[index]) * as_float(factor))
+
+
+@routine
+def set_powers(values: I64, count: int, element: Element, is_scaled: bool) -> None:
+    """Note the exponent of each of a factor's values, by which a sum aligns their products.
+
+    A subnormal value has that of the least normal one. A scaled value may lie far below that.
+    """
+    least = 0 if is_scaled else element.least_normal
     for index in range(0, count, COLUMNS):
         bits = vector(values.at(index), 64, COLUMNS)
         power = (bits << 1).equals(0).where(0, (bits & EXPONENT).max(least))
@@ -194,17 +207,13 @@ def _set_powers(values: I64, count: int, least: int) -> None:
 
 
 @routine
-def multiply(
-    machine: Machine, m: int, n: int, k: int, a: Element, b: Element, rule: Summation
-) -> None:
-    """C += A B."""
+def multiply(machine: Machine, m: int, n: int, k: int, rule: Summation) -> None:
+    """C += A B, once the powers of both are set."""
     left, right, sums = (
         matrix(machine, Matrix.A),
         matrix(machine, Matrix.B),
         matrix(machine, Matrix.C),
     )
-    _set_powers(left, m * k, a.least_normal)
-    _set_powers(right, k * n, b.least_normal)
     for depth in range(0, k, rule.group):
         for column in range(0, n, COLUMNS):
             for index in range(m):

@@ -3,6 +3,11 @@
 Each is ordinary loads or stores and a permutation, so it meets every check that those do.
 """
 
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
 from gputool_core.emulator.ir.operands import Control, Controls, Data, Results, Rows, Value
 from gputool_core.emulator.ir.ops import Mode, Space, Trait
 from gputool_core.emulator.isa.decoder import B32, B64, Decoder, Place, type_named
@@ -24,6 +29,7 @@ from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.vectors import Vector
 
 _ROW_BYTES = 16
+_PACKED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}
 
 _MISALIGNED_MATRIX = Cause(
     "misaligned",
@@ -57,38 +63,97 @@ def _transposed(matrix: Vector) -> Vector:
     return matrix.regrouped(16).shuffled(order).regrouped(32)
 
 
-def _transpose_all(decoder: Decoder, results: Rows, sources: Rows) -> None:
-    for result, source in zip(results, sources, strict=True):
-        values, traits = (
-            (Value((result,), B32), Value((source,), B32)),
-            Trait.MOVES_BITS | Trait.NEEDS_WARP,
-        )
-        decoder.apply(_transposed, values[:1], values[1:], traits=traits, key="transpose")
+def _transposed_bytes(upper: Vector, lower: Vector) -> tuple[Vector, ...]:
+    """Of a matrix of 16 by 16, in two registers of eight rows."""
+    order = [16 * column + line for line in range(16) for column in range(16)]
+    whole = upper.joined(lower).regrouped(8).shuffled(order).regrouped(32)
+    return whole.part(0, 32), whole.part(32, 32)
+
+
+def _bytes_by_column(fragment: Vector) -> Vector:
+    """The eight columns of a matrix of 16 by 8, which the lanes hold as they do an accumulator."""
+    order = [
+        4 * (4 * (line % 8) + column // 2) + 2 * (line // 8) + column % 2
+        for column in range(8)
+        for line in range(16)
+    ]
+    return fragment.regrouped(8).shuffled(order).regrouped(32)
+
+
+def _unpacked(bits: int, rows: Vector) -> Vector:
+    """Each row starts with 16 packed values. Each gets the low bits of a byte."""
+    starts = [128 * line + bits * index for line in range(8) for index in range(16)]
+    order = [start // 8 + byte for start in starts for byte in (0, 1)]
+    pairs = rows.regrouped(8).shuffled(order).regrouped(16)
+    values = pairs >> pairs.like([start % 8 for start in starts]) & (1 << bits) - 1
+    return values.resized(8).regrouped(32)
+
+
+class _Step(NamedTuple):
+    """A rearrangement of the bits of so many registers, across the warp."""
+
+    name: str
+    function: Callable[..., Vector | tuple[Vector, ...]]
+    registers: int = 1
+
+    def emit(self, decoder: Decoder, results: Rows, sources: Rows) -> None:
+        for at in range(0, len(sources), self.registers):
+            given, taken = (
+                [Value((each,), B32) for each in rows[at : at + self.registers]]
+                for rows in (results, sources)
+            )
+            traits = Trait.MOVES_BITS | Trait.NEEDS_WARP
+            decoder.apply(self.function, given, taken, traits=traits, key=self.name)
+
+
+_TRANSPOSES = {
+    "m8n8": _Step("transpose", _transposed),
+    "m16n16": _Step("transpose bytes", _transposed_bytes, 2),
+    "m16n8": _Step("bytes by column", _bytes_by_column),
+}
+
+
+def _take_steps(decoder: Decoder, shape: str) -> list[_Step]:
+    """What lies between the rows in shared memory and the registers, in the order it is done."""
+    steps = []
+    if shape != "m8n8" and decoder.opcode == "ldmatrix" and decoder.has("b8x16"):
+        packing = decoder.require(*_PACKED_BITS)
+        steps.append(_Step(packing, partial(_unpacked, _PACKED_BITS[packing])))
+    elif shape == "m8n16" or not decoder.has("b16" if shape == "m8n8" else "b8"):
+        decoder.refuse()
+    if shape in _TRANSPOSES and decoder.has("trans"):
+        steps.append(_TRANSPOSES[shape])
+    elif shape.startswith("m16"):
+        decoder.refuse("this shape needs .trans")
+    return steps
 
 
 @instruction("ldmatrix", "stmatrix")
 def _move_matrices(decoder: Decoder) -> None:
     decoder.ignore("sync", "aligned")
-    decoder.require("m8n8"), decoder.require("b16")
-    count, transposes = int(decoder.require("x1", "x2", "x4")[1]), decoder.has("trans")
     is_store = decoder.opcode == "stmatrix"
-    items = decoder.items(decoder.operand(is_store), count)
+    shape = decoder.require("m8n8", *(["m16n8"] if is_store else ["m16n16", "m8n16"]))
+    count = int(decoder.require("x1", "x2", "x4")[1]) * (2 if shape == "m16n16" else 1)
+    if count > 4:
+        decoder.refuse()
+    steps, items = _take_steps(decoder, shape), decoder.items(decoder.operand(is_store), count)
     place = decoder.place(decoder.operand(not is_store), decoder.space())
     memory = place.reference(_ROW_BYTES, Mode.COLLECTIVE | (Mode.WRITE if is_store else Mode.READ))
-    registers = decoder.rows(items) if is_store else decoder.result_rows(items)
-    rows = decoder.temporary(type_named(f"b{32 * count}")).rows if transposes else registers
-    if is_store and transposes:
-        _transpose_all(decoder, rows, registers)
-    decoder.emit(MoveMatrices(memory=memory, stored=rows * is_store, loaded=rows * (not is_store)))
-    if transposes and not is_store:
-        _transpose_all(decoder, registers, rows)
+    between = [decoder.temporary(type_named(f"b{32 * count}")).rows for _ in steps]
+    stages = [decoder.rows(items), *between] if is_store else [*between, decoder.result_rows(items)]
+    if not is_store:
+        decoder.emit(MoveMatrices(memory=memory, loaded=stages[0]))
+    for step, (sources, results) in zip(steps, pairwise(stages), strict=True):
+        step.emit(decoder, results, sources)
+    if is_store:
+        decoder.emit(MoveMatrices(memory=memory, stored=stages[-1]))
 
 
 @instruction("movmatrix")
 def _transpose(decoder: Decoder) -> None:
     decoder.ignore("sync", "aligned", "m8n8", "trans", "b16")
     result, source = decoder.result_rows([decoder.operand(0)]), decoder.rows([decoder.operand(1)])
-    _transpose_all(decoder, result, source)
+    _TRANSPOSES["m8n8"].emit(decoder, result, source)
 
 
 class CheckMatrix(Effect):

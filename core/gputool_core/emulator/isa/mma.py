@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputool_core.emulator.ir.operands import Data, Results, Rows
+from gputool_core.emulator.ir.operands import Controls, Data, Results, Rows
 from gputool_core.emulator.ir.ops import Op, Trait
-from gputool_core.emulator.isa import fragments
-from gputool_core.emulator.isa.decoder import B32, B64, Decoder, type_named
+from gputool_core.emulator.isa import block_scales, fragments
+from gputool_core.emulator.isa.block_scales import BlockScales, take_block_scales
+from gputool_core.emulator.isa.decoder import B16, B32, B64, Decoder, type_named
 from gputool_core.emulator.isa.families import instruction
 from gputool_core.emulator.isa.fragments import Layout
 from gputool_core.emulator.isa.matrices import (
@@ -18,7 +19,15 @@ from gputool_core.emulator.isa.matrices import (
     matrix,
     multiply,
     read_fragment,
+    set_powers,
     write_fragment,
+)
+from gputool_core.emulator.isa.sparsity import (
+    DISTINCT,
+    ORDERED,
+    UNCONFIRMED_SUMS,
+    Sparsity,
+    sparsity,
 )
 from gputool_core.emulator.isa.tensor_sums import DoubleSum, IntegerSum, Summation, summation
 from gputool_core.emulator.machine import events
@@ -53,16 +62,29 @@ def is_whole_warp(warp: Warp, op: Op, lanes: int) -> bool:
 class Product(Record):
     m: int
     n: int
-    k: int
+    k: int  # The values in a row of A, which are half of B's rows if it is sparse.
     rule: Summation
     a: Fragment
     b: Fragment
     c: Fragment
     d: Fragment
+    is_scaled: bool = False
+    sparsity: Sparsity | None = None
+    metadata: Fragment | None = None
 
-    def finish(self, warp: Warp, results: Rows) -> None:
-        """Once the operands are in scratch memory."""
-        multiply(warp.machine, self.m, self.n, self.k, self.a.element, self.b.element, self.rule)
+    def b_k(self) -> int:
+        return 2 * self.k if self.sparsity else self.k
+
+    def finish(self, warp: Warp, op: Op, metadata: Rows, results: Rows) -> None:
+        """Once A, B and C are in scratch memory."""
+        machine, m, n = warp.machine, self.m, self.n
+        set_powers(matrix(machine, Matrix.A), m * self.k, self.a.element, self.is_scaled)
+        set_powers(matrix(machine, Matrix.B), self.b_k() * n, self.b.element, self.is_scaled)
+        if self.sparsity and self.metadata:
+            read_fragment(warp, metadata, self.metadata, matrix(machine, Matrix.METADATA))
+            self.sparsity.multiply(warp, op, ALL, m, n, self.k, self.rule)
+        else:
+            multiply(machine, m, n, self.k, self.rule)
         write_fragment(warp, results, self.d)
 
 
@@ -85,28 +107,33 @@ def take_types(decoder: Decoder) -> list[Type]:
     return list(map(type_named, names))
 
 
-def slot_bits(kind: Type) -> int:
-    """In a register, a 4-bit or 6-bit float takes a byte."""
-    return max(kind.bits, 8) if kind.kind == "f" else kind.bits
-
-
 def per_register(kind: Type) -> int:
-    return max(32 // slot_bits(kind), 1)
+    return max(32 // kind.bits, 1)
+
+
+def _fragment(name: str, bits: int, layout: Layout | None, width: int) -> Fragment:
+    indices = (layout[0] * width + layout[1] if layout else np.zeros(0)).astype(np.uint16)
+    element = element_type(name, bits)
+    fragment = Fragment(element=element, layout=indices)
+    return _FRAGMENTS.setdefault((element, indices.tobytes()), fragment)
 
 
 def take_product(
     decoder: Decoder, shape: Shape, types: list[Type], layouts: list[Layout | None]
 ) -> Product:
-    """Take the modifiers of the sum. The lists are of A, B, C and D."""
+    """Take the modifiers of the sum. The lists are of A, B, C and D, and K is A's as stored."""
     a, b, c, d = types
     is_xor = a.bits == 1 and decoder.require("and", "xor") == "xor"
     decoder.ignore("popc")
     is_integer = a.kind != "f"
-    is_alike = slot_bits(a) == slot_bits(b) and {b.kind != "f", c.kind == "s", d.kind == "s"} == {
-        is_integer
-    }
+    is_alike = a.bits == b.bits and {b.kind != "f", c.kind == "s", d.kind == "s"} == {is_integer}
     is_double = {kind.bits == 64 for kind in types}
-    if not is_alike or len(is_double) > 1 or not {c.element, d.element} <= set(_RESULTS):
+    if (
+        32 % min(a.bits, 32)
+        or not is_alike
+        or len(is_double) > 1
+        or not {c.element, d.element} <= set(_RESULTS)
+    ):
         decoder.refuse()
     if is_integer:
         saturates, group = decoder.has("satfinite"), min(shape.k, 64)
@@ -124,13 +151,26 @@ def take_product(
     parts: dict[str, Any] = {}
     widths = shape.k, shape.n, shape.n, shape.n
     for name, kind, layout, width in zip("abcd", types, layouts, widths, strict=True):
-        indices = (layout[0] * width + layout[1] if layout else np.zeros(0)).astype(np.uint16)
-        element = element_type(
-            "sign" if is_xor and kind.bits == 1 else kind.element, slot_bits(kind)
-        )
-        fragment = Fragment(element=element, layout=indices)
-        parts[name] = _FRAGMENTS.setdefault((element, indices.tobytes()), fragment)
+        element = "sign" if is_xor and kind.bits == 1 else kind.element
+        parts[name] = _fragment(element, kind.bits, layout, width)
     return Product(**shape._asdict(), rule=rule, **parts)
+
+
+def made_sparse(
+    decoder: Decoder, product: Product, codes: tuple[int, ...], selector: int
+) -> Product:
+    """`codes` are those of the metadata that the instruction defines."""
+    bits = product.a.element.bits
+    if product.m != 16 or bits not in (4, 8, 16, 32) or product.k * bits not in (128, 256):
+        decoder.refuse()
+    pattern = sparsity(bits, codes)
+    count = product.k // pattern.group
+    if selector not in range(16 // count):
+        decoder.refuse(f"its sparsity selector must be below {16 // count}")
+    if product.rule.result != "s32":
+        decoder.unconfirmed.append(UNCONFIRMED_SUMS)
+    layout = fragments.metadata_layout(count, bits, selector)
+    return product.replace(sparsity=pattern, metadata=_fragment("u4", 4, layout, count))
 
 
 def fragment_rows(
@@ -144,11 +184,15 @@ def fragment_rows(
 class Mma(Effect):
     traits: Trait = Trait.NEEDS_WARP | Trait.SETS_SHADOWS
     product: Product
-    has_diagonal_blocks: bool  # Only those of C are given.
+    has_diagonal_blocks: bool = False  # Only those of C are given.
     d: Results
     a: Data
     b: Data
     c: Data
+    metadata: Data = ()
+    scales: BlockScales | None = None
+    factors: Data = ()
+    selectors: Controls = ()
 
     @routine
     def run(self, warp: Warp, lanes: int) -> None:
@@ -160,17 +204,31 @@ class Mma(Effect):
         read_fragment(warp, self.a, product.a, matrix(machine, Matrix.A))
         read_fragment(warp, self.b, product.b, matrix(machine, Matrix.B))
         read_fragment(warp, self.c, product.c, matrix(machine, Matrix.C))
-        product.finish(warp, self.d)
+        if self.scales and not self.scales.apply(
+            warp, self, self.factors, self.selectors, product.k, product.b_k()
+        ):
+            return
+        product.finish(warp, self, self.metadata, self.d)
 
 
-def _emit(
-    decoder: Decoder, shape: Shape, types: list[Type], layouts: list[Layout], is_volta: bool = False
-) -> None:
+def _plain_mma(decoder: Decoder, shape: Shape, types: list[Type], layouts: list[Layout]) -> Mma:
     decoder.ignore("sync", "aligned")
     product = take_product(decoder, shape, types, [*layouts])
     a, b, c = (fragment_rows(decoder, n + 1, types[n], layouts[n]) for n in range(3))
     d = fragment_rows(decoder, 0, types[3], layouts[3], writes=True)
-    decoder.emit(Mma(product=product, has_diagonal_blocks=is_volta, d=d, a=a, b=b, c=c))
+    return Mma(product=product, d=d, a=a, b=b, c=c)
+
+
+def _with_scales(decoder: Decoder, op: Mma, scales: BlockScales) -> Mma:
+    """The last four operands are the factors of A and their selectors, and then those of B."""
+    first = 6 if op.metadata else 4
+    a, of_a, b, of_b = map(decoder.operand, range(first, first + 4))
+    return op.replace(
+        product=op.product.replace(is_scaled=True),
+        scales=scales,
+        factors=decoder.rows([a, b]),
+        selectors=decoder.rows([*decoder.items(of_a, 2), *decoder.items(of_b, 2)], B16),
+    )
 
 
 def operand_layout(decoder: Decoder, name: str, shape: Shape, kind: Type) -> Layout:
@@ -187,28 +245,41 @@ def operand_layout(decoder: Decoder, name: str, shape: Shape, kind: Type) -> Lay
 
 @instruction("mma")
 def _mma(decoder: Decoder) -> None:
-    if unknown := [name for name in decoder.modifiers if name.startswith(("sp", "block_scale"))]:
-        decoder.refuse(f"its .{unknown[0]} is not emulated")
+    sparse = decoder.take("sp", "sp::ordered_metadata")
+    kind = decoder.take("kind::f8f6f4", *block_scales.KINDS) or ""
+    scales = take_block_scales(decoder, kind) if kind in block_scales.KINDS else None
     shape, types = take_shape(decoder), take_types(decoder)
     majors = [decoder.require("row", "col") == "row" for _ in "ab"]
-    decoder.ignore("kind::f8f6f4")
     if len(types) != 4 or shape.m > 16 or shape.n != 8:
         decoder.refuse()
-    types = [*types[1:], types[0]]
-    if shape == (8, 8, 4) and types[0].element == "f16":
+    # But for the kinds that pack them, a 4-bit or 6-bit float takes a byte of its register.
+    least_bits = block_scales.KINDS[kind][0] if scales else 8
+    types = [_padded(each, least_bits) for each in (*types[1:], types[0])]
+    if shape == (8, 8, 4) and types[0].element == "f16" and not (sparse or scales):
         of_c, of_d = (
-            fragments.volta_layouts(majors[0], majors[1], per_register(kind)) for kind in types[2:]
+            fragments.volta_layouts(majors[0], majors[1], per_register(each)) for each in types[2:]
         )
-        layouts = [*of_c, of_d[2]]
-        _emit(decoder, Shape(32, 32, 4), types, layouts, is_volta=True)
-    elif majors == [True, False]:
-        layouts = [
-            operand_layout(decoder, name, shape, kind)
-            for name, kind in zip("abcd", types, strict=True)
-        ]
-        _emit(decoder, shape, types, layouts)
-    else:
+        op = _plain_mma(decoder, Shape(32, 32, 4), types, [*of_c, of_d[2]])
+        decoder.emit(op.replace(has_diagonal_blocks=True))
+        return
+    stored = shape._replace(k=shape.k // 2) if sparse else shape
+    if majors != [True, False] or (scales and (shape.m, stored.k * types[0].bits) != (16, 256)):
         decoder.refuse()
+    layouts = [
+        operand_layout(decoder, name, stored if name == "a" else shape, each)
+        for name, each in zip("abcd", types, strict=True)
+    ]
+    op = _plain_mma(decoder, stored, types, layouts)
+    if sparse:
+        codes = DISTINCT if sparse == "sp" else ORDERED
+        product = made_sparse(decoder, op.product, codes, decoder.number(5))
+        op = op.replace(product=product, metadata=decoder.rows([decoder.operand(4)]))
+    decoder.emit(_with_scales(decoder, op, scales) if scales else op)
+
+
+def _padded(kind: Type, least_bits: int) -> Type:
+    is_narrow = kind.kind == "f" and kind.bits < least_bits
+    return kind._replace(element_bits=least_bits) if is_narrow else kind
 
 
 def wmma_layout(decoder: Decoder, name: str, shape: Shape, kind: Type) -> Layout:
@@ -230,9 +301,7 @@ def _wmma(decoder: Decoder) -> None:
     if len(types) != 4:
         decoder.refuse()
     types = [*types[1:], types[0]]
-    _emit(
-        decoder,
-        shape,
-        types,
-        [wmma_layout(decoder, name, shape, kind) for name, kind in zip("abcd", types, strict=True)],
-    )
+    layouts = [
+        wmma_layout(decoder, name, shape, kind) for name, kind in zip("abcd", types, strict=True)
+    ]
+    decoder.emit(_plain_mma(decoder, shape, types, layouts))

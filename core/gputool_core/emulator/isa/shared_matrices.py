@@ -12,7 +12,7 @@ from gputool_core.emulator.machine.addresses import (
     shared_offset,
 )
 from gputool_core.emulator.machine.arena import stop
-from gputool_core.emulator.machine.faults import Cause, halt
+from gputool_core.emulator.machine.faults import Cause, halt, unsupported
 from gputool_core.emulator.machine.lines import add_chunk, announce_chunks
 from gputool_core.emulator.machine.observers import State
 from gputool_core.emulator.machine.regions import locate, shared_region
@@ -25,6 +25,10 @@ from gputool_core.stage.matrix_descriptor import byte_address, swizzle_code
 
 _BAD_DESCRIPTOR = Cause(
     "tma-fault", "{op} has the matrix descriptor {descriptor:#018x}, whose swizzle is none"
+)
+_SWIZZLE_32B = 6
+_WIDER_THAN_SWIZZLE = unsupported(
+    "{op} has a K-major B of 64 bytes along K with the 32-byte swizzle, which is not emulated"
 )
 
 
@@ -96,6 +100,9 @@ def announce_operand(access: Access, operand: SharedOperand) -> bool:
         halt(warp, op, 1 << lane, _BAD_DESCRIPTOR(descriptor=operand.descriptor))
         return False
     (rows, length), region = operand.extents(), Region(0)
+    if code == _SWIZZLE_32B and not operand.is_mn_major and length > 2 * operand.per_chunk:
+        halt(warp, op, 1 << lane, _WIDER_THAN_SWIZZLE())  # Neither the ISA nor CuTe has a layout.
+        return False
     for index in range(rows):
         for chunk in range((length + operand.per_chunk - 1) // operand.per_chunk):
             address = operand.chunk_address(index, chunk)

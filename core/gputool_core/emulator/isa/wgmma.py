@@ -14,12 +14,14 @@ from gputool_core.emulator.isa.mma import (
     Product,
     fragment_rows,
     is_whole_warp,
+    made_sparse,
     operand_layout,
     take_product,
     take_shape,
     take_types,
 )
 from gputool_core.emulator.isa.shared_matrices import announce_operand, new_operand, read_operand
+from gputool_core.emulator.isa.sparsity import DISTINCT
 from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.accesses import begin_ranges
 from gputool_core.emulator.machine.divergence import retry_later, wake
@@ -57,6 +59,7 @@ class WarpgroupMma(Effect):
     d: Results
     c: Data
     a: Data
+    metadata: Data
     left: Factor
     right: Factor
     accumulates: Control
@@ -81,7 +84,7 @@ class WarpgroupMma(Effect):
             read_fragment(warp, self.c, product.c, matrix(machine, Matrix.C))
         else:
             fill_bytes(matrix(machine, Matrix.C), 0, 8 * _ROWS * product.n)
-        product.finish(warp, self.d)
+        product.finish(warp, self, self.metadata, self.d)
         events.accumulators_issued(warp, self, warp.mma_committed + 1)
 
 
@@ -89,7 +92,8 @@ class WarpgroupMma(Effect):
 def _read_factor(op: WarpgroupMma, warp: Warp, is_b: bool) -> bool:
     product, factor, operand = op.product, op.right if is_b else op.left, new_operand()
     operand.descriptor = lane_word(warp, factor.descriptor, 0) & ~_TCGEN05_ONLY
-    operand.rank, operand.is_mn_major, operand.k = warp.block.rank, factor.transposes, product.k
+    operand.rank, operand.is_mn_major = warp.block.rank, factor.transposes
+    operand.k = product.b_k() if is_b else product.k
     operand.element = product.b.element if is_b else product.a.element
     operand.per_chunk, operand.sign = 128 // operand.element.bits, SIGN if factor.negates else 0
     operand.first, operand.count = (0, product.n) if is_b else (_ROWS * (warp.index & 3), _ROWS)
@@ -106,14 +110,16 @@ def _read_factor(op: WarpgroupMma, warp: Warp, is_b: bool) -> bool:
 @instruction("wgmma.mma_async")
 def _multiply(decoder: Decoder) -> None:
     decoder.ignore("sync", "aligned")
-    shape, types = take_shape(decoder), take_types(decoder)
-    if len(types) != 3 or shape.m != 64 or shape.n > 256 or shape.k * types[1].bits != 256:
+    is_sparse, shape, types = decoder.has("sp"), take_shape(decoder), take_types(decoder)
+    stored = shape.k // 2 if is_sparse else shape.k
+    if len(types) != 3 or shape.m != 64 or shape.n > 256 or stored * types[1].bits != 256:
         decoder.refuse()
-    shape, (d, a, b) = shape._replace(m=_ROWS), types
+    shape, (d, a, b) = shape._replace(m=_ROWS, k=stored), types
+    accumulates = 5 if is_sparse else 3  # The operand's index.
     is_in_registers = len(decoder.items(decoder.operand(1))) > 1
     left = operand_layout(decoder, "a", shape, a) if is_in_registers else None
     sums = operand_layout(decoder, "d", shape, d)
-    given = [*map(decoder.number, range(4, len(decoder.operands)))]
+    given = [*map(decoder.number, range(accumulates + 1, len(decoder.operands)))]
     scales, transposes = [*given[:2], 1, 1], [*[0] * is_in_registers, *given[2:], 0, 0]
     factors = [
         Factor(
@@ -126,17 +132,21 @@ def _multiply(decoder: Decoder) -> None:
         for index in range(2)
     ]
     results = fragment_rows(decoder, 0, d, sums, writes=True)
+    product = take_product(decoder, shape, [a, b, d, d], [left, None, sums, sums])
+    if is_sparse:
+        product = made_sparse(decoder, product, DISTINCT, decoder.number(4))
     decoder.needs(Feature.ASYNC_PROXY | Feature.TENSOR_CORE_TASKS)
     decoder.wait_advice = "wait with wgmma.wait_group before the buffer is released or reused"
     decoder.emit(
         WarpgroupMma(
-            product=take_product(decoder, shape, [a, b, d, d], [left, None, sums, sums]),
+            product=product,
             d=results,
             c=results,
             a=fragment_rows(decoder, 1, a, left) if left else (),
+            metadata=decoder.rows([decoder.operand(3)]) if is_sparse else (),
             left=factors[0],
             right=factors[1],
-            accumulates=decoder.row(decoder.operand(3), PRED),
+            accumulates=decoder.row(decoder.operand(accumulates), PRED),
         )
     )
 

@@ -55,6 +55,11 @@ KINDS = {
         "instruction has operands that the ISA rules out.",
         "Keep to the allocated columns, and free them once every use has completed.",
     ),
+    "bad-operand": Rule(
+        "Undefined operand",
+        "An MMA has sparsity metadata or a selector for which the ISA leaves its result undefined.",
+        "The message names the value. Use one of those that the ISA lists.",
+    ),
     "bad-free": Rule(
         "Bad free",
         "Memory is freed twice, by the wrong call, or through a pointer that no call returned.",
