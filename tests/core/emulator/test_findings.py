@@ -80,3 +80,9 @@ def test_setmaxnreg_starts_from_the_count_that_ptxas_gives(threads, wanted):
     log = run_tool("ptxas", "-arch=sm_90a", "-v", "-", "-o", os.devnull, stdin=ptx.encode()).stderr
     assert f"Used {wanted} registers" in log.decode()
     assert run_kernel(ptx, grid=1, block=threads).findings == ()
+
+
+def test_an_error_that_stops_the_launch_says_so():
+    source = '__global__ void k(int n) { asm volatile("bar.sync %0;" :: "r"(n)); }'
+    (finding,) = run_kernel(ptx_of(source), grid=1, block=32, args=[16]).findings
+    assert "the rest of it is unchecked" in finding.details[-1]

@@ -24,6 +24,8 @@ from gputool_core.emulator.result import Finding, RunResult
 from gputool_core.errors import option
 from gputool_core.quantities import size_text
 
+_STOPPED = "The launch could not go on, so the rest of it is unchecked."
+
 
 class _Counted(NamedTuple):
     """Which ops' counts a result needs."""
@@ -63,6 +65,8 @@ def run_result(attempt: Attempt, unused_loads: UnusedLoads) -> RunResult:
     threads, findings = counts[:, 0], []
     if not attempt.has_finished or any(worker.machine.first_occurrences for worker in workers):
         findings = explain([worker.wording() for worker in workers], unused_loads)
+        if any(worker.status == Status.STOPPED for worker in workers):
+            findings = _saying_that_it_stopped(findings)
         findings += [ending for worker in workers for ending in _ending(worker)][:1]
     notes = {note for note, ops in counted.notes.items() if threads[ops].any()}
     lines, coverage = None, {}
@@ -88,6 +92,15 @@ def run_result(attempt: Attempt, unused_loads: UnusedLoads) -> RunResult:
         coverage=coverage,
         finished=attempt.has_finished,
     )
+
+
+def _saying_that_it_stopped(findings: list[Finding]) -> list[Finding]:
+    """A trap and a refusal say so themselves."""
+    errors = [finding for finding in findings if finding.failed]
+    if not errors or any(finding.kind in ("trap", "unsupported") for finding in findings):
+        return findings
+    last = replace(errors[-1], details=(*errors[-1].details, _STOPPED))
+    return [last if finding is errors[-1] else finding for finding in findings]
 
 
 def _ending(worker: Worker) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.arena import stop
 from gputool_core.emulator.machine.faults import Cause, halt, report, unsupported
 from gputool_core.emulator.machine.progress import note_poll, note_progress
-from gputool_core.emulator.machine.regions import locate, shared_region
+from gputool_core.emulator.machine.regions import locate, region_at, shared_region
 from gputool_core.emulator.machine.registers import lane_word, row
 from gputool_core.emulator.machine.state import MOST_MBARRIERS, Effect, MBarrier, Status, Warp
 from gputool_core.emulator.native.lanes import each_lane, equal_to, fill, first
@@ -51,7 +51,10 @@ def mbarrier_at(warp: Warp, address: int) -> MBarrier:
 @routine
 def find_mbarrier(warp: Warp, op: Op, lanes: int, address: int) -> MBarrier:
     """The mbarrier that the lanes may use at `address`. If there is none, the run stops: null."""
-    if not locate(warp, op, first(lanes), address, 8, 8, Space.CLUSTER, False):
+    region = region_at(warp, op, address)
+    is_whole = region.space == Space.SHARED and region.start <= address <= region.end - 8
+    has_exited = is_whole and not region.block.live_warps  # That is reported, and the run goes on.
+    if not (locate(warp, op, first(lanes), address, 8, 8, Space.CLUSTER, False) or has_exited):
         stop(warp.machine, Status.STOPPED)
         return MBarrier(0)
     barrier = mbarrier_at(warp, address)

@@ -145,7 +145,9 @@ class Wording:
         return place_text(own_place(self.chain(index)))
 
     def is_triton(self, index: int) -> bool:
-        return (self.chain(index)[-1].file or "").endswith(".py")
+        """numba's kernels are Python too, but need no block of a fixed size."""
+        is_python = (self.chain(index)[-1].file or "").endswith(".py")
+        return is_python and bool(self.program.kernel.bounds.reqntid)
 
     def block(self, index: int) -> str:
         x, y, z = self.grid

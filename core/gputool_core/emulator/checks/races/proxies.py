@@ -26,10 +26,11 @@ from gputool_core.emulator.machine.events import Proxy
 from gputool_core.emulator.machine.faults import Cause, Level, report
 from gputool_core.emulator.machine.regions import shared_region
 from gputool_core.emulator.machine.state import Access, Region, Warp
-from gputool_core.emulator.machine.wording import Case, flow_of
+from gputool_core.emulator.machine.wording import Case, flow_of, source_line
 from gputool_core.emulator.native.lanes import ALL, at_least, count, each_lane, fill, first
 from gputool_core.emulator.native.routines import routine
 from gputool_core.emulator.native.system import mixed, move_bytes
+from gputool_core.emulator.result import own_place
 
 _READS = (
     "{op} reads {address:address} through the async proxy, but no proxy fence follows "
@@ -103,7 +104,14 @@ def _other_swizzle(case: Case) -> str:
     return case.text(template, **names)
 
 
-_NO_FENCE = Cause("missing-fence", _READS, _FENCE_BEFORE_BARRIER, review=_review_read)
+def _reading_line(case: Case) -> object:
+    """One fence serves for all the writes before it."""
+    return source_line(own_place(case.chains[0]))
+
+
+_NO_FENCE = Cause(
+    "missing-fence", _READS, _FENCE_BEFORE_BARRIER, review=_review_read, merges_by=_reading_line
+)
 _NO_FENCE_AFTER_COPY = Cause("missing-fence", _READS, _FENCE_BEFORE_BARRIER, Level.WARNING)
 _NO_GLOBAL_FENCE = Cause(
     "missing-fence",
@@ -112,7 +120,12 @@ _NO_GLOBAL_FENCE = Cause(
     Level.WARNING,
 )
 _NO_FENCE_BEFORE_WRITE = Cause(
-    "missing-fence", _OVERWRITES, _FENCE_BEFORE_RELEASE, Level.WARNING, review=_review_overwrite
+    "missing-fence",
+    _OVERWRITES,
+    _FENCE_BEFORE_RELEASE,
+    Level.WARNING,
+    review=_review_overwrite,
+    merges_by=lambda _: "refill",
 )
 _LOAD_OVERTAKEN = Cause(
     "missing-fence",
