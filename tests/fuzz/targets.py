@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from gputool_core.binary.gpumod import layout
 from gputool_core.binary.gpumod.layout import MODULE_MAGIC
 from gputool_core.checks import Location, Status
 from gputool_core.emulator import Finding, run_kernel
+from gputool_core.emulator.isa.builder import build_program
+from gputool_core.emulator.isa.linking import Defined, LinkedCode
 from gputool_core.emulator.report.suppressions import Policy, read_suppressions
 from gputool_core.errors import GputoolError
 from gputool_core.inputs.files import Input
@@ -42,6 +45,7 @@ from gputool_core.resources.source_lines import read_disassembly
 from gputool_core.resources.triton import triton_launch
 from gputool_core.ring import RingBuffer
 from gputool_core.ring import layout as ring_layout
+from gputool_core.run_check import argument_text
 from gputool_core.tensormap.diagnosis import Usage, diagnose
 from gputool_core.tensormap.encoding import encode
 from gputool_core.tensormap.reading import read_descriptors
@@ -313,7 +317,32 @@ def emulate(data):
         run_kernel(data, kernel.name, grid=2, block=64, args=args, profile=True, timeout=1)
 
 
+def operands(data):
+    """Decode an instruction, which must at worst be refused."""
+    head = b".version 8.8\n.target sm_100a\n.address_size 64\n.shared .b64 s; .entry k() {"
+    (parsed,) = parse_ptx(b"%s .reg .b32 r; .reg .b64 d; .reg .pred p; %s }" % (head, data))[:1]
+    for kernel in list(parsed.kernels.values())[:1]:
+        build_program(LinkedCode((parsed,)), Defined(parsed, kernel), 100, 1024, dict)
+
+
+def argument(data):
+    with patch.object(argument_text, "MOST_BYTES", 1 << 20):  # The real limit is 64 GiB.
+        argument_text.read_argument(data.decode(errors="replace"), 0)
+
+
+_INSTRUCTIONS = b"""add.s32 r, r, (.u64)-1 >> 3 ? 0x7U % 2 : ~WARP_SZ;
+@!p ld.global.nc.v2.f32 {r, _}, [d+8*4].unified; fma.rn.f32 r, 0f3F800000, .5e-1, -2.;
+setp.lt.and.s32 p|p, r, 3, !p; vadd.s32.u32.u32.sat r.b1, r.h0, r.b3, r;
+tex.level.a2d.v4.f32.f32 {r, r, r, r}, [d, {r, r, r, r}], r, {1, 2};
+suld.b.2d.v2.b16.clamp {r, r}, [d, {r, r}]; mov.v4.u32 {r, r, r, r}, %tid;
+cp.async.ca.shared.global [s+4], [d], 8, r; st.bulk [d], 64, 0; atom.cas.b32 r, [s], 1, r;
+wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {r, r, r, r}, d, d, p, 1, -1, 0, 1;
+tcgen05.mma.cta_group::1.kind::f16 [r], d, d, r, p; shfl.sync.up.b32 r|p, r, 1, 0, -1;"""
+_ARGUMENTS = b"-2.5e3 f16:12x4=random s32:9=iota hex:00ff {f32:4=1,u8[4]=0,null} [u8:2,{bool=true}]"
+
 TARGETS = {
+    "operands": Target(operands, _INSTRUCTIONS.splitlines),
+    "argument": Target(argument, _ARGUMENTS.split),
     "emulator": Target(emulate, lambda: _files("ptx_forms/*.ptx", "corpus/*.ptx")),
     "pe": Target(host_file, lambda: _files("binaries/*.dll")),
     "offload": Target(host_file, lambda: _files("binaries/clang_rdc.o", "binaries/tile_ir.o")),
