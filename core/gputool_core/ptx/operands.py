@@ -159,6 +159,7 @@ class _Reader:
             return items[0] if len(items) == 1 else Group(items)
         if self.accept("["):
             base, *rest = self.group("]").items or (None,)
+            self.accept(".unified")
             if isinstance(base, Name):
                 return Address(base._replace(offset=0), base.offset, tuple(rest))
             if isinstance(base, int):

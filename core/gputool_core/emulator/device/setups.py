@@ -85,13 +85,15 @@ def _shape_registers(launch: Launch, program: Program) -> dict[str, int]:
     }
     barrier = slot_address(PARAMETER_BASE, len(launch.kernel.parameters)) * launch.may_sync_grid
     smem_unit = 128 if launch.device.arch.major >= 8 else 256  # PTX ISA, section 10.30.
+    total_smem = round_up(program.static_smem + launch.dynamic_smem, smem_unit)
     return values | {
         "%cluster_nctarank": prod(launch.cluster),
         "%is_explicit_cluster": launch.is_clustered,
         "%nwarpid": launch.device.max_warps_per_sm,
         "%nsmid": launch.device.sm_count or 1,
         "%dynamic_smem_size": launch.dynamic_smem,
-        "%total_smem_size": round_up(program.static_smem + launch.dynamic_smem, smem_unit),
+        "%total_smem_size": total_smem,
+        "%aggr_smem_size": total_smem + launch.device.smem_reserved_per_block,
         "%envreg1": barrier >> 32,
         "%envreg2": barrier & 0xFFFFFFFF,
     }

@@ -6,7 +6,7 @@ from gputool_core.emulator.ir.operands import Control, Controls, Data, Rows
 from gputool_core.emulator.ir.ops import Mode, Space
 from gputool_core.emulator.ir.program import Feature
 from gputool_core.emulator.isa.decoder import Decoder
-from gputool_core.emulator.isa.families import instruction
+from gputool_core.emulator.isa.families import find_definition, instruction
 from gputool_core.emulator.isa.loads_and_stores import access_shape, packed_rows
 from gputool_core.emulator.isa.mbarriers import find_mbarrier, mbarrier_address, mbarrier_at, signal
 from gputool_core.emulator.isa.reductions import Reduction
@@ -119,6 +119,7 @@ class _Bytes(CopyWork):
     target: int
     source: int
     size: int
+    byte_mask: int
     values: Annotated[U32, 8]
     shadows: Annotated[U32, 8]
 
@@ -131,6 +132,7 @@ class BulkCopy(BulkOp):
     size: Control
     alignment: int
     reduction: Reduction | None = None
+    byte_mask: Controls = ()  # A bit for each byte of every 16.
 
     @routine
     def run(self, warp: Warp, lanes: int) -> None:
@@ -163,7 +165,11 @@ class BulkCopy(BulkOp):
             work.shadows[word] = shadow(warp, self.values[word])[lane]
         if source:
             announce_range(self.begin(task, False), source, start, size)
-        announce_range(self.begin(task, True), target, to, size)
+        access = self.begin(task, True)
+        if len(self.byte_mask):
+            work.byte_mask = row(warp, self.byte_mask[0])[lane] & 0xFFFF
+            access.low = access.high = work.byte_mask * 0x0001_0001_0001_0001
+        announce_range(access, target, to, size)
         self.issue(task)
         return True
 
@@ -182,6 +188,11 @@ class BulkCopy(BulkOp):
                 old, new = read_bits(target.data + to + at, step), read_bits(values + at, step)
                 write_bits(target.data + to + at, step, reduction.result(old, new, is_global))
             reduce_unwritten(task, target, to, source, start, size)
+        elif len(self.byte_mask):
+            for at in range(size):
+                if work.byte_mask >> (at & 15) & 1:
+                    move_bytes(target.data + to + at, values + at, 1)
+                    copy_unwritten(task, target, to + at, source, start + at, 1)
         else:
             move_bytes(target.data + to, values, size)
             copy_unwritten(task, target, to, source, start, size)
@@ -235,6 +246,7 @@ def _bulk_copy(decoder: Decoder) -> None:
             size=decoder.row(decoder.operand(2)),
             alignment=16,
             reduction=reduction,
+            byte_mask=decoder.rows(decoder.operands[-1:] if decoder.has("cp_mask") else ()),
             mode=Mode.ASYNC_PROXY | (REDUCES if reduction else Mode.READ),
         )
     )
@@ -250,6 +262,11 @@ def emit_async_store(decoder: Decoder, values: Rows, space: Space, **fields: Any
 
 @instruction("st.async", "red.async")
 def _remote_store(decoder: Decoder) -> None:
+    if "release" in decoder.modifiers:  # To global memory. It is done as early as it may be.
+        plain, _ = find_definition(decoder.opcode, tuple(decoder.modifiers))
+        assert plain
+        plain(decoder)
+        return
     decoder.ignore("weak", "relaxed", "cluster")
     space, (length, kind, _) = decoder.space(), access_shape(decoder)
     if space == Space.GLOBAL or kind.bits < 32:

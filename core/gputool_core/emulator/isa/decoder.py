@@ -156,6 +156,8 @@ class Decoder:
                 items = operand.items
             case Name(Variable(lanes=lanes), "") if lanes > 1:
                 items = tuple(operand._replace(selector=letter) for letter in "xyzw"[:lanes])
+            case Name(str(name), "") if name in special.VECTORS:
+                items = tuple(operand._replace(selector=letter) for letter in "xyzw")
         if count not in (None, len(items)):
             self.refuse(f"it needs a vector of {count}, and has {len(items)}")
         return items
@@ -366,6 +368,11 @@ class Decoder:
             return (self.storage.constant(tuple(map(special.LANE_REGISTERS[name], range(32)))),)
         if name in special.SHAPE_REGISTERS or name in special.LAUNCH_REGISTERS:
             return (self.storage.constant(name),)
+        if name in special.FIXED:
+            return self.constant(special.FIXED[name]).rows
+        if name in special.ASSUMED:
+            self.unconfirmed.append(f"{name} is taken to be {special.ASSUMED[name]}")
+            return self.constant(special.ASSUMED[name]).rows
         if name == "%reserved_smem_offset_1":
             self.needs(Feature.RESERVED_SHARED)
             return self.constant(RESERVED_SHARED.start).rows

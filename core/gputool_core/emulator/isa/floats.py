@@ -6,9 +6,11 @@ but is not always the GPU's.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import and_
 
+from gputool_core.emulator.ir.operands import Value
 from gputool_core.emulator.ir.ops import Trait
-from gputool_core.emulator.isa.decoder import F32, PRED, Decoder
+from gputool_core.emulator.isa.decoder import B32, F32, PRED, Decoder
 from gputool_core.emulator.isa.families import instruction
 from gputool_core.emulator.isa.float_formats import flush, narrow, sum_rounded_to_odd, widen
 from gputool_core.emulator.isa.transcendentals import FUNCTIONS
@@ -18,6 +20,7 @@ from gputool_core.ptx.types import Type
 _APPROXIMATE = (
     "`.approx` results are correctly rounded here, and a GPU's may differ in the last bits"
 )
+_NAN_FILL = 0x7FF7  # As `tma.plan` has it.
 _UNFUSED = "`mul` and `add` round separately here, and ptxas may fuse them"
 
 
@@ -87,12 +90,31 @@ def _multiply(decoder: Decoder) -> None:
     _arithmetic(decoder, lambda a, b: a * b, 2)
 
 
+def _in_bounds(decoder: Decoder) -> Value:
+    """Ones in each half where neither factor is the NaN that a tensor copy fills with."""
+
+    def run(a: Vector, b: Vector) -> Vector:
+        low, high = (
+            (a.field(at, 16).differs(_NAN_FILL) & b.field(at, 16).differs(_NAN_FILL)).resized(32)
+            for at in (0, 16)
+        )
+        return (low | high << 16) * 0xFFFF
+
+    factors = [decoder.source(decoder.operand(index), B32) for index in (1, 2)]
+    decoder.apply(run, [kept := decoder.temporary(B32)], factors, key="in bounds")
+    return kept
+
+
 @instruction("fma", "mad", floats=True)
 def _multiply_add(decoder: Decoder) -> None:
     if any(name.startswith(("f32", "f64")) for name in decoder.modifiers):
         _arithmetic(decoder, lambda a, b, c: a.intrinsic("fma", b, c), 3)
-    else:
-        _arithmetic(decoder, lambda a, b, c: sum_rounded_to_odd(a * b, c), 3)
+        return
+    kept = _in_bounds(decoder) if decoder.has("oob") else None
+    _arithmetic(decoder, lambda a, b, c: sum_rounded_to_odd(a * b, c), 3)
+    if kept:
+        result = decoder.result(decoder.operand(0), B32)
+        decoder.apply(and_, [result], [result, kept], traits=Trait.MOVES_BITS, key="and")
 
 
 @instruction("div", floats=True)

@@ -1,5 +1,7 @@
 """`ld` and `st`, in every state space (PTX ISA, sections 9.7.9.8 to 9.7.9.11)."""
 
+from typing import Any
+
 from gputool_core.emulator.ir.operands import ParameterWord, Rows, Value
 from gputool_core.emulator.ir.ops import Mode, Scope, Space
 from gputool_core.emulator.ir.program import Feature
@@ -113,6 +115,13 @@ def _store(decoder: Decoder) -> None:
         decoder.ignore(*_PARAMETER_SPACES)
         write_part(decoder, *found, whole.size, packed_rows(decoder, 1, length, kind))
         return
-    place, rows = _place(decoder, 0), packed_rows(decoder, 1, length, kind)
-    memory = place.reference(whole.size, mode | Mode.WRITE, scope=scope, element_bytes=kind.size)
-    emit_access(decoder, rows, memory)
+    place, items = _place(decoder, 0), decoder.items(decoder.operand(1), length)
+    fields: dict[str, Any] = {"mode": mode | Mode.WRITE, "scope": scope, "element_bytes": kind.size}
+    if Name("_") not in items:
+        rows = packed_rows(decoder, 1, length, kind)
+        emit_access(decoder, rows, place.reference(whole.size, **fields))
+        return
+    for index, item in enumerate(items):
+        if item != Name("_"):
+            part = place._replace(offset=place.offset + index * kind.size)
+            emit_access(decoder, decoder.rows([item], kind), part.reference(kind.size, **fields))

@@ -85,8 +85,9 @@ def _move(decoder: Decoder) -> None:
             )
         return
     if isinstance(source, Name) and source.target in special.CLOCKS:
-        values = [decoder.temporary(B64)._replace(type=B64 if kind.bits == 64 else B32)]
-        decoder.emit(ReadClock(time=values[0].rows))
+        time = decoder.temporary(B64)
+        decoder.emit(ReadClock(time=time.rows))
+        values = [time if kind.bits == 64 else words(time)[str(source.target).endswith("_hi")]]
         decoder.unconfirmed.append("clocks count their own readings, and say nothing of time")
     else:
         values = [decoder.source(item, kind).raw for item in decoder.items(source, count)]

@@ -38,9 +38,19 @@ SHAPE_REGISTERS = (
     "%nsmid",
     "%dynamic_smem_size",
     "%total_smem_size",
+    "%aggr_smem_size",
     "%envreg1",  # The upper and lower halves of the address of a cooperative launch's barrier.
     "%envreg2",
 )
 # These differ between launches of one shape. A launch's bytes start with them, 4 for each.
 LAUNCH_REGISTERS = ("%gridid", CONSTANT_SPACE, FUNCTION_SPACE)
-CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+CLOCKS = ("%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi")
+VECTORS = [f"%{n}{name}" for name in ("tid", "ctaid", "clusterid") for n in ("", "n")]
+VECTORS += ["%cluster_ctaid", "%cluster_nctaid"]
+# The offsets are those that ptxas puts in a cubin for sm_90. No graph here is launched by a kernel.
+FIXED = {"%reserved_smem_offset_begin": 0, "%reserved_smem_offset_cap": 1024}
+FIXED |= {"%current_graph_exec": 0, **{f"{name}.w": 0 for name in VECTORS}}
+# The driver sets these, and nothing public says to what.
+ASSUMED = {"%reserved_smem_offset_end": 1024, "%reserved_smem_offset_0": 0}
+ASSUMED |= {f"%envreg{n}": 0 for n in (0, *range(3, 32))}
+ASSUMED |= {f"%pm{n}{width}": 0 for n in range(8) for width in ("", "_64")}

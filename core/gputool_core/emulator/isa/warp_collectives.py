@@ -8,7 +8,7 @@ import zlib
 from enum import IntEnum, auto
 from typing import Annotated, Any, cast
 
-from gputool_core.emulator.ir.operands import SINK, Control, Datum, Result
+from gputool_core.emulator.ir.operands import SINK, Control, Datum, Result, Value
 from gputool_core.emulator.ir.ops import Trait
 from gputool_core.emulator.ir.program import Feature
 from gputool_core.emulator.isa.decoder import PRED, Decoder
@@ -284,11 +284,14 @@ class SyncWarp(Collective):
 
 def _emit(decoder: Decoder, kind: type[Collective], *inputs: int, **fields: Any) -> None:
     """The first of several operands is `value|predicate`, and the last is the mask."""
-    decoder.require("sync")
+    has_mask = decoder.has("sync")
     items = decoder.items(decoder.operand(0))[:2] if len(decoder.operands) > 1 else ()
     value, flag = [*(decoder.result(item, PRED).rows[0] for item in items), SINK, SINK][:2]
     a, b, c = (*inputs, *decoder.constant(0).rows * 3)[:3]
-    mask = decoder.row((decoder.operands or decoder.refuse())[-1])
+    if has_mask:
+        mask = decoder.row((decoder.operands or decoder.refuse())[-1])
+    else:  # As before sm_70, it is for the lanes that happen to run it together.
+        mask = _emit_active_mask(decoder, decoder.temporary())
     operation = zlib.crc32(f"{kind.__name__} {fields}".encode())
     decoder.emit(
         kind(operation=operation, value=value, flag=flag, a=a, b=b, c=c, mask=mask, **fields)
@@ -351,9 +354,12 @@ class ActiveMask(Effect):
         fill(row(warp, self.mask), lanes, lanes)
 
 
+def _emit_active_mask(decoder: Decoder, result: Value) -> int:
+    decoder.unconfirmed.append("lanes rejoin as early as they can, and on a GPU they need not")
+    decoder.emit(ActiveMask(mask=result.rows[0]))
+    return result.rows[0]
+
+
 @instruction("activemask")
 def _active_mask(decoder: Decoder) -> None:
-    decoder.unconfirmed.append("lanes rejoin as early as they can, and on a GPU they need not")
-    decoder.emit(
-        ActiveMask(mask=decoder.result(decoder.operand(0), decoder.type("b", [32])).rows[0])
-    )
+    _emit_active_mask(decoder, decoder.result(decoder.operand(0), decoder.type("b", [32])))
