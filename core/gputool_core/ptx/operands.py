@@ -215,7 +215,8 @@ def _with_sign(sign: str, operand: Operand) -> Operand:
 
 
 def _combined(token: Variable | str, level: int, left: Operand, right: Operand) -> Operand:
-    if token in ("/", "%") and (right.value if isinstance(right, Float) else right) == 0:
+    divisor = _signed(right) if isinstance(right, int) else isinstance(right, Float) and right.value
+    if token in ("/", "%") and isinstance(right, int | Float) and not divisor:
         raise RuleError("operand", "this constant divides by zero")
     match left, right:
         case int(), int():
