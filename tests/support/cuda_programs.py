@@ -20,7 +20,7 @@ def built(name, *flags):
     """As by a build that is a step of its own, with the manual's flags."""
     program = Path(_FOLDER.name, f"{Path(name).stem}{len(flags)}-{abs(hash(flags))}")
     usual = ["-w", "-std=c++17", "-cudart", "shared", "-lineinfo", "-Xcompiler", "-g1"]
-    libraries = ["-L", stand_in_folder(13), "-L", CUDA / "lib", "-lcuda"]
+    libraries = ["-L", stand_in_folder(13), "-L", CUDA / "lib", "-lcuda", "-lcublas"]
     run_tool("nvcc", *usual, *(flags or ["-arch=sm_90"]), SOURCES / name, *libraries, "-o", program)
     return program
 

@@ -9,11 +9,11 @@ from gputool_core.cuda_runs.errors import Code, CudaError
 from gputool_core.cuda_runs.kernels import Kernel, Module
 from gputool_core.emulator import Allocation
 from gputool_core.emulator.machine.wording import variable_name
+from gputool_core.errors import option
 from gputool_core.names import short_name
 from gputool_core.ptx.syntax import PtxModule
 
 _SWAP = re.compile(r"\batom(\.[\w:]+)*\.(cas|exch)\.")
-_OTHER_ORDERS = "Threads contend with atomicCAS or atomicExch; other seeds let others win."
 
 
 def load_module(call: Call, files: tuple[bytes, ...]) -> Module:
@@ -56,7 +56,8 @@ def kernel_of(call: Call, module: Module, symbol: str) -> Kernel:
         if note := code.check_target(symbol, home):
             process.session.add_note(note)
         if not process.session.seed and _takes_locks(home, symbol):
-            process.session.add_note(_OTHER_ORDERS)
+            advice = f"with another {option('seed')}, other threads may win"
+            process.session.add_note(f"A kernel uses atomicCAS or atomicExch; {advice}.")
         kernel = Kernel(module, home, symbol, process.session.gpu)
         module.kernels[symbol] = process.handles.add(kernel)
     return module.kernels[symbol]

@@ -20,6 +20,7 @@ from gputool_core.emulator.machine.wording import OwnerKind
 from gputool_core.quantities import counted
 
 _SCAN_BYTES = 1 << 24
+_ALIGNMENT, _LARGE_STRUCT = 16, 96  # The strictest of CUDA's types; and bytes.
 _LATE_SECONDS = 0.05
 
 
@@ -52,6 +53,12 @@ class Rows(NamedTuple):
         return self.span(extent) == extent.size
 
 
+class Unwritten(NamedTuple):
+    size: int
+    first: int  # Its offset in the allocation.
+    may_be_padding: bool
+
+
 class Side(NamedTuple):
     """What a call reads or writes. With no allocation, it is the host's pageable memory."""
 
@@ -77,9 +84,8 @@ class Side(NamedTuple):
         self.allocation.mark_written(address - self.allocation.address, size)
         return self.view(address, size)
 
-    def unwritten(self, extent: Extent) -> tuple[int, int]:
-        """How many of its bytes nothing has written, and the offset of the first."""
-        count, first, allocation = 0, 0, self.allocation
+    def unwritten(self, extent: Extent) -> Unwritten:
+        count, first, has_aligned, allocation = 0, 0, False, self.allocation
         for row in self.rows.starts(extent) if allocation and allocation.has_unwritten else ():
             assert allocation
             for done in range(0, extent.width, _SCAN_BYTES):
@@ -87,7 +93,10 @@ class Side(NamedTuple):
                 flags = allocation.unwritten(offset, min(extent.width - done, _SCAN_BYTES))
                 first = first if count else offset + int(flags.argmax())
                 count += int(np.count_nonzero(flags))
-        return count, first
+                has_aligned |= bool(flags[-offset % _ALIGNMENT :: _ALIGNMENT].any())
+        # Padding never lies at a multiple of a struct's alignment, and recurs in a long array.
+        is_lone = count < _ALIGNMENT and extent.size > _LARGE_STRUCT
+        return Unwritten(count, first, not has_aligned and not is_lone)
 
 
 def checked_side(call: Call, rows: Rows, extent: Extent, role: str, *, on_device: bool) -> Side:
@@ -240,9 +249,9 @@ def started_late(call: Call, work: Work, source: Side, extent: Extent) -> Work:
 
 
 def _check_written(accessor: Accessor, source: Side, extent: Extent) -> None:
-    """Only a warning, since the host may never look at them, as with a struct's padding."""
-    count, first = source.unwritten(extent)
-    if count and source.allocation:
+    """Only a warning, since the host may never look at them."""
+    count, first, may_be_padding = source.unwritten(extent)
+    if count and not may_be_padding and source.allocation:
         message = (
             f"{accessor.name} brings {counted(count, 'unwritten byte')} to the host, the first at "
             f"byte {first:,} of {source.allocation.name}"

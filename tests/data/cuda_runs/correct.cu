@@ -111,6 +111,19 @@ CASE(a_pageable_source_may_change_once_the_call_returns) {
   EXPECT(first(memory) == 1);
 }
 
+struct Padded {
+  bool flag;
+  long number;
+};
+__global__ void set(Padded* items) { items[threadIdx.x].flag = true, items[threadIdx.x].number = 1; }
+
+CASE(padding_may_be_copied_to_the_host) {
+  Padded *items = (Padded*)unwritten(4 * 32), host[32];
+  set<<<1, 32>>>(items);
+  for (int count : {1, 32}) OK(cudaMemcpy(host, items, count * sizeof *host, cudaMemcpyDeviceToHost));
+  EXPECT(host[31].flag && host[31].number == 1);
+}
+
 CASE(pools) {
   cudaStream_t stream = new_stream();
   cudaMemPool_t pool;

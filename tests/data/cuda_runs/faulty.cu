@@ -206,6 +206,34 @@ CASE(fork_after_use) {
   EXPECT(WEXITSTATUS(status) == (mended ? cudaSuccess : cudaErrorInitializationError));
 }
 
+extern "C" int cublasCreate_v2(void**);
+extern "C" int cublasSgemm_v2(void*, int, int, int, int, int, const float*, const void*, int,
+                              const void*, int, const float*, void*, int);
+
+// Of 4 x 4 matrices.
+#define GEMM(a, lda, beta, c)                                                   \
+  void* blas;                                                                   \
+  const float scalars[] = {1, beta};                                            \
+  cublasCreate_v2(&blas);                                                       \
+  cublasSgemm_v2(blas, 0, 0, 4, 4, 4, scalars, a, lda, a, 4, scalars + 1, c, 4)
+
+CASE(gemm_adds_to_unwritten_memory) {
+  int *a = zeros(16), *c = unwritten(16);
+  GEMM(a, 4, mended ? 0.f : 1.f, c);  // here
+  first(c + 15);
+}
+
+CASE(gemm_with_a_long_leading_dimension) {
+  int *a = zeros(16), *c = zeros(16);
+  GEMM(a, mended ? 4 : 5, 0, c);  // here
+}
+
+CASE(gemm_on_another_stream) {
+  int *a = zeros(16), *c = zeros(16);
+  fill<<<1, 16, 0, mended ? 0 : new_stream()>>>(a, 0);
+  GEMM(a, 4, 0, c);  // here
+}
+
 __global__ void insist(bool holds) { assert(holds); }
 
 CASE(failed_assertion) {

@@ -184,7 +184,7 @@ def _matrix(call: Call, name: str, operand: Operand, shape: tuple[int, int], bat
 
 def _read(accessor: Accessor, stream: Stream, matrix: _Matrix) -> NDArray[np.float64]:
     if accessor.access(stream, matrix.side, matrix.extent, is_write=False):
-        count, first = matrix.side.unwritten(matrix.extent)
+        count, first, _ = matrix.side.unwritten(matrix.extent)
         if count and (allocation := matrix.side.allocation):
             message = (
                 f"{accessor.name} reads {counted(count, 'unwritten byte')} of {matrix.name}, the "
