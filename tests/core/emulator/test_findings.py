@@ -86,3 +86,9 @@ def test_an_error_that_stops_the_launch_says_so():
     source = '__global__ void k(int n) { asm volatile("bar.sync %0;" :: "r"(n)); }'
     (finding,) = run_kernel(ptx_of(source), grid=1, block=32, args=[16]).findings
     assert "the rest of it is unchecked" in finding.details[-1]
+
+
+def test_a_launch_from_a_kernel_is_refused_as_that():
+    source = "__global__ void child() {} __global__ void k() { child<<<1, 1>>>(); }"
+    with pytest.raises(UnsupportedError, match="dynamic parallelism"):
+        run_kernel(ptx_of(source, "-rdc=true"), "k", grid=1, block=1)

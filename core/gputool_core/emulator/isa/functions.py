@@ -237,6 +237,8 @@ def _call(decoder: Decoder) -> None:
         )
     elif name in SYSTEM_CALLS:
         SYSTEM_CALLS[name](decoder, returned, arguments)
+    elif str(name).startswith(("__cudaCDP", "cudaLaunchDevice", "cudaGetParameterBuffer")):
+        decoder.refuse(f"{name} is for dynamic parallelism, which is not emulated")
     else:
         decoder.refuse(f"{name} is not defined in this module")
     _pass(decoder, outputs, wanted, into=True)
