@@ -128,13 +128,25 @@ def test_where_and_the_picture_agree(tmp_path):
 
 def test_a_transfer_with_no_known_layout_is_checked_but_not_drawn(tmp_path):
     outcome = check(
-        "--mode im2col_wide --dtype f16 --dims 64,56,8 --channels 64 --pixels 32 --swizzle 128B "
+        "--mode im2col_wide128 --dtype f16 --dims 64,56,8 --channels 64 --halo 2 --swizzle 128B "
         f"--svg {tmp_path / 'tile.svg'}"
     )
     assert outcome.status == 0
-    assert re.search("unconfirmed .*wide im2col", outcome.out)
+    assert re.search("unconfirmed .*im2col_wide128 load", outcome.out)
     assert "was not written" in outcome.err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_wide_im2col_load_counts_and_places_its_halo():
+    wide = (
+        "--mode im2col_wide --dtype f16 --dims 64,30,7,8 --channels 64 --pixels 32 --swizzle 128B"
+    )
+    outcome = check(f"{wide} --coords 0,0,5,0 --halo 2 --expect-tx 4352 --where 0,3,5,1")
+    assert outcome.status == 0
+    assert "tile row 33" in " ".join(outcome.out.split())
+    assert check(f"{wide} --halo 0 --expect-tx 4352").status == 1
+    assert check(f"{wide} --expect-tx 4352").status == 0
+    assert "halo-range" in check(f"{wide} --halo 512").out
 
 
 def test_the_map_is_coloured_and_fits_a_terminal():

@@ -56,6 +56,7 @@ def tma_check(
         Text, text_option("LIST", "Where the copy starts. Default: first tile.")
     ] = None,
     offsets: Annotated[Text, text_option("LIST", "im2col: the filter tap, W first.")] = None,
+    halo: Annotated[Text, text_option("N", "Wide im2col: the pixels that it adds.")] = None,
     rows: Annotated[Text, text_option("LIST", "gather4, scatter4: the four rows.")] = None,
     smem_address: Annotated[Count, size_option("The tile's shared address. Default: 0.")] = None,
     store: Annotated[bool, typer.Option("--store", help="The copy is a store.")] = False,
@@ -94,6 +95,7 @@ def tma_check(
         smem_address=smem_address or 0,
         coords=_numbers(coords, "--coords"),
         offsets=_numbers(offsets, "--offsets"),
+        halo=_number(halo, "--halo"),
         rows=_numbers(rows, "--rows"),
         store=store or reduce is not None,
         reduce=_reduction(reduce),

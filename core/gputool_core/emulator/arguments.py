@@ -15,6 +15,7 @@ from gputool_core.emulator.device.device import EmulatedDevice
 from gputool_core.emulator.device.memory import number_size
 from gputool_core.emulator.device.parameters import Aligned, Pointer, packed, wrong
 from gputool_core.tensormap import TensorMap
+from gputool_core.tensormap.encoding import encode
 
 _MAP_ALIGNMENT = 64
 
@@ -85,7 +86,8 @@ class Arrays:
             return Pointer(allocation.address + array.ctypes.data - host_start + offset)
         if isinstance(value, TensorMapArgument):
             address = self.on_device(value.array, name).address
-            return Aligned(replace(value.tensor_map, address=address).encode(), _MAP_ALIGNMENT)
+            placed = replace(value.tensor_map, address=address)
+            return Aligned(encode(placed, for_emulator=True), _MAP_ALIGNMENT)
         if isinstance(value, list):
             data = packed(self.on_device(tuple(value), name), name).data
             return self._device.attach(

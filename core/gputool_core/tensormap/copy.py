@@ -11,6 +11,7 @@ from gputool_core.swizzle import BANK_BYTES, BANKS, LINE_BYTES
 from gputool_core.tensormap.descriptor import CHUNK_BYTES, Descriptor
 
 GATHERED_ROWS = 4
+_HALO_RUNS = 4  # im2col_wide128 has a halo for every 32 pixels.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,7 @@ class Copy:
     rows: tuple[int, ...] | None = None  # Of a gather4 or scatter4; `coords` is then the column.
     store: bool = False
     reduce: str | None = None
+    halo: int | None = None  # The pixels that a wide im2col load adds: its wHalo, if that is given.
 
     def __post_init__(self) -> None:
         descriptor = self.descriptor
@@ -56,6 +58,8 @@ class Copy:
             _check_length("coords", self.coords, 1, "gather4 and scatter4 (the column)")
         else:
             _check_length("coords", self.coords, descriptor.rank, f"rank {descriptor.rank}")
+        if self.halo is not None and (not descriptor.is_wide or self.store or self.rows):
+            raise RuleError("operands", "only a wide im2col load takes a halo; leave it out")
         if self.offsets is None:
             return
         if not descriptor.is_im2col or self.store or self.rows is not None:
@@ -64,7 +68,8 @@ class Copy:
 
     @property
     def row_count(self) -> int:
-        return GATHERED_ROWS if self.rows else self.descriptor.rows
+        runs = _HALO_RUNS if self.descriptor.mode == "im2col_wide128" else 1
+        return GATHERED_ROWS if self.rows else self.descriptor.rows + runs * (self.halo or 0)
 
     @property
     def expect_tx(self) -> int:
@@ -167,11 +172,14 @@ class Copy:
 
     @cached_property
     def _pixels(self) -> list[tuple[int, ...]]:
-        """The im2col walk. An axis that leaves the pixel box restarts at its lower corner."""
+        """The im2col walk. An axis that leaves the pixel box restarts at its lower corner.
+
+        A wide box has only W, so its walk goes from image to image at one H and D.
+        """
         *cursor, image = self.coords[1:]
-        offsets = self.offsets or (0,) * len(cursor)
+        offsets = (*(self.offsets or ()), *(0,) * len(cursor))[: len(cursor)]
         pixels = []
-        for _ in range(self.descriptor.pixels):
+        for _ in range(self.row_count):
             pixels.append((*map(sum, zip(cursor, offsets, strict=True)), image))
             for axis, box in enumerate(self.descriptor.pixel_box):
                 cursor[axis] += self.descriptor.element_strides[axis + 1]
@@ -199,10 +207,10 @@ def spilled_columns(descriptor: Descriptor) -> range:
     return range(descriptor.dims[0], 8 * limit // descriptor.element_bits)
 
 
-def unmodelled(descriptor: Descriptor) -> str | None:
+def unmodelled(descriptor: Descriptor, halo: int | None = None) -> str | None:
     """The name of the transfer, if no source establishes its bytes."""
-    if descriptor.is_wide:
-        return "a wide im2col transfer"
+    if halo and descriptor.mode == "im2col_wide128":
+        return "an im2col_wide128 load with a halo"
     if descriptor.interleave:
         return "an interleaved transfer"
     return None

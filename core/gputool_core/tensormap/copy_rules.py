@@ -35,6 +35,7 @@ REDUCTIONS = {  # The types that `cp.reduce.async.bulk.tensor` takes.
 
 _ILLEGAL = "the kernel ends with an illegal instruction"
 _MAX_WIDE_OFFSET = 31
+MAX_HALOS = {"im2col_wide": 511, "im2col_wide128": 31}
 
 
 def check_copy(copy: Copy) -> list[Finding]:
@@ -168,6 +169,8 @@ def _im2col(copy: Copy) -> Iterator[Finding]:
                 "forbids that",
                 f"start at {axis} = {box.start} to {box.stop - 1}; the tap goes in the offsets",
             )
+    if copy.halo and not 0 <= copy.halo <= (most := MAX_HALOS[descriptor.mode]):
+        yield error("halo-range", f"the halo is {copy.halo} pixels", f"use 0 to {most}")
     for axis, offset in zip(SPATIAL_AXES, copy.offsets or (), strict=False):
         if not 0 <= offset <= offset_limit(descriptor):
             yield error(

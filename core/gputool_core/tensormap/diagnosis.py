@@ -33,6 +33,7 @@ class Usage:
     smem_address: int = 0
     coords: tuple[int, ...] | None = None
     offsets: tuple[int, ...] | None = None
+    halo: int | None = None
     rows: tuple[int, ...] | None = None
     store: bool = False
     reduce: str | None = None
@@ -74,7 +75,9 @@ def diagnose(found: ParsedDescriptor, use: Usage) -> Diagnosis:
         return Diagnosis(descriptor, _errors_first(findings))
 
     coords = use.coords or ((0,) if use.rows else first_coords(descriptor, use.store))
-    copy = Copy(descriptor, use.smem_address, coords, use.offsets, use.rows, use.store, use.reduce)
+    copy = Copy(
+        descriptor, use.smem_address, coords, use.offsets, use.rows, use.store, use.reduce, use.halo
+    )
     faults = check_copy(copy)
     overrun = _overrun(copy, use) if not faults else range(0)
     findings += [*faults, *_check_use(copy, use), *usage_rules.check_overrun(copy, overrun)]
@@ -83,7 +86,7 @@ def diagnose(found: ParsedDescriptor, use: Usage) -> Diagnosis:
 
     findings += check_small_tensor(descriptor, use.device, found.large_bit)
     is_legal = not faults and not any(check_direction(descriptor, use.store))
-    has_layout = is_legal and not unmodelled(descriptor)
+    has_layout = is_legal and not unmodelled(descriptor, use.halo)
     location = copy.locate(use.element) if use.element and has_layout else None
     if use.element and not location:
         findings.append(_not_located(copy, use.element, has_layout))
@@ -138,7 +141,7 @@ def _check_fit(copy: Copy, device: Device | None) -> Iterator[Finding]:
 
 def _not_located(copy: Copy, element: tuple[int, ...], has_layout: bool) -> Finding:
     if not has_layout:
-        transfer = unmodelled(copy.descriptor)
+        transfer = unmodelled(copy.descriptor, copy.halo)
         reason = f"no source gives the layout of {transfer}" if transfer else "the copy is illegal"
         return warning("where", f"element {commas(element)} has no known place", reason)
     first = (copy.coords[0], *copy.row_position(0))

@@ -1,7 +1,8 @@
 """The descriptor's 128 bytes.
 
 NVIDIA does not document them. The warplens and ptxv projects each recovered this layout from over
-a thousand encoded maps, and agree on all but the `large` flag.
+a thousand encoded maps, and agree on all but the `large` flag. Neither has a wide im2col map. The
+emulator gives one the bytes of an im2col map with a flag of its own, which no GPU would take.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 from gputool_core.errors import RuleError
 from gputool_core.swizzle import MODES
-from gputool_core.tensormap.descriptor import FILLS, INTERLEAVES, Descriptor
+from gputool_core.tensormap.descriptor import COPY_MODES, FILLS, INTERLEAVES, Descriptor
 from gputool_core.tensormap.dtypes import DATA_TYPES
 from gputool_core.tensormap.findings import TensorMapError, error
 from gputool_core.tensormap.rules import CORNER_BITS, MAX_RANK
@@ -36,12 +37,14 @@ _FLAGS = {  # name: (lowest bit, bits)
     "large": (21, 1),
 }
 _KNOWN_FLAGS = sum((1 << bits) - 1 << low for low, bits in _FLAGS.values())
+_WIDE_SHIFT = 30  # Of the emulator's own flag, which counts COPY_MODES from im2col.
+_WIDE_CORNER_RANK = 3  # A wide box has the one corner of this rank.
 LARGE_BYTES = 128 * 1024  # Of addressed span, as driver 610 has it; driver 580 counts elements.
 _SWIZZLE_128B = 3
 
 
-def encode(descriptor: Descriptor) -> bytes:
-    if descriptor.is_wide:
+def encode(descriptor: Descriptor, *, for_emulator: bool = False) -> bytes:
+    if descriptor.is_wide and not for_emulator:
         raise RuleError("not-modelled", "no source gives the encoding of a wide im2col descriptor")
     data_type = descriptor.data_type
     swizzle = list(MODES).index(descriptor.swizzle)
@@ -57,18 +60,19 @@ def encode(descriptor: Descriptor) -> bytes:
         "atom": max(swizzle - _SWIZZLE_128B, 0),
         "large": descriptor.tensor_bytes >= LARGE_BYTES,
     }
+    wide = COPY_MODES.index(descriptor.mode) - 1 if descriptor.is_wide else 0
     if descriptor.is_im2col:
-        bits = CORNER_BITS[descriptor.rank]
+        bits = CORNER_BITS[_WIDE_CORNER_RANK if wide else descriptor.rank]
         corners = (_pack(descriptor.lower, bits), _pack(descriptor.upper, bits))
-        shape = struct.pack("<HHI", *corners, descriptor.pixels - 1)
-        elements = descriptor.channels * descriptor.pixels
+        shape = struct.pack("<HHI", *corners, descriptor.rows - 1)
+        elements = descriptor.channels * descriptor.rows
     else:
         shape = bytes(extent - 1 for extent in descriptor.box[1:])
         axes = zip(descriptor.box, descriptor.element_strides, strict=True)
         elements = math.prod(extent // step for extent, step in axes)
     head = _HEAD.pack(
         descriptor.address,
-        sum(value << _FLAGS[name][0] for name, value in flags.items()),
+        sum(value << _FLAGS[name][0] for name, value in flags.items()) | wide << _WIDE_SHIFT,
         _pack((stride >> 4 for stride in descriptor.strides), 32).to_bytes(16, "little"),
         _pack((stride >> 36 for stride in descriptor.strides), 4),
         _pack((size - 1 for size in descriptor.dims), 32).to_bytes(20, "little"),
@@ -80,7 +84,7 @@ def encode(descriptor: Descriptor) -> bytes:
     return head + _TAIL.pack(unit * elements, 8 * descriptor.pattern.span or 16)
 
 
-def decode(raw: bytes) -> dict[str, Any]:
+def decode(raw: bytes, *, for_emulator: bool = False) -> dict[str, Any]:
     """The fields that the bytes hold, valid or not."""
     if len(raw) not in (DEFINED_BYTES, ENCODED_BYTES):
         raise _undecodable(f"got {len(raw)} bytes", "give all 128, or the first 64")
@@ -88,8 +92,10 @@ def decode(raw: bytes) -> dict[str, Any]:
         raise _undecodable("every byte is zero", "read the descriptor after it is encoded")
     address, word, low_strides, high_strides, dims, steps, inner, shape = _HEAD.unpack_from(raw)
     flags = {name: word >> low & (1 << bits) - 1 for name, (low, bits) in _FLAGS.items()}
-    rank = flags["rank"] + 1
-    if word & ~_KNOWN_FLAGS or rank > MAX_RANK or (flags["im2col"] and rank not in CORNER_BITS):
+    rank, wide = flags["rank"] + 1, word >> _WIDE_SHIFT
+    wide *= for_emulator and flags["im2col"] and wide < 3
+    unknown = word & ~_KNOWN_FLAGS ^ wide << _WIDE_SHIFT
+    if unknown or rank > MAX_RANK or (flags["im2col"] and rank not in CORNER_BITS):
         raise _undecodable(
             f"no known tiled or im2col descriptor has the flags {word:#010x} at byte 8",
             "check that the bytes are in memory order",
@@ -99,7 +105,7 @@ def decode(raw: bytes) -> dict[str, Any]:
     lows = _unpack(int.from_bytes(low_strides, "little"), 32, rank - 1)
     highs = _unpack(high_strides, 4, rank - 1)
     fields = {
-        "mode": "im2col" if flags["im2col"] else "tiled",
+        "mode": COPY_MODES[flags["im2col"] + wide],
         "dtype": types.get((flags["type"], flags["tf32"]), f"code {flags['type']}"),
         "address": address,
         "dims": [size + 1 for size in _unpack(int.from_bytes(dims, "little"), 32, rank)],
@@ -115,6 +121,7 @@ def decode(raw: bytes) -> dict[str, Any]:
     if not flags["im2col"]:
         return fields | {"box": [extent + 1 for extent in (inner, *shape[: rank - 1])]}
     *corners, pixels = struct.unpack("<HHI", shape)
+    rank = _WIDE_CORNER_RANK if wide else rank
     sign = 1 << CORNER_BITS[rank] - 1
     lower, upper = (
         [(value ^ sign) - sign for value in _unpack(corner, CORNER_BITS[rank], rank - 2)]

@@ -6,7 +6,7 @@ from gputool_core.tensormap.copy import Copy, unmodelled
 
 
 def unconfirmed(copy: Copy, overruns: bool) -> Iterator[str]:
-    if transfer := unmodelled(copy.descriptor):
+    if transfer := unmodelled(copy.descriptor, copy.halo):
         yield f"No source establishes the bytes of {transfer}: it is neither emulated nor drawn."
         yield _size_reading(copy)
         return
@@ -27,7 +27,7 @@ def unconfirmed(copy: Copy, overruns: bool) -> Iterator[str]:
 def _size_reading(copy: Copy) -> str:
     descriptor = copy.descriptor
     if descriptor.is_wide:
-        return "The sizes follow the PTX ISA's text, and leave out any halo rows."
+        return "The sizes follow the PTX ISA's text."
     return f"The sizes take each step on dimension 0 as a {descriptor.interleave}-byte group."
 
 
@@ -88,7 +88,11 @@ def _walk(copy: Copy) -> Iterator[str]:
     descriptor = copy.descriptor
     *start, image = copy.coords[1:]
     *steps, image_step = descriptor.element_strides[1:]
-    axes = zip(start, descriptor.lower, steps, strict=True)
+    if descriptor.mode == "im2col_wide128":
+        yield "im2col_wide128 is taken to walk as im2col_wide was seen to, for 128 pixels."
+    if descriptor.is_wide and start[0] < descriptor.lower[0]:
+        yield "Pixels to the left of a wide im2col box are taken to be loaded as any others are."
+    axes = zip(start, descriptor.lower, steps, strict=False)
     if any((position - lower) % step for position, lower, step in axes):
         yield (
             "The start pixel is not a whole number of strides from the lower corner. The walk is "

@@ -6,7 +6,7 @@ from gputool_core.convolution import ConvolutionParams
 from gputool_core.errors import RuleError
 from gputool_core.quantities import commas, counted, round_up
 from gputool_core.swizzle import LINE_BYTES
-from gputool_core.tensormap.copy import Copy
+from gputool_core.tensormap.copy import Copy, unmodelled
 from gputool_core.tensormap.copy_rules import offset_limit
 from gputool_core.tensormap.descriptor import SPATIAL_AXES, Descriptor
 from gputool_core.tensormap.findings import Finding, error, warning
@@ -67,7 +67,9 @@ def check_expect_tx(copy: Copy, expected: int, other_tx: int) -> Iterator[Findin
         )
     change = f"{'lower' if expected > total else 'raise'} it by {abs(expected - total)}"
     # Where the copy's size is itself only a reading of the manual, a mismatch proves nothing.
-    report = warning if copy.descriptor.is_wide or copy.descriptor.interleave else error
+    # Nor does one where a halo may have been left out.
+    may_have_halo = copy.descriptor.is_wide and copy.halo is None
+    report = warning if may_have_halo or unmodelled(copy.descriptor, copy.halo) else error
     yield report(
         "expect-tx",
         f"expect_tx is {expected} bytes, but {arrives}: {outcome}",
@@ -80,6 +82,8 @@ def _likely_cause(copy: Copy, expected: int) -> str:
         return "wait for a store through its bulk group"
     if expected == copy.shared_bytes:
         return "padding in shared memory does not count"
+    if expected > copy.expect_tx and copy.descriptor.is_wide and copy.halo is None:
+        return "if the copy has a halo, give that too"
     if expected < copy.expect_tx:
         return "every byte of the box counts, even those filled outside the tensor"
     return "count only the copies that are issued on this barrier"

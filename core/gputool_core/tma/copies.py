@@ -38,23 +38,28 @@ def load(
     coords: Operands,
     offsets: Operands | None = None,
     rows: Operands | None = None,
+    halo: int | None = None,
 ) -> int:
     """Copy one tile to shared memory, and return the bytes credited to the barrier.
 
     Args:
         smem_address: The tile's first byte in `shared`.
         coords: Its first element in the tensor; with `rows`, only the column.
-        offsets: An im2col load's filter tap, in pixels.
+        offsets: An im2col load's filter tap, in pixels; for wide im2col, only wOffset.
         rows: The four rows of a gather4.
+        halo: The pixels that a wide im2col load adds after the others: its wHalo.
 
     Raises DeviceFault for what ends a kernel on a GPU, and RuleError for any other mistake.
     """
     plan = plan_for(tensor_map)
     source, target = tensor_bytes_of(tensor_map, tensor, False), shared_bytes_of(shared, True)
     operands = _packed(plan, smem_address, coords, offsets, rows)
+    if halo is not None:
+        copy = described_copy(tensor_map, smem_address, coords, offsets, rows, halo)
+        operands = operands and _with_halo(operands, copy.halo or 0)
     credited = load_checked(plan.words, operands, source, target) if operands else REFUSED
     if credited == REFUSED:
-        copy = described_copy(tensor_map, smem_address, coords, offsets, rows)
+        copy = described_copy(tensor_map, smem_address, coords, offsets, rows, halo)
         raise explain_refusal(copy, source.size, target.size)
     return credited
 
@@ -106,6 +111,7 @@ def load_multicast(
     *,
     mask: int,
     barrier_rank: int | None = None,
+    halo: int | None = None,
 ) -> tuple[int, ...]:
     """Load one tile into each CTA that `mask` names, and return each CTA's barrier credit.
 
@@ -120,7 +126,7 @@ def load_multicast(
     for rank in sorted(receivers, key=lambda rank: targets[rank].size):
         credited = rank if barrier_rank is None else rank & ~1 | barrier_rank & 1
         credits[credited] += load(
-            tensor_map, tensor, targets[rank], smem_address, coords, offsets, rows
+            tensor_map, tensor, targets[rank], smem_address, coords, offsets, rows, halo
         )
     return tuple(credits)
 
@@ -171,6 +177,10 @@ def _packed(
     return None
 
 
+def _with_halo(operands: bytes, halo: int) -> bytes | None:
+    return operands[: 8 * at.HALO] + struct.pack("q", halo) if abs(halo) < 2**63 else None
+
+
 def _operand_table(
     tensor_map: TensorMap, smem_address: ArrayLike, coords: ArrayLike, offsets: ArrayLike | None
 ) -> NDArray[np.int64]:
@@ -184,7 +194,8 @@ def _operand_table(
         )
     if offsets is not None and not tensor_map.is_im2col:
         raise RuleError("operands", "only an im2col load takes offsets; leave them out")
-    taps = [] if offsets is None else list(_per_copy("offsets", offsets, (copies, rank - 2)).T)
+    shape = (copies, len(tensor_map.lower))
+    taps = [] if offsets is None else list(_per_copy("offsets", offsets, shape).T)
     addresses = _per_copy("smem_address", smem_address, (copies,))
     return at.operand_table(addresses, list(starts.reshape(copies, rank).T), taps)
 

@@ -8,10 +8,11 @@ from gputool_core.tensormap.copy import Copy
 from gputool_core.tensormap.copy_rules import FAULT_KINDS, check_copy, check_direction
 from gputool_core.tensormap.tensor_map import TensorMap
 from gputool_core.tma.faults import DeviceFault
+from gputool_core.tma.plan import require_modelled
 
 
 def described_copy(
-    tensor_map: TensorMap, smem_address: Any, coords: Any, offsets: Any, rows: Any
+    tensor_map: TensorMap, smem_address: Any, coords: Any, offsets: Any, rows: Any, halo: Any = None
 ) -> Copy:
     """Raises RuleError unless the operands are whole numbers, and as many as the map needs."""
     return Copy(
@@ -20,18 +21,20 @@ def described_copy(
         checked_integers("coords", coords, "operands"),
         None if offsets is None else checked_integers("offsets", offsets, "operands"),
         None if rows is None else checked_integers("rows", rows, "operands"),
+        halo=None if halo is None else checked_integer("halo", halo, lowest=None, rule="operands"),
     )
 
 
 def explain_refusal(
     copy: Copy, tensor_bytes: int, shared_bytes: int, label: str = ""
 ) -> GputoolError:
-    """The error for a copy that a kernel would not do."""
+    """The error for a copy that a kernel would not do. One that is not emulated raises."""
     if findings := [*check_copy(copy), *check_direction(copy.descriptor, copy.store)]:
         rule, message = findings[0].rule, f"{label}{findings[0]}"
         if rule in FAULT_KINDS:
             return DeviceFault(FAULT_KINDS[rule], message)
         return RuleError(rule, message)
+    require_modelled(copy.descriptor, copy.halo)
     end = copy.smem_address + copy.shared_bytes
     if copy.smem_address < 0 or end > shared_bytes:
         return RuleError(

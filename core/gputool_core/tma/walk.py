@@ -33,13 +33,17 @@ def is_legal(plan: Words, operands: Words, tensor_bytes: int, shared_bytes: int)
         & (address % LINE_BYTES == 0)
         & (column & plan[at.COLUMN_MULTIPLE] - 1 == 0)
         & (operands[at.GATHERS] <= plan[at.CAN_GATHER])
+        & (operands[at.HALO] >= 0)
+        & (operands[at.HALO] <= plan[at.MAX_HALO])
     )
     for word in range(at.COORDS, at.GATHERS):
         legal &= (operands[word] >= -COORDINATE_LIMIT) & (operands[word] < COORDINATE_LIMIT)
     for axis in range(at.OUTER_AXES):
-        start, offset = operands[at.COORDS + 1 + axis], operands[at.OFFSETS + axis]
+        start, offset = operands[at.COORDS + 1 + plan[at.AXES + axis]], operands[at.OFFSETS + axis]
         legal &= gathers | ((offset >= 0) & (offset <= plan[at.MAX_OFFSET]))
-        legal &= ~im2col | ((start >= plan[at.FIRSTS + axis]) & (start <= plan[at.LASTS + axis]))
+        # A wide copy may start to the left of its box.
+        may_start = (start >= plan[at.FIRSTS + axis]) | (plan[at.IS_WIDE] != 0)
+        legal &= ~im2col | (may_start & (start <= plan[at.LASTS + axis]))
     return bool(legal)
 
 
@@ -65,7 +69,7 @@ def column_bytes(plan: Words, column: int) -> int:
 
 @subroutine
 def row_count(plan: Words, operands: Words) -> int:
-    rows: int = GATHERED_ROWS if operands[at.GATHERS] else plan[at.ROWS]
+    rows: int = GATHERED_ROWS if operands[at.GATHERS] else plan[at.ROWS] + operands[at.HALO]
     return rows
 
 
@@ -108,7 +112,7 @@ def next_run(plan: Words, operands: Words, cursor: Cursor, row: int) -> tuple[in
         if x >= 0:
             offset = x * plan[at.STRIDES] + y * plan[at.STRIDES + 1]
             offset += z * plan[at.STRIDES + 2] + w * plan[at.STRIDES + 3]
-    length = min((stop - x) // step + 1, plan[at.ROWS] - row)
+    length = min((stop - x) // step + 1, plan[at.ROWS] + operands[at.HALO] - row)
 
     x += length * step
     if x > last:

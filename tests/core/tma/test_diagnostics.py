@@ -133,17 +133,11 @@ def test_an_overrun_past_the_array_is_refused_before_any_row_is_written():
     assert tensor.sum() == 96
 
 
-@pytest.mark.parametrize(
-    ("fields", "name"),
-    [
-        ({"dtype": "f16", "box": (8, 8, 1), "interleave": 16}, "interleaved"),
-        ({"dtype": "f16", "mode": "im2col_wide128", "channels": 32, "swizzle": "64B"}, "wide"),
-    ],
-)
 @pytest.mark.parametrize("issue", [load, load_many, store])
-def test_a_transfer_that_no_source_establishes_is_refused_by_name(fields, name, issue):
-    tensor_map, memory = TensorMap(dims=(128, 8, 2), **fields), np.zeros(1 << 16, np.uint8)
-    with pytest.raises(RuleError, match=f"{name}.* is not emulated"):
+def test_a_transfer_that_no_source_establishes_is_refused_by_name(issue):
+    tensor_map = TensorMap(dtype="f16", dims=(128, 8, 2), box=(8, 8, 1), interleave=16)
+    memory = np.zeros(1 << 16, np.uint8)
+    with pytest.raises(RuleError, match=r"interleaved.* is not emulated"):
         issue(tensor_map, memory, memory, 0, (0, 0, 0))
 
 

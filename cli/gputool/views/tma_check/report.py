@@ -105,6 +105,7 @@ def _copy(copy: Copy) -> Iterator[Entry]:
     operands = f"{verb} at coords {commas(copy.coords)}"
     for name, values in (("offsets", copy.offsets), ("rows", copy.rows)):
         operands += f"; {name} {commas(values)}" if values else ""
+    operands += f"; halo {copy.halo}" if copy.halo else ""
     yield "copy", f"{operands}; shared address {copy.smem_address}"
     size = f"{copy.expect_tx} bytes ({counted(copy.row_count, 'row')} of {descriptor.row_bytes})"
     yield "expect_tx", f"none for a store; a load brings {size}" if copy.store else size

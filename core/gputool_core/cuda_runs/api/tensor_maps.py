@@ -9,6 +9,7 @@ from gputool_core.swizzle import MODES
 from gputool_core.tensormap import Finding, TensorMap, TensorMapError
 from gputool_core.tensormap.descriptor import FILLS, INTERLEAVES
 from gputool_core.tensormap.dtypes import DATA_TYPES
+from gputool_core.tensormap.encoding import decode, encode
 from gputool_core.tensormap.rules import MAX_RANK, check_placement
 
 _MAP_BYTES = 128
@@ -89,7 +90,7 @@ def encode_im2col_wide(
 @serves("cuTensorMapReplaceAddress")
 def replace_address(call: Call, target: Pointer, address: Pointer) -> None:
     try:
-        fields = TensorMap.decode(call.host.read(target, _MAP_BYTES)).to_dict()
+        fields = decode(call.host.read(target, _MAP_BYTES), for_emulator=True)
     except TensorMapError as error:
         raise _refusal(error.findings) from None
     _encode(call, target, fields | {"address": address})
@@ -129,7 +130,7 @@ def _encode(call: Call, target: int, fields: dict[str, Any]) -> None:
     if misplaced := list(check_placement(target)):
         raise _refusal(misplaced)
     try:
-        call.host.write(target, TensorMap.from_dict(fields).encode())
+        call.host.write(target, encode(TensorMap.from_dict(fields), for_emulator=True))
     except TensorMapError as error:
         raise _refusal(error.findings) from None
 

@@ -44,30 +44,46 @@ from gputool_core.tma.load_kernels import load_tile
 from gputool_core.tma.reductions import OPERATIONS
 from gputool_core.tma.store_kernels import store_row, stored_width
 
+# The mode of the maps that each mode of the instruction takes.
+_MAP_MODES = {
+    "im2col": "im2col",
+    "im2col_no_offs": "im2col",
+    "im2col::w": "im2col_wide",
+    "im2col::w::128": "im2col_wide128",
+}
 _SLOTS = 256
 _MAP_BYTES, _MAP_ALIGNMENT = 128, 64
 _ENDLESS = 2**62  # Bounds are checked here, for the bytes that a copy really touches.
 
 
-def _broken_rule(case: Case) -> Finding:
+def _form(case: Case) -> CopyForm:
     op = case.wording.program.ops[case.op]
     assert isinstance(op, TensorCopy)
-    return broken_rules(MapSlot(case["slot"]), op.form, case.wording.device)[0]
+    return op.form
+
+
+def _broken_rules(case: Case) -> list[Finding]:
+    return broken_rules(MapSlot(case["slot"]), _form(case), case.wording.device)
 
 
 def _fault(case: Case) -> str:
-    rule = _broken_rule(case)
+    rule = _broken_rules(case)[0]
     return f"{case.wording.mnemonic(case.op)} faults: {rule.message} [{rule.rule}]"
 
 
 def _not_emulated(case: Case) -> str:
-    return (
-        f"{case.wording.mnemonic(case.op)} cannot be run: {why_unsupported(MapSlot(case['slot']))}"
-    )
+    reason = why_unsupported(MapSlot(case["slot"]), _form(case)) or "its copy is not emulated"
+    return f"{case.wording.mnemonic(case.op)} cannot be run: {reason}"
 
 
-_FAULT = Cause("tma-fault", _fault, lambda case: _broken_rule(case).fix or "", values=["slot"])
 _NOT_EMULATED = unsupported(_not_emulated, values=["slot"])
+_REFUSED: Cause = Cause(
+    "tma-fault",
+    _fault,
+    lambda case: _broken_rules(case)[0].fix or "",
+    values=["slot"],
+    review=lambda case: _REFUSED if _broken_rules(case) else _NOT_EMULATED,
+)
 
 
 class _Maps(State, on=Machine):
@@ -115,12 +131,7 @@ class TensorCopy(BulkOp):
                 ask_python(warp, self, rest >> lane << lane, slot.address)
                 return
             if not self._is_legal(slot):
-                fault = (
-                    _NOT_EMULATED(slot=slot.address)
-                    if slot.is_unsupported
-                    else _FAULT(slot=slot.address)
-                )
-                halt(warp, self, 1 << lane, fault)
+                halt(warp, self, 1 << lane, _REFUSED(slot=slot.address))
                 return
             events.tensor_map_used(warp, self, lane, region, address)
             for rank in each_lane(self.receivers(warp, lane, lane_word(warp, self.shared, lane))):
@@ -279,8 +290,11 @@ def _tensor_copy(decoder: Decoder) -> None:
     is_store = (target, source) == (Space.GLOBAL, Space.SHARED)
     if not is_store and (source != Space.GLOBAL or target not in (Space.SHARED, Space.CLUSTER)):
         decoder.refuse()
-    mode = decoder.take("tile", "im2col", "im2col_no_offs", "tile::gather4", "tile::scatter4") or ""
-    has_offsets, has_rows = mode == "im2col", mode.startswith("tile::")
+    mode = decoder.take("tile", "tile::gather4", "tile::scatter4", *_MAP_MODES) or ""
+    is_wide, has_rows = mode.startswith("im2col::w"), mode.startswith("tile::")
+    has_offsets = mode == "im2col" or is_wide
+    if is_wide and is_store:
+        decoder.refuse()
     reduction = decoder.require(*OPERATIONS) if "reduce" in decoder.name else None
     fields, tensor = completion(decoder, target, 2, 3 + has_offsets), decoder.operand(not is_store)
     if not isinstance(tensor, Address) or len(tensor.rest) != 1 or (has_offsets and rank < 3):
@@ -290,15 +304,16 @@ def _tensor_copy(decoder: Decoder) -> None:
     if has_rows:
         words = [at.COORDS, *range(at.GATHER_ROWS, at.GATHERS), at.GATHERS]
         coordinates += decoder.constant(1).rows
-    offsets = decoder.items(decoder.operand(3), rank - 2) if has_offsets else ()
-    for index, item in enumerate(offsets):
-        words.append(at.OFFSETS + index)
+    places = [at.HALO, at.OFFSETS] if is_wide else range(at.OFFSETS, at.OFFSETS + rank - 2)
+    offsets = decoder.items(decoder.operand(3), len(places)) if has_offsets else ()
+    for place, item in zip(places, offsets, strict=False):
+        words.append(place)
         coordinates += decoder.derive("widen", lambda a: a, S32, decoder.source(item, B16)).rows
     decoder.needs(Feature.NONE if is_store else Feature.ASYNC_GLOBAL_READS)
     decoder.emit(
         TensorCopy(
             **fields,
-            form=CopyForm(rank, mode.startswith("im2col"), is_store, reduction),
+            form=CopyForm(rank, _MAP_MODES.get(mode, "tiled"), is_store, reduction),
             operation=OPERATIONS.get(reduction or "", 0),
             tensor_map=decoder.generic_address(tensor, Space.GLOBAL).rows,
             shared=decoder.generic_address(decoder.operand(is_store), Space.CLUSTER).rows,
