@@ -269,6 +269,12 @@ def assert_found(probe, kind, words, line):
     assert finding.places[0].ptx_line == probe.line_of(line)
 
 
+def test_the_address_of_scales_may_keep_their_id_in_its_top_bits_as_in_cutlass():
+    mma = Mma(**MXFP8)
+    got = mma.run(edits={f"+{B_SCALES}], %p": f"+{1 << 30 | B_SCALES}], %p"}).clean_outputs()
+    assert np.array_equal(got, mma.holding(mma.product + mma.earlier))
+
+
 def test_each_32_lanes_use_their_own_copy_of_the_scales_of_a():
     mma = Mma(**MXFP8)
     for quarter in range(4):  # Only the column of its own rows is left in each.

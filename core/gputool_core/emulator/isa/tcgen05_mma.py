@@ -39,6 +39,7 @@ from gputool_core.ptx.operands import Address, Group
 from gputool_core.stage.matrix_descriptor import swizzle_code
 
 _MASKS_COLUMNS = 1 << 39  # A bit of the zero-column mask's descriptor.
+_SCALE_ADDRESS = (1 << 30) - 1  # CUTLASS leaves the scale factor's ID in the two bits above.
 
 _OTHER_LANES = Cause(
     "tensor-memory",
@@ -99,7 +100,7 @@ class TensorMemoryMma(TensorCoreOp):
         work.metadata = row(warp, self.metadata)[lane]
         work.zero_columns = lane_word(warp, self.zero_columns, lane)
         for side in range(len(self.scales)):
-            work.scales[side] = row(warp, self.scales[side])[lane]
+            work.scales[side] = row(warp, self.scales[side])[lane] & _SCALE_ADDRESS
         for index in range(8):
             is_given = index < len(self.disabled)
             work.disabled[index] = row(warp, self.disabled[index])[lane] if is_given else 0
