@@ -53,7 +53,7 @@ CORRECT = [
     (file, case)
     for file in ("correct.cu", "driver.cpp")
     for case in cases_in(file)
-    if case not in FAULTS
+    if case not in (*FAULTS, "wide_tensor_map")
 ]
 
 
@@ -138,6 +138,13 @@ def test_a_tensor_map_has_the_bytes_of_the_same_one_from_tma_check(capfd):
     fields = {"dims": (25, 8), "strides": (112,), "box": (8, 4), "swizzle": "32B", "l2": 2}
     assert made == TensorMap(dtype="bf16", address=made.address, **fields)
     assert made.address > ALLOCATION_BASE
+
+
+def test_a_wide_im2col_map_is_made_and_moved_from_blackwell_on():
+    status, session = run(built("driver.cpp"), "wide_tensor_map", arch="B200")
+    assert (status, findings_of(session)) == (0, [])
+    _, session = run(built("driver.cpp"), "wide_tensor_map", arch="H100")
+    assert "has no wide im2col" in findings_of(session)[0].message
 
 
 def test_every_gemm_of_cublas_agrees_with_a_plain_sum():

@@ -133,6 +133,27 @@ CASE(functions_are_found_by_name_and_version) {
   EXPECT(!strcmp(name, "CUDA_ERROR_INVALID_HANDLE"));
 }
 
+CASE(wide_tensor_map) {
+  start();
+  CUtensorMap map, moved;
+  CUdeviceptr data;
+  OK(cuMemAlloc(&data, 8192));
+  const cuuint64_t dims[] = {64, 8, 2, 2}, strides[] = {128, 1024, 2048};
+  const cuuint32_t ones[] = {1, 1, 1, 1};
+  const auto encode = [&](CUtensorMap* target, CUdeviceptr address) {
+    return cuTensorMapEncodeIm2colWide(
+        target, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 4, (void*)address, dims, strides, -1, -1, 64, 16,
+        ones, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_IM2COL_WIDE_MODE_W,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  OK(encode(&map, data + 4096));
+  OK(encode(&moved, data));
+  OK(cuTensorMapReplaceAddress(&moved, (void*)(data + 4096)));
+  EXPECT(!std::memcmp(&map, &moved, sizeof map));
+  OK(cuMemFree(data));
+}
+
 // These have a fault, unless they are run as `mended`.
 
 CASE(no_context) {

@@ -81,6 +81,8 @@ def encode_im2col_wide(
     l2: int,
     fill: int,
 ) -> None:
+    if (gpu := call.process.session.gpu).arch.major < 10:
+        raise CudaError(Code.NotSupported, f"{gpu.full_name} has no wide im2col")
     tensor = _tensor(call, dtype, rank, address, dims, strides, element_strides)
     tile = {"lower": [lower], "upper": [upper], "channels": channels, "pixels": pixels}
     tile["mode"] = _member(["im2col_wide", "im2col_wide128"], mode)
