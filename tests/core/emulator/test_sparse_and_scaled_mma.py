@@ -88,7 +88,8 @@ class Mma:
             ):
                 held = self.chance.choice(self.factors, (32, 4))
                 chosen.append(held[scale_lanes(rows, thread), byte : byte + count])
-                operands += [f"%x{len(inputs)}", f"{{%byte{rows}, {thread}}}"]
+                # In braces, as CUTLASS writes it. Triton, in test_dot_scaled.py, has none.
+                operands += [vector("x", len(inputs), 1), f"{{%byte{rows}, {thread}}}"]
                 before = f".reg .b16 %byte{rows}; mov.b16 %byte{rows}, {byte}; {before}"
                 inputs.append(pack(encode(held, name), 8))
             self.a_factors, self.b_factors = chosen

@@ -226,7 +226,7 @@ def _with_scales(decoder: Decoder, op: Mma, scales: BlockScales) -> Mma:
     return op.replace(
         product=op.product.replace(is_scaled=True),
         scales=scales,
-        factors=decoder.rows([a, b]),
+        factors=decoder.rows([*decoder.items(a, 1), *decoder.items(b, 1)]),
         selectors=decoder.rows([*decoder.items(of_a, 2), *decoder.items(of_b, 2)], B16),
     )
 
@@ -273,7 +273,8 @@ def _mma(decoder: Decoder) -> None:
     if sparse:
         codes = DISTINCT if sparse == "sp" else ORDERED
         product = made_sparse(decoder, op.product, codes, decoder.number(5))
-        op = op.replace(product=product, metadata=decoder.rows([decoder.operand(4)]))
+        metadata = decoder.rows(decoder.items(decoder.operand(4), 1))
+        op = op.replace(product=product, metadata=metadata)
     decoder.emit(_with_scales(decoder, op, scales) if scales else op)
 
 

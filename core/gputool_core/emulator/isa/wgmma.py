@@ -143,7 +143,7 @@ def _multiply(decoder: Decoder) -> None:
             d=results,
             c=results,
             a=fragment_rows(decoder, 1, a, left) if left else (),
-            metadata=decoder.rows([decoder.operand(3)]) if is_sparse else (),
+            metadata=decoder.rows(decoder.items(decoder.operand(3), 1)) if is_sparse else (),
             left=factors[0],
             right=factors[1],
             accumulates=decoder.row(decoder.operand(accumulates), PRED),
