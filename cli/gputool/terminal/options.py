@@ -88,7 +88,8 @@ def amount_option(metavar: str, help_text: str) -> Any:
 
 def as_flag(name: str, value: object) -> str:
     """Spell an option that the library names in a message: `--arch H100`."""
-    return f"--{name.replace('_', '-')} {value}".rstrip()
+    flag = "symbol" if name == "symbols" else name.replace("_", "-")  # Each sets one.
+    return f"--{flag} {value}".rstrip()
 
 
 def chosen_format(output_format: Format | None, as_json: bool) -> Format:
