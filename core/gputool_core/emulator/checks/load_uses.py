@@ -22,9 +22,9 @@ from gputool_core.emulator.ir.operands import Rows
 from gputool_core.emulator.ir.ops import Mode, Op, OpKind, Space, Trait
 from gputool_core.emulator.ir.program import Program
 from gputool_core.emulator.isa.memory_ops import MemoryOp
-from gputool_core.emulator.isa.shared_matrices import doubt_line
 from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.arena import take
+from gputool_core.emulator.machine.doubted_lines import doubt_line
 from gputool_core.emulator.machine.observers import Observer, OpState, State
 from gputool_core.emulator.machine.registers import origin_of, set_unwritten, unwritten_lanes
 from gputool_core.emulator.machine.state import Access, Effect, Machine, Warp

@@ -1,25 +1,21 @@
 """Reads a tensor core's operand from shared memory, through its matrix descriptor."""
 
-from typing import Annotated
-
 from gputool_core.emulator.ir.ops import Op, Space
 from gputool_core.emulator.isa.matrices import UNWRITTEN, Element, UnwrittenOrigin
 from gputool_core.emulator.machine import events
 from gputool_core.emulator.machine.addresses import (
     SHARED_BASE,
-    SHARED_LINES,
     in_block,
-    shared_offset,
 )
 from gputool_core.emulator.machine.arena import stop
+from gputool_core.emulator.machine.doubted_lines import doubted_lines, line_number
 from gputool_core.emulator.machine.faults import Cause, halt, unsupported
 from gputool_core.emulator.machine.lines import add_chunk, announce_chunks
-from gputool_core.emulator.machine.observers import State
 from gputool_core.emulator.machine.regions import locate, shared_region
 from gputool_core.emulator.machine.state import Access, Region, Status, Task, Warp
 from gputool_core.emulator.native.lanes import first
 from gputool_core.emulator.native.routines import routine
-from gputool_core.emulator.native.structs import I64, U8, U16, Struct, size_of
+from gputool_core.emulator.native.structs import I64, U16, Struct, size_of
 from gputool_core.emulator.native.system import low_bits, on_stack
 from gputool_core.stage.matrix_descriptor import byte_address, swizzle_code
 
@@ -57,29 +53,6 @@ class SharedOperand(Struct):
             self.descriptor, is_mn, index if is_mn else self.first + index, 16 * chunk
         )
         return in_block(SHARED_BASE, self.rank) + offset
-
-
-class _TaskDoubts(State, on=Task):
-    lines: Annotated[U8, 2 * SHARED_LINES]  # Of both blocks of a pair.
-
-
-class _WarpDoubts(State, on=Warp):
-    lines: Annotated[U8, 2 * SHARED_LINES]
-
-
-def _line_number(rank: int, address: int) -> int:
-    return (rank & 1) * SHARED_LINES + (shared_offset(address) >> 7)
-
-
-def doubt_line(access: Access, is_doubted: bool) -> None:
-    """Have the MMA that announces this line take it for unwritten, or not."""
-    task = access.unit_task
-    lines = _TaskDoubts.of(task).lines if task else _WarpDoubts.of(access.warp).lines
-    lines[_line_number(access.region.block.rank, access.base)] = is_doubted
-
-
-def _doubted_lines(warp: Warp, task: Task) -> U8:
-    return U8(_TaskDoubts.held_by(task).address if task else _WarpDoubts.held_by(warp).address)
 
 
 def new_operand() -> SharedOperand:
@@ -125,13 +98,13 @@ def read_operand(
     element, per_chunk, sign = operand.element, operand.per_chunk, operand.sign
     (rows, length), bits, values = operand.extents(), element.bits, element.values
     across, down = (stride, k_stride) if operand.is_mn_major else (k_stride, stride)
-    doubted = _doubted_lines(warp, task)
+    doubted = doubted_lines(warp, task)
     for index in range(rows):
         for chunk in range((length + per_chunk - 1) // per_chunk):
             address, start = operand.chunk_address(index, chunk), chunk * per_chunk
             region, target = shared_region(warp, address), matrix.at(index * down + start * across)
             data, shadow = region.data + address, I64(region.shadow + address)
-            is_doubted = doubted[_line_number(operand.rank, address)] if doubted else 0
+            is_doubted = doubted[line_number(operand.rank, address)] if doubted else 0
             if bits == 16 and length - start >= 8 and not shadow[0] | shadow[1] | is_doubted:
                 for place in range(8):
                     target[place * across] = values[U16(data)[place]] ^ sign
