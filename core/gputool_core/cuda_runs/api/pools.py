@@ -52,7 +52,9 @@ def _default_pool(call: Call) -> Pool:
 
 
 def _current_pool(call: Call) -> Pool:
-    return call.process.handles.first(Pool, lambda pool: pool.is_current) or _default_pool(call)
+    pool = call.process.handles.first(Pool, lambda pool: pool.is_current) or _default_pool(call)
+    pool.is_current = True  # So that the next search ends at it.
+    return pool
 
 
 @serves("cudaDeviceGetDefaultMemPool cuDeviceGetDefaultMemPool")
@@ -70,7 +72,8 @@ def current_pool(call: Call, pool: Pointer, device: int) -> None:
 @serves("cudaDeviceSetMemPool cuDeviceSetMemPool")
 def set_pool(call: Call, device: int, pool: Pool) -> None:
     check_device(device)
-    _current_pool(call).is_current, pool.is_current = False, True
+    _current_pool(call).is_current = False
+    pool.is_current = True
 
 
 @serves("cudaMemPoolCreate cuMemPoolCreate")
