@@ -1,6 +1,7 @@
 """Each line's entries: the accesses to it that a later one could race with, the latest first."""
 
 from gputool_core.emulator.checks.load_uses import keeps_more_loads
+from gputool_core.emulator.checks.races.op_facts import Fact
 from gputool_core.emulator.checks.races.records import (
     ROLES,
     Detector,
@@ -122,6 +123,10 @@ def lanes_touching(entry: Entry, low: int, high: int) -> int:
     return int((bits & low_bits(entry.size)).differs(0).mask())
 
 
+def is_observer(entry: Entry) -> bool:
+    return entry.mode & Mode.OBSERVES != 0 and not entry.facts & (Fact.IS_BLIND | Fact.READS_DATA)
+
+
 def _note_dropped(line: Line, entry: Entry) -> None:
     if not entry.mode & Mode.WRITE:
         line.dropped_reads[0] |= entry.low
@@ -196,6 +201,8 @@ def add_entry(machine: Machine, line: Line, role: int, new: Entry) -> None:
     head = Entry(line.lists[role])
     line.touched[0] |= new.low
     line.touched[1] |= new.high
+    if is_observer(new):
+        line.observed = new.order
     is_plain = not new.ticket and not new.mode & Mode.OBSERVES
     may_drop = is_plain and (role != Role.WRITE or new.unchanged == new.lanes)
     keeps_more = keeps_more_loads(machine)

@@ -2,7 +2,13 @@
 
 from gputool_core.emulator.checks.load_uses import note_racing_load, note_used
 from gputool_core.emulator.checks.races import causes
-from gputool_core.emulator.checks.races.history import bytes_of, lane_bytes, lanes_touching, unlink
+from gputool_core.emulator.checks.races.history import (
+    bytes_of,
+    is_observer,
+    lane_bytes,
+    lanes_touching,
+    unlink,
+)
 from gputool_core.emulator.checks.races.op_facts import ELEMENT_SHIFT, Fact
 from gputool_core.emulator.checks.races.proxies import check_proxies, check_tensor_wait
 from gputool_core.emulator.checks.races.records import (
@@ -100,19 +106,15 @@ def _was_observed(view: View, line: Line, new: Entry, old: Entry) -> bool:
     resets the counter.
     """
     low, high = old.low & new.low, old.high & new.high
-    for role in range(ROLES):
+    for role in range(ROLES if line.observed > old.order else 0):
         read = Entry(line.lists[role])
         while read and read.order > old.order and low | high:
-            if read.cluster == new.cluster and _is_observer(read):
+            if read.cluster == new.cluster and is_observer(read):
                 known = at_least(times_of(view.clock).at(read.agent), read.time)
                 known = read.lanes & (known | (new.lanes if read.agent == new.agent else 0))
                 low, high = low & ~bytes_of(read, known, 0), high & ~bytes_of(read, known, 1)
             read = read.next
     return not low | high
-
-
-def _is_observer(entry: Entry) -> bool:
-    return entry.mode & Mode.OBSERVES != 0 and not entry.facts & (Fact.IS_BLIND | Fact.READS_DATA)
 
 
 def _follows_own_store(warp: Warp, new: Entry, old: Entry) -> bool:
@@ -193,12 +195,25 @@ def _note_loads(
         note_racing_load(machine, old.order, others, cause)
 
 
+def _all_have_acquired(access: Access, new: Entry, old: Entry, lanes: int) -> bool:
+    """After a grid's barrier all lanes know the same releases, so one search serves for all."""
+    warp = access.warp
+    if not new.size or not WarpState.of(warp).has_releases:
+        return False
+    root = releases_of(warp, first(new.lanes))[Knows.ACQUIRED]
+    for lane in each_lane(new.lanes):
+        if releases_of(warp, lane)[Knows.ACQUIRED] != root:
+            return False
+    is_shared = access.region.space == Space.SHARED
+    return not unreleased(warp.machine, Release(root), old, lanes, 0, is_shared)
+
+
 @routine
 def _judge(access: Access, line: Line, at: int, new: Entry, old: Entry, unordered: int) -> int:
     """Look lane by lane at an overlap with `unordered` lanes of `old`. Return those at fault."""
     warp, at_fault = access.warp, 0
     is_own_warp = old.cluster == new.cluster and old.agent >> 5 == warp.first_thread >> 5
-    for lane in each_lane(new.lanes):
+    for lane in each_lane(0 if _all_have_acquired(access, new, old, unordered) else new.lanes):
         low, high = lane_bytes(new, lane, 0) & old.low, lane_bytes(new, lane, 1) & old.high
         thread = lane if new.size else new.issuer
         others = unordered & lanes_touching(old, low, high) if low | high else 0
@@ -242,7 +257,7 @@ def _compare(access: Access, view: View, line: Line, at: int, new: Entry, role: 
             is_write = old.mode & Mode.WRITE
             if unordered and new.unchanged == new.lanes and is_write and not old.ticket:
                 break  # Many threads may set one flag, and each must not visit them all.
-            is_kept = old.ticket or (not unordered and _is_observer(old))  # For `_was_observed`.
+            is_kept = old.ticket or (not unordered and is_observer(old))  # For `_was_observed`.
             if (
                 unordered
                 and is_write

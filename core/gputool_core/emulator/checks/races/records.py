@@ -133,6 +133,7 @@ class Line(Struct):
     flags: Flag
     touched: Annotated[I64, 2]  # The bytes that its entries may have.
     dropped_reads: Annotated[I64, 2]  # The bytes for which an entry may stand for other reads too.
+    observed: int  # The order of the latest read that can be an acquire.
     added: Annotated[int, U16]  # Entries, since it was last compacted.
     kept: Annotated[int, U16]
     widest_read: Annotated[int, U8]  # Of strong accesses' elements.
