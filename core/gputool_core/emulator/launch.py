@@ -1,8 +1,8 @@
 """Picks a kernel, and checks the shape of its launch as the driver would."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from math import prod
 
 from gputool_core.arch import Arch
@@ -35,7 +35,7 @@ _FEWEST_SMS = 16  # For an architecture with no GPU in the table.
 @dataclass(frozen=True)
 class Launch:
     module: PtxModule
-    kernel: Function
+    kernel: Function = field(hash=False)  # Its hash would take longer than a small launch.
     device: Device  # With a number of SMs.
     grid: tuple[int, ...]  # In blocks. All three shapes have x, y and z.
     block: tuple[int, ...]
@@ -66,6 +66,13 @@ def choose_kernel(
     modules: Sequence[PtxModule], name: str | None, arch: str | Device | None
 ) -> tuple[PtxModule, Function, Device]:
     """Return the kernel, in the PTX that the device would take. With no device, the newest PTX."""
+    return _choose_kernel(tuple(modules), name, arch)
+
+
+@lru_cache(maxsize=256)
+def _choose_kernel(
+    modules: tuple[PtxModule, ...], name: str | None, arch: str | Device | None
+) -> tuple[PtxModule, Function, Device]:
     symbols = list(dict.fromkeys(symbol for module in modules for symbol in module.kernels))
     if not symbols:
         raise NoKernelError("the PTX defines no kernel (.entry)")
@@ -129,7 +136,28 @@ def plan_launch(
     may_sync_grid: bool,
 ) -> Launch:
     """Raise RuleError for a launch that the driver would refuse."""
-    bounds = kernel.bounds
+    shapes = grid, block, cluster, dynamic_smem
+    plan = _remembered_plan if all(map(_is_plain, shapes)) else _plan
+    return plan(module, kernel.name, device, *shapes, may_sync_grid)
+
+
+def _is_plain(shape: object) -> bool:
+    """Whether it can be a key. True and 1.0 equal 1, but are refused."""
+    sizes = shape if type(shape) is tuple else [shape]
+    return shape is None or all(type(size) is int for size in sizes)
+
+
+def _plan(
+    module: PtxModule,
+    symbol: str,
+    device: Device,
+    grid: Shape,
+    block: Shape | None,
+    cluster: Shape | None,
+    dynamic_smem: int,
+    may_sync_grid: bool,
+) -> Launch:
+    bounds = (kernel := module.kernels[symbol]).bounds
     if module.address_size != 64:
         raise RuleError("address-size", "only PTX with .address_size 64 can be run")
     if block is None and not bounds.reqntid:
@@ -171,3 +199,6 @@ def plan_launch(
     return Launch(
         module, kernel, device, grid, block, cluster, given is not None, dynamic_smem, may_sync_grid
     )
+
+
+_remembered_plan = lru_cache(maxsize=256)(_plan)
