@@ -16,6 +16,7 @@ from gputool_core.emulator.machine.registers import lane_word, row, set_lane_wor
 from gputool_core.emulator.machine.state import Warp
 from gputool_core.emulator.native.lanes import each_lane, fill, nonzero
 from gputool_core.emulator.native.routines import routine
+from gputool_core.emulator.native.system import sign_extended
 
 _OUTSIDE = Cause(
     "out-of-bounds",
@@ -45,8 +46,9 @@ class SurfaceAddress(ObjectOp):
         for lane in each_lane(lanes):
             if not (surface := object_of(warp, self, lane)):
                 return
-            x, y = _signed(warp, self.x, lane), _signed(warp, self.y, lane)
-            z = _signed(warp, self.z, lane)
+            x = sign_extended(row(warp, self.x)[lane])
+            y = sign_extended(row(warp, self.y)[lane])
+            z = sign_extended(row(warp, self.z)[lane])
             column = max(min(x, surface.sizes[0] * surface.strides[0] - self.size), 0)
             line, layer = max(min(y, surface.sizes[1] - 1), 0), max(min(z, surface.sizes[2] - 1), 0)
             address = surface.texel_address(0, line, layer) + column
@@ -57,10 +59,6 @@ class SurfaceAddress(ObjectOp):
                     halt(warp, self, 1 << lane, _OUTSIDE(x=x, y=y, z=z, handle=handle))
                     return
             set_lane_word(warp, self.address, lane, address)
-
-
-def _signed(warp: Warp, operand: int, lane: int) -> int:
-    return int(row(warp, operand)[lane]) << 32 >> 32
 
 
 class SurfaceLoad(Load):

@@ -37,6 +37,7 @@ from gputool_core.emulator.native.system import (
     low_bits,
     on_stack,
     read_bits,
+    sign_extended,
     single_as_float,
     single_bits,
 )
@@ -119,10 +120,6 @@ def _place(op: Fetch, texture: TextureObject, at: _Lanes, item: int, given: floa
         at.corners[item] = _floor(given)
 
 
-def _signed(word: int, bits: int = 32) -> int:
-    return word << 64 - bits >> 64 - bits
-
-
 @routine
 def _locate(warp: Warp, op: Fetch, texture: TextureObject, at: _Lanes, lane: int) -> None:
     layer, given = row(warp, op.layer)[lane], op.coordinates
@@ -143,8 +140,8 @@ def _locate(warp: Warp, op: Fetch, texture: TextureObject, at: _Lanes, lane: int
         if op.has_float_coordinates:
             _place(op, texture, at, item, single_as_float(word))
         else:
-            at.corners[item] = _signed(word)
-        at.corners[item] += _signed(row(warp, op.offsets[axis])[lane])
+            at.corners[item] = sign_extended(word)
+        at.corners[item] += sign_extended(row(warp, op.offsets[axis])[lane])
 
 
 def _addressed(texture: TextureObject, axis: int, index: int) -> int:
@@ -168,7 +165,7 @@ def _channel_bits(op: Fetch, texture: TextureObject, stored: int) -> int:
     if texture.channel == Channel.FLOAT:
         return stored if bits == 32 else single_bits(as_float(op.half.value(stored)))
     is_signed = texture.channel == Channel.SIGNED
-    value = _signed(stored, bits) if is_signed else stored
+    value = sign_extended(stored, bits) if is_signed else stored
     if texture.normalizes_values:
         return single_bits(max(float(value) / float(low_bits(bits - is_signed)), -1.0))
     return value

@@ -145,6 +145,11 @@ def low_bits(count: int) -> int:
     return -1 if count >= 64 else (1 << count) - 1
 
 
+def sign_extended(word: int, bits: int = 32) -> int:
+    """The signed value of a word's lowest bits."""
+    return word << 64 - bits >> 64 - bits
+
+
 def mixed(digest: int, word: int) -> int:
     """A hash with one more word in it. Its upper bits are the best."""
     return (digest ^ digest >> 32 & 0xFFFFFFFF ^ word) * 0x2545F4914F6CDD1D
